@@ -1,0 +1,49 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PROTOS := $(wildcard proto/marl/v1/*.proto)
+DEMO := mpe/simple_spread-v4 --kw N=2 --kw continuous_actions=true
+
+.PHONY: demo test lint proto
+
+demo: .venv/installed
+	@echo "Before: two agents that act at random"
+	$(BIN)/marl eval $(DEMO) --seat '*=random'
+	@echo "After: two DDPG learners that share one table"
+	$(BIN)/marl train $(DEMO) --algo ddpg --steps 40000
+
+test: lint
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+lint: .venv/installed-dev .venv-protoc/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/buf lint proto
+	@fresh=$$(mktemp -d) && trap 'rm -r $$fresh' EXIT && $(call generate,$$fresh) && \
+	  diff -r -x __pycache__ -x __init__.py marl/v1 $$fresh/marl/v1 || \
+	  { echo "marl/v1 is out of date: run 'make proto'"; exit 1; }
+
+proto: .venv-protoc/installed
+	$(call generate,.)
+
+generate = PATH="$(CURDIR)/.venv-protoc/bin:$$PATH" python -m grpc_tools.protoc -I proto \
+  --python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1) $(PROTOS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install --quiet -c constraints.txt torch -e .
+	@touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install --quiet -c constraints.txt torch -e '.[classic,butterfly,sisl,dev]'
+	@touch $@ .venv/installed
+
+# Generated code refuses a runtime older than its generator, so the generator is an old one, in an
+# environment of its own.
+.venv-protoc/installed:
+	$(PYTHON) -m venv .venv-protoc
+	.venv-protoc/bin/pip install --quiet grpcio-tools==1.68.1 mypy-protobuf==3.6.0
+	@touch $@

@@ -1,0 +1,144 @@
+"""What an agent is. The built-in learners use nothing but this."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from marl import actions
+from marl.batch import Array, Batch
+from marl.description import Seat
+from marl.errors import InputError
+from marl.experience.transitions import Transitions
+from marl.rows import Rows
+from marl.spaces import Space
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """All that an agent is built from."""
+
+    seats: Mapping[str, Seat]
+    """The agent's own seats, by name."""
+    teammates: Mapping[str, Seat] = field(default_factory=dict)
+    state_space: Space | None = None
+    """The space of `Rows.state`, if the match grants it."""
+    copies: int = 1
+    seed: int = 0
+    """For the agent's own generators. No two players of a match get the same."""
+    training: bool = False
+    """Whether to explore and learn."""
+    device: str = "cpu"
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def seat(self) -> Seat:
+        """The first seat, for an agent that treats all its seats alike. They must be alike."""
+        first, *others = self.seats.values()
+        for other in others:
+            if not first.is_like(other):
+                raise InputError(
+                    f"one agent cannot hold {first.name} and {other.name}: their spaces differ"
+                )
+        return first
+
+
+@dataclass(frozen=True)
+class Decision:
+    """Actions, with more to say about each than the env needs."""
+
+    actions: Batch
+    extras: Mapping[str, Array] = field(default_factory=dict)
+    """Numbers with a row per action, such as log-probabilities. They return in `Transitions`."""
+    resign: Array | None = None
+    """bool: the rows that give up their episode. Their actions are ignored."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LessonRequest:
+    """The lessons that an agent wants, and the table that they are drawn from.
+
+    Teammates that ask for lessons must agree on all but `batch_size`, `rate` and `extras`.
+    """
+
+    batch_size: int = 256
+    rate: float = 1.0
+    """Lessons per transition that this agent adds. Fractions carry over."""
+    capacity: int = 100_000
+    warmup: int = 1_000
+    """The rows that the table must have been given before the first lesson."""
+    priority_exponent: float = 0.0
+    """Rows are drawn in proportion to priority ** this; 0 draws uniformly."""
+    extras: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """The extras to store, each with the shape of one row. NaN where a member gave none."""
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """A batch from the team's table."""
+
+    transitions: Transitions
+    probabilities: Array | None = None
+    """The chance that a draw had of taking each row; None if all had the same."""
+    shared: Mapping[str, Mapping[str, Array]] = field(default_factory=dict)
+    """The latest `Report.shared` of each teammate, by its first seat."""
+
+
+@dataclass(frozen=True)
+class Report:
+    """What came of learning."""
+
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    """Such as losses. Means over a few ticks are logged."""
+    updates: int = 1
+    """The gradient steps taken."""
+    priorities: Array | None = None
+    """New priorities for the lesson's rows."""
+    shared: Mapping[str, Array] = field(default_factory=dict)
+    """Small tensors for teammates."""
+
+
+class Agent:
+    """Plays one or more seats. Override `act`; a learner overrides any of the rest.
+
+    In each turn, `remember` and then `act` are called once for each seat that has something for
+    them. The actions are sent, and `learn` is called on each lesson while the envs step. Unless
+    `setup.training`, only `act` is called.
+    """
+
+    lessons: LessonRequest | None = None
+    """Set this to be given lessons."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+
+    def act(self, rows: Rows) -> Batch | Decision:
+        """One action for each row. All the rows are of one seat, and all need an action."""
+        raise NotImplementedError(f"{type(self).__name__} must define act(self, rows)")
+
+    def remember(self, transitions: Transitions) -> Report | None:
+        """Take in the agent's own new experience. An on-policy learner updates here."""
+        return None
+
+    def learn(self, lesson: Lesson) -> Report | None:
+        return None
+
+    def save(self) -> Mapping[str, bytes]:
+        """The agent's state, by file name. What playing needs has a name that begins "weights"."""
+        return {}
+
+    def load(self, state: Mapping[str, bytes]) -> None:
+        """Take back what `save` gave. Unless training, that may be only the weights."""
+
+
+class RandomAgent(Agent):
+    """Uniform over the legal actions."""
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._rng = np.random.default_rng(setup.seed)
+
+    def act(self, rows: Rows) -> Batch:
+        space = self.setup.seats[rows.seat].action_space
+        return actions.sample(space, len(rows), rows.mask, self._rng)

@@ -1,0 +1,52 @@
+"""Batches: many values of one space, held as arrays that have a row per value.
+
+A batch of a Dict space is a dict of batches, and one of a Tuple space a tuple of them. A batch of
+any other space is one array; for Text, an array of strings. None stands for an absent column, and
+passes through every function here.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Batch: TypeAlias = Any  # Array | dict[str, Batch] | tuple[Batch, ...] | None
+Index: TypeAlias = Array | slice
+
+
+def apply(function: Callable[..., Any], first: Batch, *others: Batch) -> Batch:
+    """Call `function` on the corresponding arrays of batches that nest alike."""
+    if isinstance(first, dict):
+        return {key: apply(function, first[key], *(o[key] for o in others)) for key in first}
+    if isinstance(first, tuple):
+        return tuple(apply(function, *parts) for parts in zip(first, *others, strict=True))
+    return None if first is None else function(first, *others)
+
+
+def take(batch: Batch, index: Index) -> Batch:
+    if type(batch) is np.ndarray:  # The usual case, in the hottest loops.
+        return batch[index]
+    return apply(lambda array: array[index], batch)
+
+
+def put(batch: Batch, index: Index, values: Batch) -> None:
+    apply(lambda array, value: array.__setitem__(index, value), batch, values)
+
+
+def concatenate(batches: Sequence[Batch]) -> Batch:
+    return apply(lambda *arrays: np.concatenate(arrays), *batches)
+
+
+def blank(like: Batch, rows: int) -> Batch:
+    """Zeros with the nesting, dtypes and row shapes of `like`."""
+    return apply(lambda array: np.zeros((rows, *array.shape[1:]), array.dtype), like)
+
+
+def arrays(batch: Batch) -> Iterator[Array]:
+    if isinstance(batch, dict | tuple):
+        for part in batch.values() if isinstance(batch, dict) else batch:
+            yield from arrays(part)
+    elif batch is not None:
+        yield batch

@@ -1,0 +1,60 @@
+"""What an env looks like from outside: its seats, and how they are grouped."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any, Literal, TypeAlias
+
+from marl.errors import NotFoundError, suggestion
+from marl.spaces import Space
+
+Api: TypeAlias = Literal["parallel", "aec", "gymnasium"]
+Names: TypeAlias = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Seat:
+    """One agent name of an env."""
+
+    name: str
+    index: int
+    """Its position among the env's seats, which `Transitions.seat` holds."""
+    observation_space: Space
+    action_space: Space
+    masked: bool = False
+    """Whether its rows have a mask of legal actions."""
+
+    def is_like(self, other: "Seat") -> bool:
+        """Whether one network, or one table, can serve both seats."""
+        return (
+            self.observation_space == other.observation_space
+            and self.action_space == other.action_space
+            and self.masked == other.masked
+        )
+
+
+@dataclass(frozen=True)
+class EnvDescription:
+    """See `EnvDescription` in env.proto."""
+
+    id: str
+    kwargs: Mapping[str, Any]
+    api: Api
+    seats: Mapping[str, Seat]
+    roles: tuple[Names, ...]
+    sides: tuple[Names, ...]
+    sides_known: bool
+    hides_information: bool
+    state_space: Space | None
+
+
+def select_seats(globs: Iterable[str], names: Sequence[str]) -> Names:
+    """The names that match any glob, in their own order. A comma separates two globs."""
+    chosen: set[str] = set()
+    for text in globs:
+        for glob in [text] if text in names else map(str.strip, text.split(",")):
+            found = [glob] if glob in names else [n for n in names if fnmatchcase(n, glob)]
+            if not found:
+                raise NotFoundError(f"no seat matches {glob!r}.{suggestion(glob, names)}")
+            chosen.update(found)
+    return tuple(name for name in names if name in chosen)

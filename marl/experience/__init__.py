@@ -1,0 +1,1 @@
+"""Rows become transitions here, and transitions are stored and sampled."""

@@ -1,0 +1,91 @@
+"""Transitions, and their form as the named columns of a table."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from marl import batch, spaces
+from marl.batch import Array, Batch, Index
+from marl.description import Seat
+
+_PLAIN = ("seat", "copy", "episode", "move", "reward", "discount", "last")
+_MASKS = ("mask", "next_mask")
+_EXTRAS = "extras/"
+
+
+@dataclass(slots=True)
+class Transitions:
+    """Actions and what came of them, as columns.
+
+    A trajectory is the transitions of one seat and episode, in order of `move`. It breaks at
+    `last`, and where a move is missing.
+    """
+
+    seat: Array
+    """int32. The `Seat.index` of the seat that acted."""
+    copy: Array
+    episode: Array
+    move: Array
+    observation: Batch
+    mask: Array | None
+    action: Batch
+    """As the env received it."""
+    reward: Array
+    """float64. All that the seat earned until its next row, on other seats' moves too."""
+    discount: Array
+    """float32. The target is reward + γ × discount × value(next_observation). It is 0 at a
+    terminal state, but not at a time limit."""
+    next_observation: Batch
+    next_mask: Array | None
+    """May be all false where the episode ended."""
+    last: Array
+    """The episode ended here, whether terminated or truncated."""
+    extras: dict[str, Array] = field(default_factory=dict)
+    """float32. What the agent gave with its action."""
+
+    def __len__(self) -> int:
+        return len(self.reward)
+
+    def __getitem__(self, index: Index) -> "Transitions":
+        """Some of the transitions, by a slice, a boolean array or an array of positions."""
+        return Transitions(*(batch.take(column, index) for column in self._columns()))
+
+    @staticmethod
+    def concatenate(parts: Sequence["Transitions"]) -> "Transitions":
+        return Transitions(*batch.concatenate([part._columns() for part in parts]))
+
+    def _columns(self) -> tuple[Batch, ...]:
+        return tuple(getattr(self, name) for name in self.__dataclass_fields__)
+
+
+def to_columns(transitions: Transitions, seat: Seat) -> dict[str, Array]:
+    """One array per name, as `Lessons` in play.proto lists them."""
+    columns = {name: getattr(transitions, name) for name in _PLAIN + _MASKS * seat.masked}
+    for name, space in _nested(seat).items():
+        arrays = spaces.flatten(space, getattr(transitions, name))
+        columns |= zip((name + leaf.path for leaf in spaces.leaves(space)), arrays, strict=True)
+    return columns | {_EXTRAS + name: array for name, array in transitions.extras.items()}
+
+
+def from_columns(columns: Mapping[str, Array], seat: Seat) -> Transitions:
+    return Transitions(
+        **{name: columns[name] for name in _PLAIN},
+        **{
+            name: spaces.nest(space, (columns[name + leaf.path] for leaf in spaces.leaves(space)))
+            for name, space in _nested(seat).items()
+        },
+        mask=columns.get("mask"),
+        next_mask=columns.get("next_mask"),
+        extras={
+            name.removeprefix(_EXTRAS): array
+            for name, array in columns.items()
+            if name.startswith(_EXTRAS)
+        },
+    )
+
+
+def _nested(seat: Seat) -> dict[str, spaces.Space]:
+    return {
+        "observation": seat.observation_space,
+        "action": seat.action_space,
+        "next_observation": seat.observation_space,
+    }

@@ -1,0 +1,79 @@
+"""Rows: what one seat is told about many copies of an env, as columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from marl import batch
+from marl.batch import Array, Batch, Index
+
+
+@dataclass(slots=True)
+class Rows:
+    """One seat's rows, ordered by copy and then by episode. Every column has an entry per row.
+
+    A seat gets a row when it must act, and one final row when its episode ends.
+    """
+
+    seat: str
+    copy: Array
+    """int32. Which copy of the env."""
+    episode: Array
+    """int64. Copy c of N plays the episodes c, c + N, c + 2N and so on."""
+    move: Array
+    """int32. How many rows the seat had earlier in the episode."""
+    observation: Batch
+    """An array; for a Dict or Tuple space, a dict or tuple of them."""
+    mask: Array | None
+    """bool [rows, actions]: which actions are legal. None if the env has no masks."""
+    reward: Array
+    """float64. All that the seat earned since its previous row."""
+    terminated: Array
+    truncated: Array
+    void: Array
+    """The episode cannot finish, so the seat's last action has no outcome."""
+    acts: Array
+    """The row needs an action. One that does not is final."""
+    info: Array | None = None
+    """The env's info dicts, if the match grants them."""
+    state: Batch = None
+    """The env's global state, if the match grants it."""
+
+    def __len__(self) -> int:
+        return len(self.copy)
+
+    def __getitem__(self, index: Index) -> "Rows":
+        """Some of the rows, by a slice, a boolean array or an array of positions."""
+        return Rows(self.seat, *(batch.take(column, index) for column in self._columns()))
+
+    def acting(self) -> "Rows":
+        return self if self.acts.all() else self[self.acts]
+
+    @staticmethod
+    def concatenate(parts: Sequence["Rows"]) -> "Rows":
+        if len(parts) == 1:
+            return parts[0]
+        return Rows(parts[0].seat, *batch.concatenate([part._columns() for part in parts]))
+
+    @staticmethod
+    def merge(parts: Sequence["Rows"]) -> "Rows":
+        """Concatenate, and restore the order of rows."""
+        rows = Rows.concatenate(parts)
+        return rows[np.lexsort((rows.move, rows.episode, rows.copy))]
+
+    def _columns(self) -> tuple[Batch, ...]:
+        return (
+            self.copy,
+            self.episode,
+            self.move,
+            self.observation,
+            self.mask,
+            self.reward,
+            self.terminated,
+            self.truncated,
+            self.void,
+            self.acts,
+            self.info,
+            self.state,
+        )

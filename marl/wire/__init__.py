@@ -1,0 +1,1 @@
+"""Arrays, spaces and rows to and from the messages of `marl.v1`."""

@@ -1,0 +1,53 @@
+"""Sending a large message as parts, and joining them again. See `Part` in tensor.proto."""
+
+from collections.abc import Iterator
+from typing import Any, Generic, TypeVar
+
+from google.protobuf.message import DecodeError, Message
+
+from marl.errors import InputError, LimitError
+
+PART_BYTES = 1 << 20
+MESSAGE_BYTES = (1 << 31) - 1  # The most that protobuf can parse.
+
+M = TypeVar("M", bound=Message)
+
+
+def split(message: M) -> Iterator[M]:
+    """The message itself or, if it is large, its parts. Its type must have a `part` field."""
+    data = message.SerializeToString()
+    if len(data) <= PART_BYTES:
+        yield message
+        return
+    for start in range(0, len(data), PART_BYTES):
+        piece: Any = type(message)()
+        piece.part.data = data[start : start + PART_BYTES]
+        piece.part.last = start + PART_BYTES >= len(data)
+        yield piece
+
+
+class Joiner(Generic[M]):
+    """Turns the messages of one stream back into whole ones."""
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+        self._size = 0
+
+    def add(self, message: M) -> M | None:
+        """The whole message, or None while parts of it are still to come."""
+        if not message.HasField("part"):
+            if self._pieces:
+                raise InputError("a message came between the parts of another")
+            return message
+        part = message.part  # type: ignore[attr-defined]
+        self._pieces.append(data := part.data)
+        self._size += len(data)
+        if self._size > MESSAGE_BYTES:
+            raise LimitError(f"a message in parts is over {MESSAGE_BYTES} bytes")
+        if not part.last:
+            return None
+        whole, self._pieces, self._size = b"".join(self._pieces), [], 0
+        try:
+            return type(message).FromString(whole)
+        except DecodeError:
+            raise InputError(f"the parts do not make a {type(message).__name__}") from None

@@ -1,0 +1,83 @@
+"""Arrays to and from `Tensor` messages."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from google.protobuf.internal.containers import MessageMap
+
+from marl.batch import Array
+from marl.errors import InputError
+from marl.v1 import tensor_pb2 as pb
+
+_DTYPES = {
+    code: np.dtype(name.removeprefix("DTYPE_").lower()).newbyteorder("<")
+    for name, code in pb.Dtype.items()
+    if code != pb.DTYPE_UNSPECIFIED
+}
+_CODES = {dtype: code for code, dtype in _DTYPES.items()}
+
+
+def encode_dtype(dtype: np.dtype[Any]) -> pb.Dtype.ValueType:
+    code = _CODES.get(dtype) or _CODES.get(dtype.newbyteorder("<"))
+    if code is None:
+        raise InputError(f"an array of dtype {dtype} cannot be sent: use numbers or booleans")
+    return code
+
+
+def decode_dtype(code: pb.Dtype.ValueType) -> np.dtype[Any]:
+    if code not in _DTYPES:
+        raise InputError(f"a tensor has the unknown dtype {code}")
+    return _DTYPES[code]
+
+
+def write_tensor(tensor: pb.Tensor, array: Array) -> None:
+    """Fill a message where it stands in its parent, which spares a copy of the data."""
+    tensor.dtype = code = encode_dtype(array.dtype)
+    tensor.shape.extend(array.shape)
+    tensor.data = array.astype(_DTYPES[code], copy=False).tobytes()
+
+
+def encode_tensor(array: Array) -> pb.Tensor:
+    tensor = pb.Tensor()
+    write_tensor(tensor, array)
+    return tensor
+
+
+def decode_tensor(tensor: pb.Tensor) -> Array:
+    """A writable array."""
+    dtype, shape, data = decode_dtype(tensor.dtype), tensor.shape[:], bytearray(tensor.data)
+    if len(data) != (size := math.prod(shape) * dtype.itemsize):
+        raise InputError(f"a {dtype} tensor of shape {shape} needs {size} bytes, not {len(data)}")
+    try:
+        return np.ndarray(shape, dtype, data)
+    except ValueError as error:
+        raise InputError(f"a tensor cannot have the shape {shape}: {error}") from None
+
+
+def write_tensors(tensors: MessageMap[str, pb.Tensor], arrays: Mapping[str, Array]) -> None:
+    for name, array in arrays.items():
+        write_tensor(tensors[name], array)
+
+
+def decode_tensors(tensors: Mapping[str, pb.Tensor]) -> dict[str, Array]:
+    """In order of name, since a protobuf map's own order differs between processes."""
+    return {name: decode_tensor(tensors[name]) for name in sorted(tensors)}
+
+
+def text_to_codes(array: Array) -> Array:
+    """Strings as their code points, in one more dimension. Other arrays are returned unchanged."""
+    if array.dtype.kind != "U":
+        return array
+    return np.ascontiguousarray(array)[..., None].view(np.uint32)
+
+
+def codes_to_text(array: Array) -> Array:
+    """The inverse of `text_to_codes`, for an array that is known to hold text."""
+    if array.dtype.kind not in "iu" or array.ndim < 2 or not array.shape[-1]:
+        raise InputError(f"text needs integers [rows, length], not {array.dtype} {array.shape}")
+    codes = array.astype(np.uint32)
+    if (codes != array).any() or (codes > 0x10FFFF).any():
+        raise InputError("text holds a number that is not a Unicode code point")
+    return codes.view((np.str_, array.shape[-1]))[..., 0]

@@ -1,0 +1,1 @@
+"""The catalogue, and every kind of env behind one batch interface."""
