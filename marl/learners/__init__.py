@@ -1,0 +1,69 @@
+"""The built-in learners. Settings and seats are checked without torch; `build` imports it."""
+
+import pkgutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from marl.agent import Agent, LessonRequest, Setup
+from marl.description import Seat
+from marl.learners import requirements
+from marl.learners.settings import DDPGSettings, PPOSettings, Settings
+
+__all__ = ["ALGORITHMS", "Algorithm", "Settings"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Algorithm:
+    """All that can be known of a learner before it is built."""
+
+    settings: type[Settings]
+    copies: int
+    """How many copies of an env its defaults were tuned for."""
+    actions: Callable[[str, Seat], None]
+    """Refuses, in the algorithm's name, a seat whose actions it cannot learn."""
+    learner: str
+    """The agent's class, as MODULE:NAME."""
+
+    @property
+    def name(self) -> str:
+        return self.settings.algorithm
+
+    def configure(self, values: Mapping[str, Any]) -> Settings:
+        """The defaults, overridden by `values`. Raises InputError for one that is wrong."""
+        return self.settings.parse(values)
+
+    def check(self, seat: Seat) -> None:
+        """Raise InputError if the algorithm cannot play this seat."""
+        requirements.numeric_observations(self.name, seat)
+        self.actions(self.name, seat)
+
+    def lessons(self, settings: Settings) -> LessonRequest | None:
+        """What a learner with these settings asks for when it trains."""
+        return settings.lessons()
+
+    def build(self, setup: Setup) -> Agent:
+        # Importing the learner takes seconds, so what can be refused is refused first.
+        self.configure(setup.settings)
+        self.check(setup.seat)
+        learner: type[Agent] = pkgutil.resolve_name(self.learner)
+        return learner(setup)
+
+
+ALGORITHMS: Mapping[str, Algorithm] = {
+    algorithm.name: algorithm
+    for algorithm in (
+        Algorithm(
+            settings=DDPGSettings,
+            copies=16,
+            actions=requirements.bounded_actions,
+            learner="marl.learners.ddpg:DDPG",
+        ),
+        Algorithm(
+            settings=PPOSettings,
+            copies=16,
+            actions=requirements.plain_actions,
+            learner="marl.learners.ppo:PPO",
+        ),
+    )
+}

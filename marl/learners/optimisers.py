@@ -1,0 +1,91 @@
+"""The two ways in which weights move: down a gradient, and after another network's."""
+
+import copy
+from collections.abc import Mapping
+from typing import Generic, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from marl.batch import Array
+from marl.learners import checkpoints
+
+Network = TypeVar("Network", bound=nn.Module)
+
+
+class Adam:
+    """Adam (Kingma and Ba, 2015) on torch's fused kernel, with L2 decay and gradient clipping.
+
+    `torch.optim.Adam` gives the same weights, but imports the compiler, which takes over a second,
+    and spends longer around the kernel than small networks spend in it.
+    """
+
+    def __init__(
+        self,
+        network: nn.Module,
+        lr: float,
+        *,
+        weight_decay: float = 0.0,
+        max_grad_norm: float | None = None,
+    ) -> None:
+        self._parameters: list[Tensor] = list(network.parameters())
+        self._lr = lr
+        self._weight_decay = weight_decay
+        self._max_grad_norm = max_grad_norm
+        self._means = [torch.zeros_like(parameter) for parameter in self._parameters]
+        self._squares = [torch.zeros_like(parameter) for parameter in self._parameters]
+        self._steps = torch.zeros((), device=self._parameters[0].device)
+
+    def minimise(self, loss: Tensor) -> None:
+        """Take one step. No gradient is worked out for other networks that the loss passes."""
+        gradients = list(torch.autograd.grad(loss, self._parameters))
+        with torch.no_grad():
+            if self._max_grad_norm is not None:
+                norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+                torch._foreach_div_(gradients, (norm / self._max_grad_norm).clamp_(min=1.0))
+            self._steps += 1
+            torch._fused_adam_(
+                self._parameters,
+                gradients,
+                self._means,
+                self._squares,
+                [],
+                [self._steps] * len(gradients),
+                lr=self._lr,
+                beta1=0.9,
+                beta2=0.999,
+                weight_decay=self._weight_decay,
+                eps=1e-8,
+                amsgrad=False,
+                maximize=False,
+            )
+
+    def state(self) -> Mapping[str, Array]:
+        return checkpoints.to_arrays(self._tensors())
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        checkpoints.fill(self._tensors(), state)
+
+    def _tensors(self) -> dict[str, Tensor]:
+        means = {f"mean.{i}": mean for i, mean in enumerate(self._means)}
+        squares = {f"square.{i}": square for i, square in enumerate(self._squares)}
+        return {"steps": self._steps, **means, **squares}
+
+
+class Target(Generic[Network]):
+    """A copy of a network that trails it, and takes no gradients."""
+
+    def __init__(self, leader: Network) -> None:
+        self.network = copy.deepcopy(leader).requires_grad_(False)
+        self._own: list[Tensor] = list(self.network.parameters())
+        self._leader = [parameter.detach() for parameter in leader.parameters()]
+
+    def follow(self, tau: float) -> None:
+        """Move this share of the way to the leader."""
+        torch._foreach_lerp_(self._own, self._leader, tau)
+
+    def state(self) -> Mapping[str, Array]:
+        return checkpoints.to_arrays(self.network.state_dict())
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        checkpoints.fill(self.network.state_dict(), state)
