@@ -1,0 +1,121 @@
+"""`ReplayService`: see replay.proto."""
+
+from collections.abc import AsyncIterator
+from typing import Any, TypeAlias
+
+import grpc
+import numpy as np
+
+from marl.errors import InputError, LimitError
+from marl.experience.table import Sample, Table
+from marl.v1 import replay_pb2 as pb
+from marl.v1.replay_pb2_grpc import ReplayServiceServicer
+from marl.wire import parts
+from marl.wire.tensors import decode_tensor, decode_tensors, text_to_codes, write_tensor
+from marl_server.tables import Tables
+
+Context: TypeAlias = grpc.aio.ServicerContext[Any, Any]
+
+_BATCH_BYTES = 1 << 30
+_RESPONSE_BYTES = parts.PART_BYTES * 7 // 8  # Leaves room for the names, and so needs no parts.
+_ID_AND_PROBABILITY_BYTES = 16
+
+
+class ReplayService(ReplayServiceServicer):
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+
+    async def CreateTable(
+        self, request: pb.CreateTableRequest, context: Context
+    ) -> pb.CreateTableResponse:
+        table = self._tables.create(request.name, request.capacity, request.priority_exponent)
+        return pb.CreateTableResponse(table=_encode_table(request.name, table))
+
+    async def GetTable(self, request: pb.GetTableRequest, context: Context) -> pb.GetTableResponse:
+        table = self._tables.get(request.name)
+        return pb.GetTableResponse(table=_encode_table(request.name, table))
+
+    async def ListTables(
+        self, request: pb.ListTablesRequest, context: Context
+    ) -> pb.ListTablesResponse:
+        tables = self._tables.list()
+        return pb.ListTablesResponse(tables=map(_encode_table, tables, tables.values()))
+
+    async def DeleteTable(
+        self, request: pb.DeleteTableRequest, context: Context
+    ) -> pb.DeleteTableResponse:
+        self._tables.delete(request.name)
+        return pb.DeleteTableResponse()
+
+    async def Remember(
+        self, request_iterator: AsyncIterator[pb.RememberRequest], context: Context
+    ) -> pb.RememberResponse:
+        request = await _only_request(request_iterator)
+        name, columns = request.name, decode_tensors(request.columns)
+        self._tables.remember(name, columns, request.writer, request.sequence)
+        return pb.RememberResponse(table=_encode_table(name, self._tables.get(name)))
+
+    async def Sample(
+        self, request: pb.SampleRequest, context: Context
+    ) -> AsyncIterator[pb.SampleResponse]:
+        rng = np.random.default_rng(request.seed if request.HasField("seed") else None)
+        left = request.count or 1
+        while left:
+            table = self._tables.get(request.name)  # Each time, so that deleting it frees it.
+            count = min(left, _batches_per_response(table, request.batch_size))
+            sample = table.sample(count * request.batch_size, rng)
+            for message in parts.split(_encode_sample(sample, count)):
+                yield message
+            left -= count
+
+    async def UpdatePriorities(
+        self, request: pb.UpdatePrioritiesRequest, context: Context
+    ) -> pb.UpdatePrioritiesResponse:
+        ids, values = map(decode_tensor, (request.priorities.ids, request.priorities.values))
+        self._tables.get(request.name).update_priorities(ids, values)
+        return pb.UpdatePrioritiesResponse()
+
+
+async def _only_request(messages: AsyncIterator[pb.RememberRequest]) -> pb.RememberRequest:
+    """Reads to the end of the stream, so that a second request is refused and not lost."""
+    joiner = parts.Joiner[pb.RememberRequest]()
+    request = None
+    async for message in messages:
+        if request is not None:
+            raise InputError("Remember takes one request in a call")
+        request = joiner.add(message)
+    if request is None:
+        raise InputError("Remember's stream ended before its request was complete")
+    return request
+
+
+def _batches_per_response(table: Table, batch_size: int) -> int:
+    if not batch_size:
+        raise InputError("batch_size must be at least 1")
+    row_bytes = table.row_bytes + _ID_AND_PROBABILITY_BYTES
+    if batch_size * row_bytes > _BATCH_BYTES:
+        raise LimitError(
+            f"a batch of {batch_size} rows is over 1 GiB: ask for {_BATCH_BYTES // row_bytes} "
+            "at most"
+        )
+    return max(1, _RESPONSE_BYTES // (batch_size * row_bytes))
+
+
+def _encode_table(name: str, table: Table) -> pb.Table:
+    return pb.Table(
+        name=name,
+        capacity=table.capacity,
+        priority_exponent=table.priority_exponent,
+        rows=len(table),
+        inserted=table.inserted,
+    )
+
+
+def _encode_sample(sample: Sample, count: int) -> pb.SampleResponse:
+    message = pb.SampleResponse(count=count)
+    for name, column in sample.columns.items():
+        write_tensor(message.columns[name], text_to_codes(column))
+    write_tensor(message.ids, sample.ids)
+    if sample.probabilities is not None:
+        write_tensor(message.probabilities, sample.probabilities)
+    return message
