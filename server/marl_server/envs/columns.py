@@ -1,0 +1,182 @@
+"""From the values that an env gives, one at a time, to columns of rows."""
+
+import math
+import reprlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Dict, MultiDiscrete, Text
+
+from marl import spaces
+from marl.batch import Array, Batch
+from marl.description import Seat
+from marl.rows import Rows
+from marl.spaces import Leaf, Space
+from marl_server.envs.games import Info
+from marl_server.envs.rules import BrokenRule
+
+MASK = "action_mask"
+
+
+class Reader:
+    """Takes values of one space from an env: cast, checked, and no longer in the env's memory."""
+
+    def __init__(self, space: Space, what: str) -> None:
+        self._space = space
+        self._what = what
+        self._leaves = spaces.leaves(space)
+        self._plain = space.shape is not None
+
+    def read(self, value: Any) -> Any:
+        if self._plain:
+            return self._read_leaf(self._leaves[0], value)
+        try:
+            parts = spaces.flatten(self._space, value)
+        except (LookupError, TypeError, ValueError):
+            raise self._misfit("", self._space, _glimpse(value)) from None
+        for leaf, part in zip(self._leaves, parts, strict=True):
+            # NumPy would make a string of anything, and cut it to fit.
+            space = leaf.space
+            if isinstance(space, Text) and not (
+                isinstance(part, str) and len(part) <= space.max_length
+            ):
+                raise self._misfit(leaf.path, space, _glimpse(part))
+        return list(map(self._read_leaf, self._leaves, parts))
+
+    def stack(self, values: tuple[Any, ...]) -> Batch:
+        """What `read` returned, as a batch."""
+        if self._plain:
+            return np.array(values)
+        return spaces.nest(self._space, map(np.array, zip(*values, strict=True)))
+
+    def _read_leaf(self, leaf: Leaf, value: Any) -> Array:
+        try:
+            array = np.array(value, leaf.dtype, order="C")
+        except (OverflowError, TypeError, ValueError):
+            raise self._misfit(leaf.path, leaf.space, _glimpse(value)) from None
+        if array.shape != leaf.shape:
+            raise self._misfit(leaf.path, leaf.space, f"has the shape {array.shape}")
+        return array
+
+    def _misfit(self, path: str, space: Space, found: str) -> BrokenRule:
+        return BrokenRule(f"{self._what}{path} {found}, but its space is {spaces.brief(space)}")
+
+
+class Columns:
+    """Gathers one seat's rows until they are taken."""
+
+    def __init__(self, seat: Seat, grant_info: bool, states: Reader | None) -> None:
+        self.seat = seat
+        self._grant_info = grant_info
+        self._states = states
+        self._observations = Reader(seat.observation_space, f"{seat.name}'s observation")
+        self._mask_size = spaces.mask_size(seat.action_space)
+        self._mask_in_observation = observes_mask(seat.observation_space)
+        self._mask_parts: Array | None = None
+        if isinstance(seat.action_space, MultiDiscrete):
+            sizes = seat.action_space.nvec.astype(np.intp).ravel()
+            self._mask_parts = sizes.cumsum() - sizes
+        self._rows: list[tuple[Any, ...]] = []
+
+    def add(
+        self,
+        place: tuple[int, int, int],
+        observation: Any,
+        reward: float,
+        terminated: bool,
+        truncated: bool,
+        info: Info,
+        state: Any,
+    ) -> None:
+        """Add the row of a copy, episode and move. `state` has been read already."""
+        acts = not (terminated or truncated)
+        if observation is None:
+            observation = self._absent_observation(terminated)
+        read = self._observations.read(observation)
+        mask = None
+        if self.seat.masked:
+            mask = self._read_mask(observation if self._mask_in_observation else info, acts)
+        elif info and self._mask_size and MASK in info:
+            raise BrokenRule(f"{self.seat.name}'s info has an {MASK}, but reset() gave none")
+        told = json_safe(info or {}) if self._grant_info else None
+        self._rows.append((*place, read, mask, reward, terminated, truncated, acts, told, state))
+
+    def take(self) -> Rows | None:
+        if not self._rows:
+            return None
+        copy, episode, move, read, mask, reward, terminated, truncated, acts, info, state = zip(
+            *self._rows, strict=True
+        )
+        self._rows.clear()
+        return Rows(
+            self.seat.name,
+            np.array(copy, np.int32),
+            np.array(episode, np.int64),
+            np.array(move, np.int32),
+            self._observations.stack(read),
+            np.array(mask) if self.seat.masked else None,
+            np.array(reward, np.float64),
+            np.array(terminated, np.bool_),
+            np.array(truncated, np.bool_),
+            np.zeros(len(copy), np.bool_),
+            np.array(acts, np.bool_),
+            np.array(info, object) if self._grant_info else None,
+            self._states.stack(state) if self._states else None,
+        )
+
+    def _absent_observation(self, terminated: bool) -> Any:
+        """Zeros can stand in only for a terminal observation, from which nothing bootstraps."""
+        if not terminated:
+            raise BrokenRule(f"it gave {self.seat.name} no observation")
+        space = self.seat.observation_space
+        return spaces.unstack(space, spaces.zeros(space, 1))[0]
+
+    def _read_mask(self, holder: Info, acts: bool) -> Array:
+        given = holder.get(MASK) if holder else None
+        if given is None:
+            return np.ones(self._mask_size, np.bool_)
+        mask = _side_by_side(given)
+        if len(mask) != self._mask_size:
+            raise BrokenRule(
+                f"{self.seat.name}'s {MASK} has {len(mask)} entries, but "
+                f"{spaces.brief(self.seat.action_space)} needs {self._mask_size}"
+            )
+        if acts and not self._allows_an_action(mask):
+            raise BrokenRule(f"{self.seat.name} must act, but its {MASK} allows no action")
+        return mask
+
+    def _allows_an_action(self, mask: Array) -> bool:
+        if self._mask_parts is None:
+            return bool(np.count_nonzero(mask))
+        return bool(np.logical_or.reduceat(mask, self._mask_parts).all())
+
+
+def observes_mask(observation_space: Space) -> bool:
+    return isinstance(observation_space, Dict) and MASK in observation_space.spaces
+
+
+def _side_by_side(mask: Any) -> Array:
+    """Gymnasium spells a MultiDiscrete's mask as nested tuples, with an array for each part."""
+    if isinstance(mask, tuple | list) and not all(map(np.isscalar, mask)):
+        return np.concatenate([_side_by_side(part) for part in mask])
+    return np.array(mask, np.bool_).ravel()
+
+
+def json_safe(value: Any) -> Any:
+    """A copy that strict JSON can hold. NaN and infinity become None, and unknown objects text."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): json_safe(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [json_safe(part) for part in value]
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    if isinstance(value, int) and not isinstance(value, bool):
+        return int(value)  # A subclass, such as an enum, could not be unpickled without the env.
+    return value if value is None or isinstance(value, bool) else str(value)
+
+
+def _glimpse(value: Any) -> str:
+    return f"is {reprlib.repr(value)}"

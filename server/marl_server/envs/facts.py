@@ -1,0 +1,44 @@
+"""What is known of upstream's envs, read from facts.toml."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib.resources import files
+from importlib.util import find_spec
+from typing import Any, Literal
+
+_KNOWN = tomllib.loads(files("marl_server.envs").joinpath("facts.toml").read_text("utf-8"))
+
+LEFT_OUT = frozenset(_KNOWN["left_out"])
+
+
+@dataclass(frozen=True)
+class Facts:
+    """The defaults are what is assumed of an env that nothing is known about."""
+
+    sides: Literal["together", "apart"] | list[list[str]] | None = None
+    """All seats on one side, each on its own, or each side's globs. A glob may match no seat."""
+    hides_information: bool = True
+    separate_roles: bool = False
+    """Its seats look alike but are not interchangeable, so each is a role of its own."""
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    """Arguments without which it does not work."""
+    rebuild: bool = False
+    """A used instance plays a seed differently from a new one, so each episode gets a new one."""
+
+
+def facts_of(id: str) -> Facts:
+    return Facts(**_KNOWN["envs"].get(unversioned(id), {}))
+
+
+def unversioned(id: str) -> str:
+    return re.sub(r"[-_]v\d+$", "", id)
+
+
+def needs_of(entry_point: object) -> str:
+    """What must be installed before a registry's entry point works, or "". Imports nothing."""
+    for need in _KNOWN["needs"]:
+        if str(entry_point).startswith(need["source"]) and not all(map(find_spec, need["modules"])):
+            return str(need["install"])
+    return ""

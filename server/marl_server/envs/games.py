@@ -1,0 +1,181 @@
+"""One instance of a parallel, AEC or Gymnasium env. Only this file knows how those differ."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any, Protocol, TypeAlias
+
+import gymnasium
+from pettingzoo import AECEnv, ParallelEnv
+
+from marl.description import Api
+from marl.spaces import Space
+from marl_server.envs.rules import BrokenRule
+
+Agent: TypeAlias = Hashable
+"""The env's own id for a seat, which need not be a string."""
+Info: TypeAlias = Mapping[Any, Any] | None
+
+
+class Listener(Protocol):
+    """Hears what happens in an episode. It copies what it keeps, since envs reuse buffers."""
+
+    def earn(self, agent: Agent, reward: Any) -> None: ...
+
+    def show(
+        self, agent: Agent, observation: Any, terminated: bool, truncated: bool, info: Info
+    ) -> None:
+        """The agent must act, or its episode has ended. An ending may be shown more than once."""
+
+
+class Game(Protocol):
+    api: Api
+    env: Any
+
+    def spaces(self) -> dict[Agent, tuple[Space, Space]]:
+        """The observation and action space of every agent that can appear."""
+
+    def reset(self, seed: int, listener: Listener) -> None: ...
+
+    def step(self, actions: dict[Agent, Any], listener: Listener) -> None:
+        """Take one step. If no agent is then shown that must act, the episode is over."""
+
+
+def adapt(env: Any) -> Game:
+    if isinstance(env, ParallelEnv):
+        return ParallelGame(env)
+    if isinstance(env, AECEnv):
+        return AecGame(env)
+    if isinstance(env, gymnasium.Env):
+        return GymnasiumGame(env)
+    raise BrokenRule(
+        f"its factory returned a {type(env).__name__}, "
+        "not a pettingzoo.ParallelEnv, a pettingzoo.AECEnv or a gymnasium.Env"
+    )
+
+
+class GymnasiumGame:
+    api: Api = "gymnasium"
+    AGENT = "agent_0"
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+
+    def spaces(self) -> dict[Agent, tuple[Space, Space]]:
+        return {self.AGENT: (self.env.observation_space, self.env.action_space)}
+
+    def reset(self, seed: int, listener: Listener) -> None:
+        observation, info = _reset_pair(self.env.reset(seed=seed))
+        listener.show(self.AGENT, observation, False, False, info)
+
+    def step(self, actions: dict[Agent, Any], listener: Listener) -> None:
+        result = self.env.step(actions[self.AGENT])
+        if not isinstance(result, tuple | list) or len(result) != 5:
+            raise BrokenRule(_STEP_RETURNS)
+        observation, reward, terminated, truncated, info = result
+        listener.earn(self.AGENT, reward)
+        listener.show(self.AGENT, observation, terminated, truncated, info)
+
+
+class ParallelGame:
+    api: Api = "parallel"
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+
+    def spaces(self) -> dict[Agent, tuple[Space, Space]]:
+        return _pettingzoo_spaces(self.env)
+
+    def reset(self, seed: int, listener: Listener) -> None:
+        observations, infos = _reset_pair(self.env.reset(seed=seed))
+        for agent in self.env.agents:
+            listener.show(agent, observations.get(agent), False, False, infos.get(agent))
+
+    def step(self, actions: dict[Agent, Any], listener: Listener) -> None:
+        acted = set(actions)
+        result = self.env.step(actions)
+        if not isinstance(result, tuple | list) or len(result) != 5:
+            raise BrokenRule(_STEP_RETURNS)
+        observations, rewards, terminations, truncations, infos = result
+        for agent, reward in rewards.items():
+            listener.earn(agent, reward)
+        living = set(self.env.agents)
+        for agent in acted.union(living, terminations):
+            terminated = terminations.get(agent, False)
+            truncated = truncations.get(agent, False)
+            if not (terminated or truncated or agent in living):
+                if agent not in acted:
+                    continue
+                terminated = True  # It was removed without a word.
+            listener.show(agent, observations.get(agent), terminated, truncated, infos.get(agent))
+
+
+class AecGame:
+    api: Api = "aec"
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        self._present: set[Agent] = set()
+
+    def spaces(self) -> dict[Agent, tuple[Space, Space]]:
+        return _pettingzoo_spaces(self.env)
+
+    def reset(self, seed: int, listener: Listener) -> None:
+        self.env.reset(seed=seed)
+        self._present = set()
+        self._find_mover(listener)
+
+    def step(self, actions: dict[Agent, Any], listener: Listener) -> None:
+        (action,) = actions.values()
+        self.env.step(action)
+        for agent, reward in self.env.rewards.items():  # Now, before a dead step erases them.
+            listener.earn(agent, reward)
+        self._find_mover(listener)
+
+    def _find_mover(self, listener: Listener) -> None:
+        """Take the dead steps that are due, and show the agent that moves next, if one does."""
+        env = self.env
+        shown: set[Agent] = set()
+        stepped: set[Agent] = set()
+        while agents := set(env.agents):
+            self._present |= agents
+            selected, terminations, truncations = (
+                env.agent_selection,
+                env.terminations,
+                env.truncations,
+            )
+            if not (terminations[selected] or truncations[selected]):
+                listener.show(
+                    selected, env.observe(selected), False, False, env.infos.get(selected)
+                )
+                break
+            # Every last observation is read before any dead step, which may change them all.
+            dead = [agent for agent in env.agents if terminations[agent] or truncations[agent]]
+            for agent in dead:
+                if agent not in shown:
+                    ending = terminations[agent], truncations[agent]
+                    listener.show(agent, env.observe(agent), *ending, env.infos.get(agent))
+            shown.update(dead)
+            if selected in stepped:
+                raise BrokenRule(f"{selected} is done, but step(None) did not remove it")
+            stepped.add(selected)
+            env.step(None)
+        for agent in self._present - agents - shown:  # Removed without a word.
+            listener.show(agent, None, True, False, None)
+        self._present = agents
+
+
+_STEP_RETURNS = "step() must return (observation, reward, terminated, truncated, info)"
+
+
+def _reset_pair(result: Any) -> tuple[Any, Any]:
+    if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], dict)):
+        raise BrokenRule("reset() must return (observation, info), and info must be a dict")
+    return result[0], result[1]
+
+
+def _pettingzoo_spaces(env: Any) -> dict[Agent, tuple[Space, Space]]:
+    if not hasattr(env, "possible_agents"):
+        raise BrokenRule("it must list every agent that can appear in possible_agents")
+    return {
+        agent: (env.observation_space(agent), env.action_space(agent))
+        for agent in env.possible_agents
+    }

@@ -1,0 +1,138 @@
+"""Copies that are instances of the upstream env, stepped one after another."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from itertools import count
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from marl import batch, spaces
+from marl.batch import Batch
+from marl.description import EnvDescription
+from marl.errors import ArenaError
+from marl.references import users_traceback
+from marl.rows import Rows
+from marl.spaces import Space
+from marl_server.envs.building import Builder
+from marl_server.envs.columns import Columns, Reader
+from marl_server.envs.copies import Actions, Outcome, Schedule
+from marl_server.envs.episode import Episode, summarise
+from marl_server.envs.games import Agent, Game
+from marl_server.envs.rules import BrokenRule
+
+_SEEDS_AT_ONCE = 256
+
+
+class Instances:
+    """Implements `Copies` for any env."""
+
+    def __init__(
+        self,
+        builder: Builder,
+        env: EnvDescription,
+        agents: Sequence[Agent],
+        schedule: Schedule,
+        *,
+        grant_info: bool = False,
+        grant_state: bool = False,
+    ) -> None:
+        self._builder = builder
+        self._states = None
+        if grant_state and env.state_space is not None:
+            self._states = Reader(env.state_space, "the state")
+        seats = dict(zip(agents, env.seats.values(), strict=True))
+        self._columns = {a: Columns(seat, grant_info, self._states) for a, seat in seats.items()}
+        self._seats = [(a, seat.name, _splitter(seat.action_space)) for a, seat in seats.items()]
+        self._due = {
+            first % schedule.stride: _seeded_episodes(schedule, first)
+            for first in schedule.first.tolist()
+        }
+        self._games: dict[int, Game] = {}
+        self._episodes: dict[int, Episode] = {}
+
+    def start(self) -> Outcome:
+        for copy in self._due:
+            self._begin(copy)
+        return Outcome(self._take_rows())
+
+    def step(self, actions: Mapping[str, Actions]) -> Outcome:
+        by_copy: dict[int, dict[Agent, Any]] = defaultdict(dict)
+        for agent, name, split in self._seats:
+            if name in actions:
+                copies, chosen = actions[name]
+                for copy, action in zip(copies.tolist(), split(chosen), strict=True):
+                    by_copy[copy][agent] = action
+
+        finished = []
+        for copy in sorted(by_copy):
+            episode = self._episodes[copy]
+            episode.count_step()
+            try:
+                self._games[copy].step(by_copy[copy], episode)
+            except Exception as error:
+                raise self._failure(episode.number, error) from error
+            if not episode.waiting:
+                finished.append(self._episodes.pop(copy))
+                self._begin(copy)
+        return Outcome(self._take_rows(), len(by_copy), summarise(finished) if finished else None)
+
+    def close(self) -> None:
+        """Envs are closed only here, all together: closing one may quit pygame under the rest."""
+        games, self._games = self._games, {}
+        try:
+            with ExitStack() as stack:
+                for game in games.values():
+                    stack.callback(game.env.close)
+        except Exception as error:
+            id, trace = self._builder.entry.id, users_traceback(error)
+            raise ArenaError(f"env {id!r} raised while it was closed:\n{trace}") from None
+
+    def _begin(self, copy: int) -> None:
+        """Begin the copy's next episode, if it has one."""
+        if (due := next(self._due[copy], None)) is None:
+            return
+        number, seed = due
+        try:
+            if copy not in self._games or self._builder.entry.facts.rebuild:
+                self._games[copy] = self._builder.build()
+            game, states = self._games[copy], self._states
+            read_state = (lambda: states.read(game.env.state())) if states else None
+            self._episodes[copy] = episode = Episode(copy, number, self._columns, read_state)
+            game.reset(seed, episode)
+            if not episode.waiting:
+                raise BrokenRule("no agent can act after reset()")
+        except Exception as error:
+            raise self._failure(number, error) from error
+
+    def _take_rows(self) -> dict[str, Rows]:
+        taken = map(Columns.take, self._columns.values())
+        return {rows.seat: rows for rows in taken if rows is not None}
+
+    def _failure(self, episode: int, error: Exception) -> ArenaError:
+        where = f"env {self._builder.entry.id!r}, episode {episode}"
+        if isinstance(error, BrokenRule):
+            return ArenaError(f"{where}: {error}")
+        return ArenaError(f"{where}: the env raised:\n{users_traceback(error)}")
+
+
+def _seeded_episodes(schedule: Schedule, first: int) -> Iterator[tuple[int, int]]:
+    """One copy's episodes and their seeds, as Python ints: some envs accept no other."""
+    span = schedule.stride * _SEEDS_AT_ONCE
+    for start in count(first, span):
+        episodes = np.arange(start, start + span, schedule.stride)
+        for episode, seed in zip(episodes.tolist(), schedule.seeds(episodes).tolist(), strict=True):
+            if schedule.episodes is not None and episode >= schedule.episodes:
+                return
+            yield episode, seed
+
+
+def _splitter(space: Space) -> Callable[[Batch], list[Any]]:
+    """A quick `spaces.unstack` for this space. Its arrays are copies, which an env may write to."""
+    if isinstance(space, Discrete):
+        return np.ndarray.tolist
+    if space.shape:
+        return lambda actions: list(actions.copy())
+    return lambda actions: spaces.unstack(space, batch.apply(np.copy, actions))

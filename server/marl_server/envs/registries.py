@@ -1,0 +1,112 @@
+"""The ids that clients may name: PettingZoo's, Gymnasium's and the operator's."""
+
+import difflib
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Any
+
+import gymnasium
+import mpe2  # noqa: F401  (Importing it registers mpe/.)
+import pettingzoo
+
+from marl import references
+from marl.description import Api
+from marl.errors import ArenaError, InputError, NotFoundError, suggestion
+from marl_server.envs.facts import LEFT_OUT, Facts, facts_of, needs_of, unversioned
+
+_PETTINGZOO: dict[Api, Mapping[str, Any]] = {
+    "aec": pettingzoo.aec_registry,
+    "parallel": pettingzoo.parallel_registry,  # Last, so that it wins where an env has both.
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: str
+    make: Callable[..., Any]
+    api: Api | None = None
+    """None for the operator's own env, whose kind shows only once it is built."""
+    needs: str = ""
+    facts: Facts = field(default_factory=Facts)
+
+    @property
+    def upstream(self) -> bool:
+        return self.api is not None
+
+
+@cache
+def upstream_entries() -> dict[str, Entry]:
+    """Read once, so that what an env registers in passing does not depend on who came before."""
+    entries = {}
+    for id, spec in gymnasium.registry.items():
+        # Gymnasium keeps its retired ids, with a function that raises as their entry point.
+        retired = getattr(spec.entry_point, "__module__", None) == "gymnasium.envs"
+        if id not in LEFT_OUT and not retired:
+            make = partial(gymnasium.make, id, disable_env_checker=True)
+            entries[id] = Entry(id, make, "gymnasium", needs_of(spec.entry_point), facts_of(id))
+    for api, registry in _PETTINGZOO.items():
+        for id, spec in registry.items():
+            make = partial(pettingzoo.make, api, id)
+            entries[id] = Entry(id, make, api, needs_of(spec.entry_point), facts_of(id))
+    return entries
+
+
+def find(id: str, factories: Mapping[str, str]) -> Entry:
+    """The entry of exactly this id. Gymnasium would import a module that a looser one names."""
+    entries = upstream_entries()
+    _go_headless()
+    if id in factories:
+        return Entry(id, _load_factory(id, factories[id]))
+    if id not in entries:
+        raise NotFoundError(f"no env {id!r}.{_advice(id, [*entries, *factories])}")
+    if needs := entries[id].needs:
+        raise InputError(f"env {id!r} needs {needs}. Install that where the server runs.")
+    return entries[id]
+
+
+def _load_factory(id: str, reference: str) -> Callable[..., Any]:
+    try:
+        factory = references.load(reference)
+    except ArenaError:
+        raise
+    except Exception as error:
+        trace = references.users_traceback(error)
+        raise ArenaError(f"env {id!r} raised while it was imported:\n{trace}") from None
+    if not callable(factory):
+        raise InputError(
+            f"env {id!r}: {reference} is a {type(factory).__name__}. "
+            "Name a function or a class that returns a new env."
+        )
+    return factory  # type: ignore[no-any-return]
+
+
+def _advice(id: str, known: list[str]) -> str:
+    if ":" in id:
+        return " A server loads only the envs that it was given with --env NAME=MODULE:FACTORY."
+    # A name is matched without its namespace and version, which are often left out or stale. Of
+    # namesakes the last wins: the newest, in the namespace that was asked for if it has one.
+    namespace = id.rpartition("/")[0]
+    ranked = sorted(known, key=lambda other: (other.rpartition("/")[0] == namespace, other))
+    by_name = {_bare_name(other): other for other in ranked}
+    near = difflib.get_close_matches(_bare_name(id), by_name, n=1, cutoff=0.7)
+    if near:
+        return f" Did you mean {by_name[near[0]]!r}?"
+    return suggestion(id, known) or " `marl envs` lists them."
+
+
+def _bare_name(id: str) -> str:
+    return unversioned(id.rpartition("/")[2]).lower()
+
+
+def _go_headless() -> None:
+    """Keep envs away from the screen, the speakers, this process's signals and its log."""
+    os.environ.update(
+        SDL_VIDEODRIVER="dummy",
+        SDL_AUDIODRIVER="dummy",
+        SDL_NO_SIGNAL_HANDLERS="1",  # Or SDL turns SIGTERM into an event that nobody reads.
+        PYGAME_HIDE_SUPPORT_PROMPT="1",
+    )
+    warnings.filterwarnings("ignore", module=r"(gymnasium|mpe2|pettingzoo|pygame|rlcard|shimmy)\b")
