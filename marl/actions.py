@@ -18,8 +18,15 @@ class ActionError(InputError):
 
 def conform(space: Space, actions: Batch, rows: Rows) -> Batch:
     """The actions for `rows` as the env will receive them: cast, clipped to a Box, and legal."""
-    parts = zip(spaces.leaves(space), spaces.flatten(space, actions), strict=True)
-    return spaces.nest(space, [_conform(leaf, np.asarray(part), rows) for leaf, part in parts])
+    try:
+        arrays = [np.asarray(part) for part in spaces.flatten(space, actions)]
+    except (LookupError, TypeError, ValueError):
+        raise ActionError(
+            f"seat {rows.seat}: the actions have unequal shapes, or do not nest as "
+            f"{spaces.brief(space)} does"
+        ) from None
+    parts = zip(spaces.leaves(space), arrays, strict=True)
+    return spaces.nest(space, [_conform(leaf, array, rows) for leaf, array in parts])
 
 
 def _conform(leaf: Leaf, given: Array, rows: Rows) -> Array:
@@ -47,8 +54,10 @@ def _conform(leaf: Leaf, given: Array, rows: Rows) -> Array:
     if isinstance(space, Box):
         require(given == given, lambda: "holds a NaN")
         with np.errstate(over="ignore", invalid="ignore"):
-            clipped = np.minimum(np.maximum(given, space.low), space.high)
-            cast: Array = clipped.astype(leaf.dtype, copy=False)
+            cast: Array = given.astype(leaf.dtype)
+        # Not `clip`, which passes through float64: that cannot hold the bounds of an int64.
+        np.copyto(cast, space.low, where=given < space.low)
+        np.copyto(cast, space.high, where=given >= space.high)
         require(np.isfinite(cast), lambda: "is not finite")
         return cast
 

@@ -3,6 +3,7 @@
 This runs the user's code, so a reference must never come from a client.
 """
 
+import hashlib
 import importlib
 import importlib.util
 import sys
@@ -24,6 +25,8 @@ def absolute(reference: str) -> str:
 
 def load(reference: str) -> Any:
     source, _, name = reference.rpartition(":")
+    if not source:
+        raise NotFoundError(f"{reference!r} is not of the form file.py:NAME or module:NAME")
     module = _load_file(_existing(source)) if source.endswith(".py") else _load_module(source)
     if not hasattr(module, name):
         public = [known for known in vars(module) if not known.startswith("_")]
@@ -55,7 +58,7 @@ def _existing(file: str) -> Path:
 
 def _load_file(path: Path) -> ModuleType:
     # Named by the whole path, so that two `bot.py`, or a `random.py`, replace nothing.
-    name = "_".join(("file", *path.with_suffix("").parts[1:])).replace(".", "_")
+    name = f"file_{hashlib.sha256(bytes(path)).hexdigest()[:16]}"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec and spec.loader

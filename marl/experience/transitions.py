@@ -1,13 +1,23 @@
 """Transitions, and their form as the named columns of a table."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from marl import batch, spaces
 from marl.batch import Array, Batch, Index
 from marl.description import Seat
 
-_PLAIN = ("seat", "copy", "episode", "move", "reward", "discount", "last")
+_PLAIN = {
+    "seat": np.int32,
+    "copy": np.int32,
+    "episode": np.int64,
+    "move": np.int32,
+    "reward": np.float64,
+    "discount": np.float32,
+    "last": np.bool_,
+}
 _MASKS = ("mask", "next_mask")
 _EXTRAS = "extras/"
 
@@ -51,15 +61,37 @@ class Transitions:
 
     @staticmethod
     def concatenate(parts: Sequence["Transitions"]) -> "Transitions":
-        return Transitions(*batch.concatenate([part._columns() for part in parts]))
+        """Extras that only some parts have are NaN in the others."""
+        extras = {name: array for part in parts for name, array in part.extras.items()}
+        return Transitions(*batch.concatenate([part._with(extras)._columns() for part in parts]))
+
+    def _with(self, extras: Mapping[str, Array]) -> "Transitions":
+        absent = {
+            name: np.full((len(self), *like.shape[1:]), np.nan, np.float32)
+            for name, like in extras.items()
+            if name not in self.extras
+        }
+        return replace(self, extras=self.extras | absent) if absent else self
 
     def _columns(self) -> tuple[Batch, ...]:
         return tuple(getattr(self, name) for name in self.__dataclass_fields__)
 
 
+def empty(seat: Seat) -> Transitions:
+    """No transitions, in the dtypes and shapes of this seat's."""
+    mask = np.zeros((0, spaces.mask_size(seat.action_space)), bool) if seat.masked else None
+    return Transitions(
+        **{name: np.zeros(0, dtype) for name, dtype in _PLAIN.items()},
+        **{name: spaces.zeros(space, 0) for name, space in _nested(seat).items()},
+        mask=mask,
+        next_mask=mask,
+        extras={},
+    )
+
+
 def to_columns(transitions: Transitions, seat: Seat) -> dict[str, Array]:
     """One array per name, as `Lessons` in play.proto lists them."""
-    columns = {name: getattr(transitions, name) for name in _PLAIN + _MASKS * seat.masked}
+    columns = {name: getattr(transitions, name) for name in (*_PLAIN, *_MASKS * seat.masked)}
     for name, space in _nested(seat).items():
         arrays = spaces.flatten(space, getattr(transitions, name))
         columns |= zip((name + leaf.path for leaf in spaces.leaves(space)), arrays, strict=True)

@@ -89,8 +89,11 @@ def encode_leaves(space: Space) -> list[pb.Leaf]:
 def write_batch(
     tensors: RepeatedCompositeFieldContainer[Tensor], space: Space, batch: Batch
 ) -> None:
-    for array in spaces.flatten(space, batch):
-        write_tensor(tensors.add(), text_to_codes(np.asarray(array)))
+    for index, array in enumerate(map(np.asarray, spaces.flatten(space, batch))):
+        if array.dtype.kind == "U":  # Padded to the leaf's length, but not cut: it may be refused.
+            padded = np.promote_types(array.dtype, spaces.leaves(space)[index].dtype)
+            array = text_to_codes(array.astype(padded))
+        write_tensor(tensors.add(), array)
 
 
 def decode_batch(tensors: Sequence[Tensor], space: Space) -> Batch:
