@@ -2,6 +2,7 @@
 
 import secrets
 import threading
+from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -20,8 +21,8 @@ from marl_client.connection import Connection, ConnectionLostError
 _WRITE_BYTES = 1 << 30
 _SLOWEST_BYTES_PER_SECOND = 1e6
 _PRIORITIES_PER_CALL = 250_000
-# What `batches` asks for in one call. It bounds how old a batch can be when it is handed out.
-_AHEAD_BATCHES = 32
+# What `batches` asks for in each of its two open calls. It bounds how old a batch can be.
+_AHEAD_BATCHES = 64
 _AHEAD_BYTES = 4 << 20
 
 
@@ -84,7 +85,7 @@ class Table:
         return sample
 
     def batches(self, batch_size: int, *, seed: int | None = None) -> Generator[Sample, None, None]:
-        """Batches without end, many times faster than `sample`: up to 64 are drawn ahead."""
+        """Batches without end, many times faster than `sample`: up to 128 are drawn ahead."""
         first = self.sample(batch_size, seed=seed)
         size = first.ids.nbytes + sum(array.nbytes for array in first.values())
         count = max(1, min(_AHEAD_BATCHES, _AHEAD_BYTES // size))
@@ -93,15 +94,16 @@ class Table:
         def ask() -> Any:  # With no deadline, since it waits for as long as the learner takes.
             return self._ask(batch_size, count, int(seeds.integers(2**63)), None)
 
-        ahead = ask()
+        calls = deque([ask()])
         try:
             yield first
             while True:
-                samples = list(self._read(ahead))
-                ahead = ask()
-                yield from samples
+                calls.append(ask())  # The server draws these while we read the ones before.
+                yield from self._read(calls[0])
+                calls.popleft()
         finally:
-            ahead.cancel()
+            for call in calls:
+                call.cancel()
 
     def update_priorities(self, ids: ArrayLike, priorities: ArrayLike) -> None:
         """Set the priorities of the rows with these `Sample.ids`. Evicted rows are ignored."""

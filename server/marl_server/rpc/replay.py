@@ -17,7 +17,7 @@ from marl_server.tables import Tables
 Context: TypeAlias = grpc.aio.ServicerContext[Any, Any]
 
 _BATCH_BYTES = 1 << 30
-_RESPONSE_BYTES = parts.PART_BYTES * 7 // 8  # Leaves room for the names, and so needs no parts.
+_RESPONSE_BYTES = parts.PART_BYTES // 2  # Larger is slower: its copies fall out of the cache.
 _ID_AND_PROBABILITY_BYTES = 16
 
 
@@ -63,8 +63,9 @@ class ReplayService(ReplayServiceServicer):
         while left:
             table = self._tables.get(request.name)  # Each time, so that deleting it frees it.
             count = min(left, _batches_per_response(table, request.batch_size))
-            sample = table.sample(count * request.batch_size, rng)
-            for message in parts.split(_encode_sample(sample, count)):
+            response = _encode_sample(table.sample(count * request.batch_size, rng), count)
+            # Batches that share a response are small, and `split` would serialise them to find out.
+            for message in parts.split(response) if count == 1 else [response]:
                 yield message
             left -= count
 
