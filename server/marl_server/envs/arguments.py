@@ -24,7 +24,7 @@ _IS_A_SOURCE = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _UNEXPECTED = re.compile(r"(\S+)\(\) got an unexpected keyword argument '(.*?)'")
-_PLUMBING = {"self", "id", "env_type", "disable_env_checker"}
+_PLUMBING = {"self", "id", "disable_env_checker"}
 
 
 def admit(id: str, given: Mapping[str, Any], required: Mapping[str, Any]) -> dict[str, Any]:
@@ -63,7 +63,7 @@ def unknown_argument(id: str, given: Mapping[str, Any], error: BaseException) ->
         return None
     function, name = refusal.groups()
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    wrappers = [frame.f_code for frame in frames if frame.f_code.co_flags & inspect.CO_VARKEYWORDS]
+    wrappers = [frame.f_code for frame in frames if _is_wrapper(frame)]
     refusers = [code for code in _reachable(frames[-1]) if code.co_qualname == function]
     accepted = {
         parameter
@@ -72,6 +72,12 @@ def unknown_argument(id: str, given: Mapping[str, Any], error: BaseException) ->
     }
     known = sorted(accepted - _PLUMBING - {name})
     return NotFoundError(f"env {id!r} has no argument {name!r}.{suggestion(name, known)}")
+
+
+def _is_wrapper(frame: FrameType) -> bool:
+    # pettingzoo.make takes max_cycles only to pass it on, whether or not the env has it.
+    in_registry = frame.f_globals.get("__package__") == "pettingzoo.env_registry"
+    return bool(frame.f_code.co_flags & inspect.CO_VARKEYWORDS) and not in_registry
 
 
 def _reachable(frame: FrameType) -> Iterator[CodeType]:

@@ -10,8 +10,7 @@ from marl.errors import ArenaError, InputError
 from marl.references import users_traceback
 from marl_server.envs import arguments, registries
 from marl_server.envs.copies import Recipe
-from marl_server.envs.games import Game, adapt
-from marl_server.envs.rules import BrokenRule
+from marl_server.envs.games import BrokenRule, Game, adapt
 
 
 @dataclass(frozen=True)

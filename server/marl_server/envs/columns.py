@@ -13,8 +13,7 @@ from marl.batch import Array, Batch
 from marl.description import Seat
 from marl.rows import Rows
 from marl.spaces import Leaf, Space
-from marl_server.envs.games import Info
-from marl_server.envs.rules import BrokenRule
+from marl_server.envs.games import BrokenRule, Info
 
 MASK = "action_mask"
 

@@ -15,8 +15,7 @@ from marl.wire.spaces import decode_space, encode_space
 from marl_server.envs.building import Builder
 from marl_server.envs.columns import MASK, observes_mask
 from marl_server.envs.facts import Facts
-from marl_server.envs.games import Agent, Game, Info
-from marl_server.envs.rules import BrokenRule
+from marl_server.envs.games import Agent, BrokenRule, Game, Info
 
 
 def examine(builder: Builder) -> tuple[EnvDescription, list[Agent]]:

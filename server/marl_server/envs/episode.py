@@ -11,8 +11,7 @@ import numpy as np
 from marl.batch import Array
 from marl_server.envs.columns import Columns
 from marl_server.envs.copies import Episodes
-from marl_server.envs.games import Agent, Info
-from marl_server.envs.rules import BrokenRule
+from marl_server.envs.games import Agent, BrokenRule, Info
 
 
 @dataclass(slots=True)

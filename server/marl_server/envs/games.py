@@ -8,11 +8,14 @@ from pettingzoo import AECEnv, ParallelEnv
 
 from marl.description import Api
 from marl.spaces import Space
-from marl_server.envs.rules import BrokenRule
 
 Agent: TypeAlias = Hashable
 """The env's own id for a seat, which need not be a string."""
 Info: TypeAlias = Mapping[Any, Any] | None
+
+
+class BrokenRule(Exception):
+    """Says what an env did wrong. Whoever catches it adds which env, and in which episode."""
 
 
 class Listener(Protocol):
@@ -63,14 +66,12 @@ class GymnasiumGame:
         return {self.AGENT: (self.env.observation_space, self.env.action_space)}
 
     def reset(self, seed: int, listener: Listener) -> None:
-        observation, info = _reset_pair(self.env.reset(seed=seed))
+        observation, info = _reset_results(self.env.reset(seed=seed))
         listener.show(self.AGENT, observation, False, False, info)
 
     def step(self, actions: dict[Agent, Any], listener: Listener) -> None:
         result = self.env.step(actions[self.AGENT])
-        if not isinstance(result, tuple | list) or len(result) != 5:
-            raise BrokenRule(_STEP_RETURNS)
-        observation, reward, terminated, truncated, info = result
+        observation, reward, terminated, truncated, info = _step_results(result)
         listener.earn(self.AGENT, reward)
         listener.show(self.AGENT, observation, terminated, truncated, info)
 
@@ -85,16 +86,14 @@ class ParallelGame:
         return _pettingzoo_spaces(self.env)
 
     def reset(self, seed: int, listener: Listener) -> None:
-        observations, infos = _reset_pair(self.env.reset(seed=seed))
+        observations, infos = _reset_results(self.env.reset(seed=seed))
         for agent in self.env.agents:
             listener.show(agent, observations.get(agent), False, False, infos.get(agent))
 
     def step(self, actions: dict[Agent, Any], listener: Listener) -> None:
         acted = set(actions)
         result = self.env.step(actions)
-        if not isinstance(result, tuple | list) or len(result) != 5:
-            raise BrokenRule(_STEP_RETURNS)
-        observations, rewards, terminations, truncations, infos = result
+        observations, rewards, terminations, truncations, infos = _step_results(result)
         for agent, reward in rewards.items():
             listener.earn(agent, reward)
         living = set(self.env.agents)
@@ -133,40 +132,42 @@ class AecGame:
     def _find_mover(self, listener: Listener) -> None:
         """Take the dead steps that are due, and show the agent that moves next, if one does."""
         env = self.env
-        shown: set[Agent] = set()
-        stepped: set[Agent] = set()
+        ended: set[Agent] = set()
+        removed: set[Agent] = set()
         while agents := set(env.agents):
-            self._present |= agents
-            selected, terminations, truncations = (
-                env.agent_selection,
-                env.terminations,
-                env.truncations,
-            )
-            if not (terminations[selected] or truncations[selected]):
-                listener.show(
-                    selected, env.observe(selected), False, False, env.infos.get(selected)
-                )
+            selected = env.agent_selection
+            if not self._is_done(selected):
+                self._show(selected, listener)
                 break
-            # Every last observation is read before any dead step, which may change them all.
-            dead = [agent for agent in env.agents if terminations[agent] or truncations[agent]]
-            for agent in dead:
-                if agent not in shown:
-                    ending = terminations[agent], truncations[agent]
-                    listener.show(agent, env.observe(agent), *ending, env.infos.get(agent))
-            shown.update(dead)
-            if selected in stepped:
+            if selected in removed:
                 raise BrokenRule(f"{selected} is done, but step(None) did not remove it")
-            stepped.add(selected)
+            # Every last observation is read before any dead step, which may change them all.
+            for agent in filter(self._is_done, env.agents):
+                if agent not in ended:
+                    self._show(agent, listener)
+                    ended.add(agent)
             env.step(None)
-        for agent in self._present - agents - shown:  # Removed without a word.
+            removed.add(selected)
+        for agent in self._present - agents - ended:  # Removed without a word.
             listener.show(agent, None, True, False, None)
         self._present = agents
 
+    def _is_done(self, agent: Agent) -> bool:
+        return bool(self.env.terminations[agent] or self.env.truncations[agent])
 
-_STEP_RETURNS = "step() must return (observation, reward, terminated, truncated, info)"
+    def _show(self, agent: Agent, listener: Listener) -> None:
+        env = self.env
+        ending = env.terminations[agent], env.truncations[agent]
+        listener.show(agent, env.observe(agent), *ending, env.infos.get(agent))
 
 
-def _reset_pair(result: Any) -> tuple[Any, Any]:
+def _step_results(result: Any) -> Any:
+    if not isinstance(result, (tuple, list)) or len(result) != 5:
+        raise BrokenRule("step() must return (observation, reward, terminated, truncated, info)")
+    return result
+
+
+def _reset_results(result: Any) -> tuple[Any, Any]:
     if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], dict)):
         raise BrokenRule("reset() must return (observation, info), and info must be a dict")
     return result[0], result[1]

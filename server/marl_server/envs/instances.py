@@ -20,8 +20,7 @@ from marl_server.envs.building import Builder
 from marl_server.envs.columns import Columns, Reader
 from marl_server.envs.copies import Actions, Outcome, Schedule
 from marl_server.envs.episode import Episode, summarise
-from marl_server.envs.games import Agent, Game
-from marl_server.envs.rules import BrokenRule
+from marl_server.envs.games import Agent, BrokenRule, Game
 
 _SEEDS_AT_ONCE = 256
 
