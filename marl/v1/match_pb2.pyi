@@ -414,6 +414,7 @@ class ReadResultsResponse(google.protobuf.message.Message):
     METRICS_FIELD_NUMBER: builtins.int
     CURSOR_FIELD_NUMBER: builtins.int
     MORE_FIELD_NUMBER: builtins.int
+    RECORDS_FIELD_NUMBER: builtins.int
     cursor: builtins.int
     """Where the next page begins."""
     more: builtins.bool
@@ -422,6 +423,10 @@ class ReadResultsResponse(google.protobuf.message.Message):
     def episodes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Episodes]: ...
     @property
     def metrics(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Metrics]: ...
+    @property
+    def records(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """If the match records: a JSON object for each episode, with its seed and actions."""
+
     def __init__(
         self,
         *,
@@ -429,8 +434,9 @@ class ReadResultsResponse(google.protobuf.message.Message):
         metrics: collections.abc.Iterable[global___Metrics] | None = ...,
         cursor: builtins.int = ...,
         more: builtins.bool = ...,
+        records: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["cursor", b"cursor", "episodes", b"episodes", "metrics", b"metrics", "more", b"more"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cursor", b"cursor", "episodes", b"episodes", "metrics", b"metrics", "more", b"more", "records", b"records"]) -> None: ...
 
 global___ReadResultsResponse = ReadResultsResponse
 
@@ -470,7 +476,6 @@ class Episodes(google.protobuf.message.Message):
     LENGTH_FIELD_NUMBER: builtins.int
     RETURNS_FIELD_NUMBER: builtins.int
     INFOS_FIELD_NUMBER: builtins.int
-    RECORDS_FIELD_NUMBER: builtins.int
     step: builtins.int
     """The match's step count when they finished."""
     @property
@@ -487,10 +492,6 @@ class Episodes(google.protobuf.message.Message):
 
     @property
     def infos(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Episodes.Info]: ...
-    @property
-    def records(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """If the match records: a JSON object for each episode, with its seed and actions."""
-
     def __init__(
         self,
         *,
@@ -499,10 +500,9 @@ class Episodes(google.protobuf.message.Message):
         length: marl.v1.tensor_pb2.Tensor | None = ...,
         returns: marl.v1.tensor_pb2.Tensor | None = ...,
         infos: collections.abc.Iterable[global___Episodes.Info] | None = ...,
-        records: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["episode", b"episode", "length", b"length", "returns", b"returns"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["episode", b"episode", "infos", b"infos", "length", b"length", "records", b"records", "returns", b"returns", "step", b"step"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["episode", b"episode", "infos", b"infos", "length", b"length", "returns", b"returns", "step", b"step"]) -> None: ...
 
 global___Episodes = Episodes
 
@@ -555,6 +555,7 @@ class FileChunk(google.protobuf.message.Message):
       tickets.json           the players' tickets: keep it secret
       tables/T.safetensors   team T's table
       players/P/NAME         what player P gave in `Saved.state`
+      shared/P.safetensors   what player P last gave in `Act.shared`
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor

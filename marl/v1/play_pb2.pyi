@@ -185,6 +185,7 @@ class Start(google.protobuf.message.Message):
     CLOCK_FIELD_NUMBER: builtins.int
     TICKET_FIELD_NUMBER: builtins.int
     STATE_FIELD_NUMBER: builtins.int
+    STEPS_FIELD_NUMBER: builtins.int
     match: builtins.str
     copies: builtins.int
     training: builtins.bool
@@ -195,8 +196,10 @@ class Start(google.protobuf.message.Message):
     """
     ticket: builtins.str
     """Names this player from now on."""
+    steps: builtins.int
+    """The match's budget of steps; 0 if it has none."""
     @property
-    def env(self) -> marl.v1.env_pb2.Env: ...
+    def env(self) -> marl.v1.env_pb2.EnvDescription: ...
     @property
     def seats(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[marl.v1.env_pb2.Seat]:
         """The player's own seats, in the env's order."""
@@ -225,7 +228,7 @@ class Start(google.protobuf.message.Message):
         self,
         *,
         match: builtins.str = ...,
-        env: marl.v1.env_pb2.Env | None = ...,
+        env: marl.v1.env_pb2.EnvDescription | None = ...,
         seats: collections.abc.Iterable[marl.v1.env_pb2.Seat] | None = ...,
         teammates: collections.abc.Iterable[marl.v1.env_pb2.Seat] | None = ...,
         state_space: marl.v1.space_pb2.Space | None = ...,
@@ -236,9 +239,10 @@ class Start(google.protobuf.message.Message):
         clock: global___Clock | None = ...,
         ticket: builtins.str = ...,
         state: collections.abc.Mapping[builtins.str, builtins.bytes] | None = ...,
+        steps: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["clock", b"clock", "env", b"env", "state_space", b"state_space"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["clock", b"clock", "copies", b"copies", "env", b"env", "match", b"match", "seats", b"seats", "seed", b"seed", "state", b"state", "state_leaves", b"state_leaves", "state_space", b"state_space", "teammates", b"teammates", "ticket", b"ticket", "training", b"training"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["clock", b"clock", "copies", b"copies", "env", b"env", "match", b"match", "seats", b"seats", "seed", b"seed", "state", b"state", "state_leaves", b"state_leaves", "state_space", b"state_space", "steps", b"steps", "teammates", b"teammates", "ticket", b"ticket", "training", b"training"]) -> None: ...
 
 global___Start = Start
 
@@ -452,7 +456,11 @@ class Turn(google.protobuf.message.Message):
     ROWS_FIELD_NUMBER: builtins.int
     LESSONS_FIELD_NUMBER: builtins.int
     SHARED_FIELD_NUMBER: builtins.int
+    STEP_FIELD_NUMBER: builtins.int
     tick: builtins.int
+    """Counted from 1."""
+    step: builtins.int
+    """The match's step count."""
     @property
     def rows(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Rows]:
         """One entry for each of the player's seats that has rows, in the env's order."""
@@ -472,9 +480,10 @@ class Turn(google.protobuf.message.Message):
         rows: collections.abc.Iterable[global___Rows] | None = ...,
         lessons: global___Lessons | None = ...,
         shared: collections.abc.Iterable[global___Shared] | None = ...,
+        step: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["lessons", b"lessons"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["lessons", b"lessons", "rows", b"rows", "shared", b"shared", "tick", b"tick"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["lessons", b"lessons", "rows", b"rows", "shared", b"shared", "step", b"step", "tick", b"tick"]) -> None: ...
 
 global___Turn = Turn
 
@@ -893,15 +902,9 @@ class Save(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    STEP_FIELD_NUMBER: builtins.int
-    step: builtins.int
-    """The match's step count."""
     def __init__(
         self,
-        *,
-        step: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["step", b"step"]) -> None: ...
 
 global___Save = Save
 

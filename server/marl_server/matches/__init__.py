@@ -1,0 +1,1 @@
+"""Ticks, seats, teams and snapshots. Nothing here touches a socket."""

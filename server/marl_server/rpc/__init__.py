@@ -1,0 +1,1 @@
+"""Thin gRPC handlers: each decodes, calls one thing and encodes."""

@@ -1,0 +1,59 @@
+"""Agents that users write: a function that is called per row, or a class."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from marl import references, spaces
+from marl.actions import ActionError
+from marl.agent import Agent, Setup
+from marl.batch import Batch
+from marl.errors import InputError
+from marl.rows import Rows
+
+
+class FunctionAgent(Agent):
+    """Calls `function(observation, mask)` for each row, with the env's own observation."""
+
+    def __init__(self, function: Callable[[Any, Any], Any], setup: Setup) -> None:
+        super().__init__(setup)
+        self._function = function
+
+    def act(self, rows: Rows) -> Batch:
+        seat = self.setup.seats[rows.seat]
+        observations = spaces.unstack(seat.observation_space, rows.observation)
+        masks = [None] * len(rows) if rows.mask is None else rows.mask
+        actions = list(map(self._function, observations, masks))
+        try:
+            return spaces.stack(seat.action_space, actions)
+        except (LookupError, TypeError, ValueError):
+            raise ActionError(
+                f"seat {seat.name}: not all of {actions[:4]} are actions of "
+                f"{spaces.brief(seat.action_space)}"
+            ) from None
+
+
+def as_builder(agent: Callable[..., Any]) -> Callable[[Setup], Agent]:
+    """What builds an agent, from a class or from a function `act(observation, mask)`."""
+    name = getattr(agent, "__name__", type(agent).__name__)
+    if isinstance(agent, type):
+        if not issubclass(agent, Agent):
+            raise InputError(f"the class {name} is not a subclass of marl.Agent")
+        return agent
+    if callable(agent) and _accepts(agent, 2):
+        return functools.partial(FunctionAgent, agent)
+    raise InputError(f"{name} must be a marl.Agent class, or a function of (observation, mask)")
+
+
+def load(reference: str) -> Callable[[Setup], Agent]:
+    """What builds the agent `file.py:NAME` or `package.module:NAME`."""
+    return as_builder(references.load(reference))
+
+
+def _accepts(function: Callable[..., Any], arguments: int) -> bool:
+    try:
+        inspect.signature(function).bind(*[None] * arguments)
+    except TypeError:
+        return False
+    return True

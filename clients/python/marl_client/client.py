@@ -1,0 +1,129 @@
+"""What a program does with a server."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self
+
+from marl import addresses
+from marl.agent import Agent
+from marl.errors import InputError
+from marl.v1.play_pb2 import Join
+from marl.wire.envs import encode_env, encode_groups
+from marl_client import tables
+from marl_client.agents import as_builder
+from marl_client.connection import Connection
+from marl_client.matches import Matches, match_settings
+from marl_client.play import play
+from marl_client.stream import PlayStream
+
+
+def connect(address: str | None = None, *, token: str | None = None) -> "Client":
+    """Connect to HOST:PORT, by default MARL_SERVER or 127.0.0.1:50051, with MARL_TOKEN if set."""
+    return Client(open_connection(address, token))
+
+
+def open_connection(address: str | None, token: str | None) -> Connection:
+    address = address or os.environ.get("MARL_SERVER") or addresses.DEFAULT
+    return Connection(address, token or os.environ.get("MARL_TOKEN"))
+
+
+class Client:
+    """A connection to a server, from `connect`. Threads may share it."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def create_match(
+        self,
+        env: str,
+        *,
+        name: str,
+        kwargs: Mapping[str, Any] | None = None,
+        copies: int = 1,
+        workers: int | None = None,
+        seed: int = 0,
+        steps: int | None = None,
+        episodes: int | None = None,
+        teams: Iterable[str | Iterable[str]] = (),
+        training: bool = True,
+        grant_info: bool = False,
+        grant_state: bool = False,
+    ) -> None:
+        """Create a match, which begins when all its seats are taken.
+
+        It lasts for `steps` over all copies, or for `episodes`, or until a player leaves. Each of
+        `teams` is a glob or a list of seats; by default a team is one role on one side. The grants
+        add `info` and `state` to every player's rows.
+        """
+        settings = match_settings(
+            name=name,
+            env=encode_env(env, kwargs or {}),
+            copies=copies,
+            workers=workers,
+            seed=seed,
+            steps=steps,
+            episodes=episodes,
+            teams=encode_groups(map(as_list, as_list(teams))),
+            training=training,
+            grant_info=grant_info,
+            grant_state=grant_state,
+        )
+        Matches(self._connection).create(settings)
+
+    def delete_match(self, name: str) -> None:
+        """End a match if it is still going, and free its name and its tables."""
+        Matches(self._connection).delete(name)
+
+    def play(
+        self,
+        agent: type[Agent] | Callable[[Any, Any], Any],
+        match: str | None = None,
+        seat: str | Iterable[str] = (),
+        *,
+        ticket: str | None = None,
+        device: str = "cpu",
+        settings: Mapping[str, Any] | None = None,
+    ) -> Agent:
+        """Play until the match has reached its budget, and return the agent as it then is.
+
+        `agent` is a `marl.Agent` class, or a function `act(observation, mask)`. It takes the seats
+        of `match` that match the globs in `seat`, by default all that are free; or, with no
+        `match`, those of `ticket` or MARL_TICKET. Raises `ArenaError` if the match ends early.
+        """
+        build = as_builder(agent)
+        stream, join = open_stream(self._connection, match, as_list(seat), ticket)
+        about = {"agent": getattr(agent, "__name__", ""), "device": device, "pid": str(os.getpid())}
+        return play(stream, join, build, device=device, settings=settings or {}, about=about)
+
+    def create_table(
+        self, name: str, capacity: int, *, priority_exponent: float = 0.0
+    ) -> tables.Table:
+        """A table for experience of your own. The first rows that it is given fix its columns."""
+        return tables.create_table(self._connection, name, capacity, priority_exponent)
+
+    def table(self, name: str) -> tables.Table:
+        """Open a table. A team's is named MATCH/SEAT, after its first seat."""
+        return tables.open_table(self._connection, name)
+
+    def close(self) -> None:
+        self._connection.channel.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def open_stream(
+    connection: Connection, match: str | None, seats: list[str], ticket: str | None
+) -> tuple[PlayStream, Join]:
+    """A stream, and the message that takes the seats on it."""
+    ticket = ticket or (None if match else os.environ.get("MARL_TICKET"))
+    if not (match or ticket):
+        raise InputError("say where to play: name a match, or give a ticket")
+    return PlayStream(connection, ticket), Join(match=match or "", seats=seats)
+
+
+def as_list(one_or_many: str | Iterable[Any]) -> list[Any]:
+    return [one_or_many] if isinstance(one_or_many, str) else list(one_or_many)

@@ -1,0 +1,82 @@
+"""The operator's calls on matches, in the protocol's own messages."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from marl.errors import InputError
+from marl.v1 import match_pb2 as pb
+from marl.v1.match_pb2_grpc import MatchServiceStub
+from marl.wire.files import to_chunks
+from marl_client.connection import Connection
+
+
+def match_settings(**fields: Any) -> pb.MatchSettings:
+    """`MatchSettings`, with a number that it cannot hold named. None leaves a field unset."""
+    least = {"copies": 1, "workers": 1, "steps": 1, "episodes": 1, "seed": 0}
+    for name, low in least.items():
+        value, high = fields.get(name), 2**31 if name in ("copies", "workers") else 2**63
+        if value is not None and not (hasattr(value, "__index__") and low <= value < high):
+            raise InputError(f"{name} must be a whole number from {low} up, not {value!r}")
+    return pb.MatchSettings(**fields)
+
+
+class Matches:
+    """Calls that wait for envs or players have no deadline; keepalive notices a lost server."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._stub = MatchServiceStub(connection.channel)
+        self._errors, self._timeout = connection.errors, connection.timeout
+
+    def create(self, settings: pb.MatchSettings) -> pb.CreateMatchResponse:
+        with self._errors():
+            return self._stub.CreateMatch(pb.CreateMatchRequest(settings=settings))
+
+    def get(self, name: str) -> pb.Match:
+        with self._errors():
+            return self._stub.GetMatch(pb.GetMatchRequest(name=name), timeout=self._timeout).match
+
+    def all(self) -> list[pb.Match]:
+        with self._errors():
+            response = self._stub.ListMatches(pb.ListMatchesRequest(), timeout=self._timeout)
+        return list(response.matches)
+
+    def delete(self, name: str) -> None:
+        with self._errors():
+            self._stub.DeleteMatch(pb.DeleteMatchRequest(name=name), timeout=self._timeout)
+
+    def watch(self, name: str) -> Iterator[pb.Match]:
+        call = self._stub.Watch(pb.WatchRequest(name=name))
+        try:
+            with self._errors():
+                yield from (response.match for response in call)
+        finally:
+            call.cancel()
+
+    def results(self, name: str, cursor: int) -> Iterator[pb.ReadResultsResponse]:
+        """The pages from `cursor` up to now. There is at least one."""
+        while True:
+            request = pb.ReadResultsRequest(name=name, cursor=cursor)
+            with self._errors():
+                page = self._stub.ReadResults(request, timeout=self._timeout)
+            yield page
+            if not page.more:
+                return
+            cursor = page.cursor
+
+    def snapshot(self, name: str) -> Iterator[pb.FileChunk]:
+        call = self._stub.SnapshotMatch(pb.SnapshotMatchRequest(name=name))
+        try:
+            with self._errors():
+                yield from (response.chunk for response in call)
+        finally:
+            call.cancel()
+
+    def restore(
+        self, files: Mapping[str, bytes], name: str, steps: int = 0
+    ) -> pb.RestoreMatchResponse:
+        requests = (
+            pb.RestoreMatchRequest(chunk=chunk, name=name, steps=steps)
+            for chunk in to_chunks(files)
+        )
+        with self._errors():
+            return self._stub.RestoreMatch(requests)

@@ -1,0 +1,22 @@
+"""HOST:PORT addresses."""
+
+import ipaddress
+
+from marl.errors import InputError
+
+DEFAULT = "127.0.0.1:50051"
+
+
+def split(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not host or "/" in host or not port.isdecimal() or int(port) > 65535:
+        raise InputError(f"{address!r} is not an address. Write HOST:PORT, as in {DEFAULT}.")
+    return host, int(port)
+
+
+def is_loopback(address: str) -> bool:
+    host, _ = split(address)
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"

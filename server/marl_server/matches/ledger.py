@@ -1,0 +1,62 @@
+"""Which episodes are open, so that every seat gets its one final row whatever happens."""
+
+import numpy as np
+
+from marl import spaces
+from marl.batch import Array
+from marl.description import Seat
+from marl.rows import Rows
+from marl.spaces import Space
+from marl_server.envs.copies import Schedule
+
+_FINISHED = -1
+
+
+class Ledger:
+    def __init__(
+        self, seats: list[Seat], schedule: Schedule, state_space: Space | None, info: bool
+    ) -> None:
+        self.current = schedule.first.copy()
+        """Each copy's first unfinished episode."""
+        self._seats = {seat.name: seat for seat in seats}
+        self._budget, self._state_space, self._info = schedule.episodes, state_space, info
+        # For each seat and copy: the episode of its latest row, and the move of its next.
+        self._episode = {seat: np.full(schedule.stride, -1, np.int64) for seat in self._seats}
+        self._move = {seat: np.zeros(schedule.stride, np.int32) for seat in self._seats}
+
+    def finish(self, episodes: Array) -> None:
+        copies = len(self.current)
+        self.current[episodes % copies] = episodes + copies
+
+    def note(self, rows: Rows) -> None:
+        """Call this with the rows that a seat's player is sent."""
+        self._episode[rows.seat][rows.copy] = rows.episode
+        self._move[rows.seat][rows.copy] = np.where(rows.acts, rows.move + 1, _FINISHED)
+
+    def void(self, name: str, among: Array | None = None) -> Rows:
+        """A void row for each copy, or each of `among`, where the seat's episode is still open."""
+        seat = self._seats[name]
+        move = np.where(self._episode[name] == self.current, self._move[name], 0)
+        is_open = move != _FINISHED
+        if self._budget is not None:
+            is_open &= self.current < self._budget
+        copy = np.flatnonzero(is_open) if among is None else among[is_open[among]]
+        count = len(copy)
+        mask_shape = (count, spaces.mask_size(seat.action_space))
+        rows = Rows(
+            seat=name,
+            copy=copy.astype(np.int32),
+            episode=self.current[copy],
+            move=move[copy].astype(np.int32),
+            observation=spaces.zeros(seat.observation_space, count),
+            mask=np.zeros(mask_shape, bool) if seat.masked else None,
+            reward=np.zeros(count),
+            terminated=np.zeros(count, bool),
+            truncated=np.zeros(count, bool),
+            void=np.ones(count, bool),
+            acts=np.zeros(count, bool),
+            info=np.full(count, {}, object) if self._info else None,
+            state=None if self._state_space is None else spaces.zeros(self._state_space, count),
+        )
+        self.note(rows)
+        return rows

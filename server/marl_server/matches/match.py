@@ -1,0 +1,257 @@
+"""A match's life: it waits for its players, plays until its budget, and ends."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+
+from marl.description import EnvDescription
+from marl.errors import ArenaError, OutOfOrderError, TakenError
+from marl.experience.table import Table
+from marl.v1 import match_pb2
+from marl.v1 import play_pb2 as pb
+from marl.wire.envs import decode_groups, encode_description, encode_seat
+from marl.wire.spaces import encode_leaves, encode_space
+from marl_server.envs.copies import Outcome, Schedule
+from marl_server.matches.player import Player, derive_seed
+from marl_server.matches.roster import Roster
+from marl_server.matches.snapshot import SavedPlayer, Snapshot
+from marl_server.matches.team import Team
+from marl_server.matches.ticks import Ticks
+from marl_server.tables import Tables
+from marl_server.workers.crew import Crew
+
+log = logging.getLogger(__name__)
+
+
+class Match:
+    def __init__(
+        self,
+        settings: match_pb2.MatchSettings,
+        env: EnvDescription,
+        schedule: Schedule,
+        crew: Crew,
+        tables: Tables,
+    ) -> None:
+        self.settings, self.env = settings, env
+        self.roster = Roster(env, decode_groups(settings.teams))
+        self.reserved = [self.roster.admit(p.names, reserved=True) for p in settings.players]
+        self.ticks = Ticks(settings, env, schedule, crew)
+        self.end: pb.End | None = None
+        self.ended = asyncio.Event()
+        self._crew, self._tables = crew, tables
+        self._teams: list[Team] = []
+        self._first = Outcome({})
+        self._restored: Snapshot | None = None
+        self._restored_tables: dict[int, Table] = {}
+        self._task: asyncio.Task[None] | None = None
+        self._began_at = self._ended_at = 0.0
+        self._snapshot_requests: list[asyncio.Future[Snapshot | None]] = []
+
+    def open(self, first: Outcome, snapshot: Snapshot | None) -> None:
+        """Take the copies' first rows, and the state to go on from."""
+        if snapshot:
+            self._restored = snapshot
+            self._restored_tables = {
+                team: Table.from_bytes(data, self._tables.max_bytes)
+                for team, data in snapshot.tables.items()
+            }
+            self.ticks.tick, self.ticks.steps = snapshot.tick, snapshot.steps
+            self.ticks.episodes = snapshot.episodes
+            for player, saved in zip(self.reserved, snapshot.players, strict=True):
+                player.ticket, player.state = saved.ticket, saved.state
+                player.updates = saved.updates
+        self._first = self.ticks.count(first)
+
+    def join(self, who: Player | list[str], send: Callable[[pb.PlayResponse], None]) -> Player:
+        """Connect a client, as the player that its ticket names or to the seats that it wants."""
+        if self.end:
+            raise OutOfOrderError(f"match {self.settings.name!r} has ended: {self.end.detail}")
+        player = who if isinstance(who, Player) else self.roster.admit(who, reserved=False)
+        if player.send:
+            raise TakenError(f"seat {player.name} is taken: a client has joined with its ticket")
+        player.send = send
+        player.tell(pb.PlayResponse(start=self._start(player)))
+        return player
+
+    def ready(self, player: Player, ready: pb.Ready) -> None:
+        if player.ready is not None:
+            return
+        if not self.settings.training:
+            ready.ClearField("lessons")
+        player.ready = ready
+        self._teams = self._form_teams()
+        if self.roster.all_ready:
+            self._begin()
+
+    def leave(self, player: Player, how: str) -> None:
+        if self._task or self.end:
+            player.send = None
+            self.stop(pb.End.REASON_LEFT, f"{', '.join(player.seats)} {how}")
+        else:
+            self.roster.vacate(player)
+
+    def stop(self, reason: pb.End.Reason.ValueType, detail: str) -> None:
+        if self.end:
+            return
+        self.end, self._ended_at = pb.End(reason=reason, detail=detail), time.monotonic()
+        if self._task and reason != pb.End.REASON_FINISHED:
+            self._task.cancel()
+            self.ticks.abandon()
+        for player in self.roster.players:
+            player.tell(pb.PlayResponse(end=self.end))
+        self._crew.close()
+        self._answer_snapshot_requests(None)
+        self.ended.set()
+
+    def release_tables(self) -> None:
+        for name in self._lent_tables():
+            self._tables.release(name)
+
+    async def snapshot(self) -> Snapshot:
+        name = self.settings.name
+        if not self.settings.training:
+            raise OutOfOrderError(f"match {name!r} is not training, so it has no snapshots")
+        if not self._task:
+            raise OutOfOrderError(f"match {name!r} has not begun, so it has no snapshot")
+        if not self.end:
+            request = asyncio.Future[Snapshot | None]()
+            self._snapshot_requests.append(request)
+            if snapshot := await request:
+                return snapshot
+        assert self.end
+        if self.end.reason != pb.End.REASON_FINISHED:
+            raise OutOfOrderError(f"match {name!r} ended without a snapshot: {self.end.detail}")
+        return self._capture()
+
+    def status(self) -> match_pb2.Match:
+        rows = {team.seats: len(team.table) for team in self._teams if team.table is not None}
+        now = self._ended_at if self.end else time.monotonic()
+        return match_pb2.Match(
+            settings=self.settings,
+            seats=self.env.seats,
+            players=[
+                match_pb2.Match.Player(
+                    seats=player.seats,
+                    connected=player.send is not None,
+                    ready=player.ready is not None,
+                    about=player.ready.about if player.ready else None,
+                    updates=player.updates,
+                )
+                for player in self.roster.players
+            ],
+            teams=[match_pb2.Match.Team(seats=s, rows=rows.get(s, 0)) for s in self.roster.teams()],
+            started=self._task is not None,
+            end=self.end,
+            steps=self.ticks.steps,
+            episodes=self.ticks.episodes,
+            seconds=now - self._began_at if self._task else 0.0,
+        )
+
+    def _start(self, player: Player) -> pb.Start:
+        team = next(team for team in self.roster.teams() if player.name in team)
+        state_space = self.ticks.state_space
+        return pb.Start(
+            match=self.settings.name,
+            env=encode_description(self.env),
+            seats=map(encode_seat, player.seats.values()),
+            teammates=[encode_seat(self.env.seats[s]) for s in team if s not in player.seats],
+            state_space=None if state_space is None else encode_space(state_space),
+            state_leaves=None if state_space is None else encode_leaves(state_space),
+            copies=self.settings.copies,
+            training=self.settings.training,
+            seed=derive_seed(self.settings.seed, f"player {player.name}"),
+            ticket=player.ticket,
+            state=player.state,
+            steps=self.settings.steps,
+        )
+
+    def _form_teams(self) -> list[Team]:
+        """The teams as they would be if the match began now. Raises if one cannot be."""
+        teams = [
+            Team(
+                [self.env.seats[seat] for seat in seats],
+                [player for player in self.roster.players if player.name in seats],
+                self.settings.seed,
+                self.settings.copies,
+                self._tables.max_bytes,
+            )
+            for seats in self.roster.teams()
+        ]
+        for number, team in enumerate(teams):
+            if team.table is not None and number in self._restored_tables:
+                team.restore(self._restored_tables[number])
+        return teams
+
+    def _begin(self) -> None:
+        members = {p: (team, m) for team in self._teams for p, m in team.members.items()}
+        for player, (team, _) in members.items():
+            player.extras = team.extras
+        if self._restored:
+            for player, saved in zip(self.reserved, self._restored.players, strict=True):
+                team, member = members[player]
+                member.credit, member.rng.bit_generator.state = saved.credit, saved.generator
+                if saved.shared:
+                    team.share(player, saved.shared)
+            self._restored, self._restored_tables = None, {}
+        self.ticks.seat(self.roster.players, self._teams)
+        self._began_at, self._task = time.monotonic(), asyncio.create_task(self._run())
+        for name, table in self._lent_tables().items():
+            self._tables.adopt(name, table)
+
+    def _lent_tables(self) -> dict[str, Table]:
+        return {
+            f"{self.settings.name}/{team.seats[0]}": team.table
+            for team in self._teams
+            if team.table is not None and self._task
+        }
+
+    async def _run(self) -> None:
+        try:
+            await self._play()
+        except ArenaError as error:
+            self.stop(pb.End.REASON_FAILED, str(error))
+        except Exception as error:
+            log.exception("match %r failed", self.settings.name)
+            self.stop(pb.End.REASON_FAILED, f"the server failed: {error!r}. Its log has more.")
+        else:
+            self.stop(pb.End.REASON_FINISHED, "it reached its budget")
+
+    async def _play(self) -> None:
+        ticks, budget = self.ticks, self.settings.steps or float("inf")
+        actions = await ticks.ask(self._first)
+        while actions and ticks.steps < budget:
+            if self._snapshot_requests:
+                await ticks.save()
+                self._answer_snapshot_requests(self._capture())
+            actions = await ticks.ask(await ticks.step(actions))
+        await ticks.void()
+        if self.settings.training:
+            await ticks.save()
+
+    def _answer_snapshot_requests(self, snapshot: Snapshot | None) -> None:
+        while self._snapshot_requests:
+            if not (request := self._snapshot_requests.pop()).done():
+                request.set_result(snapshot)
+
+    def _capture(self) -> Snapshot:
+        members = {p: member for team in self._teams for p, member in team.members.items()}
+        players = [
+            SavedPlayer(
+                seats=list(player.seats),
+                ticket=player.ticket,
+                about=dict(sorted(player.ready.about.items())) if player.ready else {},
+                updates=player.updates,
+                credit=members[player].credit,
+                generator=members[player].rng.bit_generator.state,
+                state=player.state,
+                shared=members[player].shared,
+            )
+            for player in self.roster.players
+        ]
+        ticks = self.ticks
+        tables = {n: t.table.to_bytes() for n, t in enumerate(self._teams) if t.table is not None}
+        unfinished = ticks.ledger.current.copy()
+        return Snapshot(
+            self.settings, ticks.tick, ticks.steps, ticks.episodes, unfinished, players, tables
+        )

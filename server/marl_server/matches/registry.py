@@ -1,0 +1,108 @@
+"""The server's matches, by name and by ticket."""
+
+import hmac
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from marl import children
+from marl.description import EnvDescription
+from marl.errors import AccessError, InputError, LimitError, NotFoundError, TakenError, suggestion
+from marl.v1 import match_pb2 as pb
+from marl.v1.play_pb2 import End
+from marl.wire.envs import decode_kwargs, encode_groups
+from marl_server.envs.copies import Recipe, Schedule
+from marl_server.matches.match import Match
+from marl_server.matches.player import NAME, NAME_RULE, Player
+from marl_server.matches.snapshot import Snapshot
+from marl_server.tables import Tables
+from marl_server.workers.crew import Crew
+from marl_server.workers.pool import Pool
+
+MAX_COPIES = 65_536
+MAX_WORKERS = 256
+
+
+class Matches:
+    def __init__(self, pool: Pool, tables: Tables, factories: Mapping[str, str]) -> None:
+        self._pool, self._tables, self._factories = pool, tables, factories
+        self._matches: dict[str, Match] = {}
+        self._opening: set[str] = set()
+
+    def __iter__(self) -> Iterator[Match]:
+        return iter(list(self._matches.values()))
+
+    def get(self, name: str) -> Match:
+        if name not in self._matches:
+            raise NotFoundError(f"no match {name!r}.{suggestion(name, self._matches)}")
+        return self._matches[name]
+
+    def holder(self, ticket: str) -> tuple[Match, Player]:
+        for match in self:
+            for player in match.roster.players:
+                if hmac.compare_digest(player.ticket.encode(), ticket.encode()):
+                    return match, player
+        raise AccessError("the secret is neither this server's token nor a ticket for its matches")
+
+    async def create(self, settings: pb.MatchSettings, snapshot: Snapshot | None = None) -> Match:
+        _settle(settings)
+        name = settings.name
+        if name in self._matches or name in self._opening:
+            raise TakenError(f"a match {name!r} exists already. Delete it, or use another name.")
+        self._opening.add(name)
+        try:
+            self._matches[name] = await self._open(settings, snapshot)
+        finally:
+            self._opening.remove(name)
+        return self._matches[name]
+
+    async def restore(self, snapshot: Snapshot, name: str, steps: int) -> Match:
+        tickets = {player.ticket for player in snapshot.players}
+        for match in self:
+            if any(player.ticket in tickets for player in match.roster.players):
+                raise TakenError(f"match {match.settings.name!r} has the snapshot's tickets")
+        settings = snapshot.settings
+        settings.name, settings.steps = name, steps or settings.steps
+        settings.ClearField("players")
+        settings.players.extend(encode_groups(player.seats for player in snapshot.players))
+        if snapshot.unfinished.shape != (settings.copies,):
+            raise InputError("the snapshot is damaged: it lacks an episode for each copy")
+        return await self.create(settings, snapshot)
+
+    def delete(self, name: str, why: str = "the operator deleted the match") -> None:
+        match = self.get(name)
+        match.stop(End.REASON_DELETED, why)
+        match.release_tables()
+        del self._matches[name]
+
+    async def _open(self, settings: pb.MatchSettings, snapshot: Snapshot | None) -> Match:
+        recipe = Recipe(
+            settings.env.id,
+            decode_kwargs(settings.env),
+            self._factories,
+            settings.grant_info,
+            settings.grant_state,
+        )
+        env: EnvDescription = await self._pool.call("describe", recipe)
+        first = snapshot.unfinished if snapshot else np.arange(settings.copies, dtype=np.int64)
+        schedule = Schedule(settings.seed, settings.copies, first, settings.episodes or None)
+        crew = Crew(self._pool, list(env.seats), settings.copies, settings.workers)
+        match = Match(settings, env, schedule, crew, self._tables)
+        try:
+            match.open(await crew.open(recipe, schedule), snapshot)
+        except BaseException:
+            crew.close()
+            raise
+        return match
+
+
+def _settle(settings: pb.MatchSettings) -> None:
+    """Check the settings, and fill in those that are left to the server."""
+    if not NAME.fullmatch(settings.name):
+        raise InputError(f"{settings.name!r} cannot name a match: {NAME_RULE}")
+    for name, limit in (("copies", MAX_COPIES), ("workers", MAX_WORKERS)):
+        if (count := getattr(settings, name)) > limit:
+            raise LimitError(f"a match has at most {limit:,} {name}, not {count:,}")
+    settings.copies = settings.copies or 1
+    # Half the cores are left for the players.
+    settings.workers = min(settings.workers or min(children.cores() // 2, 8) or 1, settings.copies)

@@ -1,0 +1,136 @@
+"""Players that share a table: all their experience goes in, and each draws lessons of its own."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from marl.batch import Array
+from marl.description import Seat
+from marl.errors import InputError, LimitError
+from marl.experience.assembler import Assembler
+from marl.experience.table import Table
+from marl.experience.transitions import Transitions, empty, to_columns
+from marl.rows import Rows
+from marl.v1 import play_pb2 as pb
+from marl.wire.lessons import write_lessons
+from marl.wire.tensors import write_tensors
+from marl_server.matches.agreement import agree
+from marl_server.matches.player import Answer, Player, derive_seed
+
+_TURN_LESSON_BYTES = 1 << 30
+
+
+@dataclass
+class Member:
+    """What a team keeps for one of its players."""
+
+    request: pb.LessonRequest
+    rng: np.random.Generator
+    credit: float = 0.0
+    """Lessons earned and not yet drawn."""
+    shared: dict[str, Array] = field(default_factory=dict)
+    """The tensors that it last gave for its teammates."""
+    unseen: set[Player] = field(default_factory=set)
+    """The teammates that have shared since its last turn."""
+
+
+class Team:
+    def __init__(
+        self, seats: Sequence[Seat], players: Sequence[Player], seed: int, copies: int, limit: int
+    ) -> None:
+        """Raises if the players that are ready cannot have the table, of at most `limit` bytes."""
+        self.seats = tuple(seat.name for seat in seats)
+        self.members = {
+            player: Member(
+                player.ready.lessons,
+                np.random.default_rng(derive_seed(seed, f"lessons {player.name}")),
+            )
+            for player in players
+            if player.ready is not None
+        }
+        self.table: Table | None = None
+        self.extras: dict[str, tuple[int, ...]] = {}
+        self._assemblers: dict[str, Assembler] = {}
+        requests = {
+            player.name: player.ready.lessons
+            for player in players
+            if player.ready is not None and player.ready.HasField("lessons")
+        }
+        if requests:
+            agreement = agree(requests, seats)
+            self.extras, self._warmup, self._seat = agreement.extras, agreement.warmup, seats[0]
+            self.table = Table(agreement.capacity, agreement.priority_exponent, limit)
+            self.table.add(self._columns(empty(self._seat)))
+            self._check_lesson_bytes(self.table.row_bytes, copies)
+            self._assemblers = {seat.name: Assembler(seat, copies) for seat in seats}
+
+    def restore(self, table: Table) -> None:
+        """Go on with a snapshot's table, which must be the one that the members have asked for."""
+        assert self.table is not None
+        if table.capacity != self.table.capacity:
+            raise InputError(
+                f"the saved table of {', '.join(self.seats)} has capacity={table.capacity}, "
+                f"but capacity={self.table.capacity} is asked for"
+            )
+        table.add(self._columns(empty(self._seat)))  # Raises if its columns differ.
+        self.table = table
+
+    def observe(self, rows: Mapping[str, Rows]) -> None:
+        """Add the transitions that a tick's rows complete, in seat order."""
+        if self.table is None:
+            return
+        added = {}
+        for seat, assembler in self._assemblers.items():
+            if seat in rows and (transitions := assembler.observe(rows[seat])):
+                self.table.add(self._columns(transitions))
+                added[seat] = len(transitions)
+        if self.table.inserted > self._warmup:
+            for player, member in self.members.items():
+                member.credit += member.request.rate * sum(added.get(s, 0) for s in player.seats)
+
+    def write_turn(self, turn: pb.Turn, player: Player) -> None:
+        """Add the lessons that a player has earned, and what its teammates have shared."""
+        member = self.members[player]
+        if member.unseen:
+            for teammate in filter(member.unseen.__contains__, self.members):
+                tensors = turn.shared.add(seat=teammate.name).tensors
+                write_tensors(tensors, self.members[teammate].shared)
+            member.unseen.clear()
+        # The margin lets ten times 0.1 earn a whole lesson.
+        if self.table is not None and (count := int(member.credit + 1e-9)):
+            member.credit -= count
+            sample = self.table.sample(count * member.request.batch_size, member.rng)
+            write_lessons(turn.lessons, sample, count)
+
+    def accept(self, player: Player, answer: Answer) -> None:
+        if answer.shared:
+            self.share(player, answer.shared)
+        if self.table is None:
+            return
+        for seat, decision in answer.decisions.items():
+            stored = {name: v for name, v in decision.extras.items() if name in self.extras}
+            self._assemblers[seat].acted(decision.actions, stored)
+        if answer.priorities:
+            self.table.update_priorities(*answer.priorities)
+
+    def share(self, player: Player, tensors: dict[str, Array]) -> None:
+        self.members[player].shared = tensors
+        for teammate, member in self.members.items():
+            if teammate is not player:
+                member.unseen.add(player)
+
+    def _columns(self, transitions: Transitions) -> dict[str, Array]:
+        for name, shape in self.extras.items():
+            if name not in transitions.extras:
+                transitions.extras[name] = np.full((len(transitions), *shape), np.nan, np.float32)
+        return to_columns(transitions, self._seat)
+
+    def _check_lesson_bytes(self, row: int, copies: int) -> None:
+        for player, member in self.members.items():
+            lessons = max(1.0, member.request.rate * copies * len(player.seats))
+            if (size := lessons * member.request.batch_size * row) > _TURN_LESSON_BYTES:
+                raise LimitError(
+                    f"{player.name} would get {size / 2**30:.1f} GiB of lessons in one turn, and "
+                    "the limit is 1 GiB. Lower its batch_size or rate, or the match's copies."
+                )

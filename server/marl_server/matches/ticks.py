@@ -1,0 +1,133 @@
+"""The loop of a match that has begun: rows out to the players, their actions in to the envs."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+
+from marl import batch
+from marl.description import EnvDescription
+from marl.errors import ArenaError
+from marl.rows import Rows
+from marl.v1 import match_pb2
+from marl.v1 import play_pb2 as pb
+from marl.wire.rows import write_rows
+from marl_server.envs.copies import Actions, Outcome, Schedule
+from marl_server.matches.ledger import Ledger
+from marl_server.matches.player import Answer, Player, derive_seed
+from marl_server.matches.recorder import Recorder
+from marl_server.matches.results import Results
+from marl_server.matches.standin import StandIn
+from marl_server.matches.team import Team
+from marl_server.workers.crew import Crew
+
+
+class Ticks:
+    """Advances a match. Players are always dealt with in seat order, never in order of arrival."""
+
+    def __init__(
+        self, settings: match_pb2.MatchSettings, env: EnvDescription, schedule: Schedule, crew: Crew
+    ) -> None:
+        self.tick = self.steps = self.episodes = 0
+        self.results = Results()
+        self.state_space = env.state_space if settings.grant_state else None
+        self.ledger = Ledger([*env.seats.values()], schedule, self.state_space, settings.grant_info)
+        self._env, self._crew, self._budget = env, crew, schedule.episodes
+        self._stand_in = StandIn(env.seats, schedule.stride, derive_seed(settings.seed, "stand-in"))
+        self._recorder = Recorder(env, schedule) if settings.record else None
+        self._teams: Sequence[Team] = ()
+        self._team_of: dict[Player, Team] = {}
+        self._resigned: dict[str, Rows] = {}  # Void rows for the next turn.
+
+    def seat(self, players: Sequence[Player], teams: Sequence[Team]) -> None:
+        self._teams = teams
+        self._team_of = {p: team for p in players for team in teams if p in team.members}
+
+    async def ask(self, outcome: Outcome) -> dict[str, Actions]:
+        """Send out an outcome's rows, and return the actions for those that act."""
+        rows = self._with_resigned(self._stand_in.divert(outcome.rows))
+        for some in rows.values():
+            self.ledger.note(some)
+        actions = await self._exchange(rows)
+        self._stand_in.add_actions(actions)
+        if not actions and (self._budget is None or self.episodes < self._budget):
+            raise ArenaError("the env has unfinished episodes, but no seat is left to move")
+        return actions
+
+    async def step(self, actions: Mapping[str, Actions]) -> Outcome:
+        if self._recorder:
+            self._recorder.note(actions)
+        return self.count(await self._crew.step(actions))
+
+    def count(self, outcome: Outcome) -> Outcome:
+        self.steps += outcome.steps
+        if finished := outcome.finished:
+            self.episodes += len(finished.episode)
+            self.ledger.finish(finished.episode)
+            records = self._recorder.finish(finished) if self._recorder else []
+            self.results.add_episodes(self.steps, finished, records)
+        return outcome
+
+    async def void(self) -> None:
+        """Play the last turn, in which every open episode gets its void row."""
+        await self._exchange(self._void_rows())
+
+    def abandon(self) -> None:
+        """Send the last turn, and wait for no answer."""
+        self._send(self._void_rows())
+
+    async def save(self) -> None:
+        saving = {player: player.save() for player in self._team_of}
+        for player, progress in saving.items():
+            self._log(player, await progress)
+
+    def _void_rows(self) -> dict[str, Rows]:
+        rows = {seat: self.ledger.void(seat) for seat in self._env.seats}
+        return self._with_resigned({seat: some for seat, some in rows.items() if some})
+
+    def _with_resigned(self, rows: dict[str, Rows]) -> dict[str, Rows]:
+        while self._resigned:
+            seat, void = self._resigned.popitem()
+            rows[seat] = Rows.merge([void, rows[seat]]) if seat in rows else void
+        return rows
+
+    async def _exchange(self, rows: Mapping[str, Rows]) -> dict[str, Actions]:
+        for team in self._teams:
+            team.observe(rows)
+        asked = self._send(rows)
+        answers = [await answer for _, _, answer in asked]
+        actions = {}
+        for (player, acting, _), answer in zip(asked, answers, strict=True):
+            self._team_of[player].accept(player, answer)
+            self._log(player, answer.progress)
+            for seat, decision in answer.decisions.items():
+                actions[seat] = Actions(acting[seat].copy, decision.actions)
+                if decision.resign is not None:
+                    self._resign(acting[seat][decision.resign])
+                    actions[seat] = Actions(*batch.take(actions[seat], ~decision.resign))
+        return actions
+
+    def _send(
+        self, rows: Mapping[str, Rows]
+    ) -> list[tuple[Player, dict[str, Rows], asyncio.Future[Answer]]]:
+        self.tick += 1
+        asked = []
+        for player, team in self._team_of.items():
+            if not (own := [rows[seat] for seat in player.seats if seat in rows]):
+                continue
+            response = pb.PlayResponse()
+            turn = response.turn
+            turn.tick, turn.step = self.tick, self.steps
+            for some in own:
+                write_rows(turn.rows.add(), some, player.seats[some.seat], self.state_space)
+            team.write_turn(turn, player)
+            acting = {some.seat: some for some in map(Rows.acting, own) if some}
+            asked.append((player, acting, player.ask(response, acting)))
+        return asked
+
+    def _resign(self, rows: Rows) -> None:
+        self._stand_in.take_over(rows)
+        self._resigned[rows.seat] = self.ledger.void(rows.seat, rows.copy)
+
+    def _log(self, player: Player, progress: pb.Progress) -> None:
+        player.updates += progress.updates
+        if progress.metrics:
+            self.results.add_metrics(self.steps, player.name, progress.metrics)

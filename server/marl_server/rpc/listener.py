@@ -1,0 +1,69 @@
+"""The gRPC server, with all the services on it."""
+
+from collections.abc import Mapping
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from marl import addresses
+from marl.errors import TakenError
+from marl.v1 import env_pb2_grpc, match_pb2_grpc, replay_pb2_grpc
+from marl_server.matches.registry import Matches
+from marl_server.rpc.envs import EnvService
+from marl_server.rpc.gate import Gate
+from marl_server.rpc.matches import MatchService
+from marl_server.rpc.replay import ReplayService
+from marl_server.tables import Tables
+from marl_server.workers.pool import Pool
+
+_SERVICES = ("marl.v1.EnvService", "marl.v1.MatchService", "marl.v1.ReplayService")
+_OPTIONS = (
+    ("grpc.so_reuseport", 0),  # Or a second server on the port silently takes half the clients.
+    # Pings notice a frozen peer. The server allows them more often than our client sends them.
+    ("grpc.keepalive_time_ms", 20_000),
+    ("grpc.keepalive_timeout_ms", 40_000),
+    ("grpc.http2.ping_timeout_ms", 40_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+)
+_DRAIN_SECONDS = 2.0
+
+
+class Listener:
+    """Make it, start it and stop it on one event loop."""
+
+    def __init__(self, token: str | None, factories: Mapping[str, str]) -> None:
+        self._pool, tables = Pool(), Tables()
+        self._matches = Matches(self._pool, tables, factories)
+        gate = Gate(token, self._matches)
+        self._server = server = grpc.aio.server(interceptors=[gate], options=_OPTIONS)
+        self._health = health.aio.HealthServicer()
+        env_pb2_grpc.add_EnvServiceServicer_to_server(EnvService(self._pool, factories), server)
+        match_pb2_grpc.add_MatchServiceServicer_to_server(MatchService(self._matches, gate), server)
+        replay_pb2_grpc.add_ReplayServiceServicer_to_server(ReplayService(tables), server)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
+        names = (*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME)
+        reflection.enable_server_reflection(names, server)
+
+    async def start(self, listen: str) -> str:
+        """Returns the address, with the port that was chosen."""
+        host, _ = addresses.split(listen)
+        try:
+            port = self._server.add_insecure_port(listen)
+        except RuntimeError:
+            raise TakenError(
+                f"cannot listen on {listen}: it is in use, or not an address of this machine. "
+                "Port 0 picks a free one."
+            ) from None
+        for service in _SERVICES:
+            await self._health.set(service, health_pb2.HealthCheckResponse.SERVING)
+        await self._server.start()
+        return f"{host}:{port}"
+
+    async def stop(self) -> None:
+        await self._health.enter_graceful_shutdown()
+        for match in self._matches:
+            self._matches.delete(match.settings.name, "the server was stopped")
+        await self._server.stop(_DRAIN_SECONDS)
+        await self._pool.close()

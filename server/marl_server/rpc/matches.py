@@ -1,0 +1,112 @@
+"""MatchService."""
+
+import asyncio
+import contextlib
+from collections import defaultdict
+from collections.abc import AsyncIterator
+
+from marl.errors import ArenaError
+from marl.v1 import match_pb2 as pb
+from marl.v1.match_pb2_grpc import MatchServiceServicer
+from marl.v1.play_pb2 import PlayRequest, PlayResponse
+from marl.wire.files import to_chunks
+from marl.wire.parts import Joiner, split
+from marl_server.matches.registry import Matches
+from marl_server.matches.session import Session
+from marl_server.matches.snapshot import Snapshot
+from marl_server.rpc.gate import Context, Gate
+
+_WATCH_SECONDS = 0.25
+_LINGER_SECONDS = 60.0
+
+
+class MatchService(MatchServiceServicer):
+    def __init__(self, matches: Matches, gate: Gate) -> None:
+        self._matches, self._gate = matches, gate
+
+    async def CreateMatch(
+        self, request: pb.CreateMatchRequest, context: Context
+    ) -> pb.CreateMatchResponse:
+        match = await self._matches.create(request.settings)
+        tickets = [player.ticket for player in match.reserved]
+        return pb.CreateMatchResponse(match=match.status(), tickets=tickets)
+
+    async def GetMatch(self, request: pb.GetMatchRequest, context: Context) -> pb.GetMatchResponse:
+        return pb.GetMatchResponse(match=self._matches.get(request.name).status())
+
+    async def ListMatches(
+        self, request: pb.ListMatchesRequest, context: Context
+    ) -> pb.ListMatchesResponse:
+        return pb.ListMatchesResponse(matches=[match.status() for match in self._matches])
+
+    async def DeleteMatch(
+        self, request: pb.DeleteMatchRequest, context: Context
+    ) -> pb.DeleteMatchResponse:
+        self._matches.delete(request.name)
+        return pb.DeleteMatchResponse()
+
+    async def Play(
+        self, request_iterator: AsyncIterator[PlayRequest], context: Context
+    ) -> AsyncIterator[PlayResponse]:
+        session = Session(self._matches, self._gate.identify(context))
+        reader = asyncio.create_task(_read(request_iterator, session))
+        try:
+            async for response in session.responses():
+                for part in split(response):
+                    yield part
+            # Closing first could fail a write that the client has under way, and lose it the End.
+            await asyncio.wait([reader], timeout=_LINGER_SECONDS)
+        finally:
+            reader.cancel()
+            session.close("lost its connection")
+
+    async def Watch(
+        self, request: pb.WatchRequest, context: Context
+    ) -> AsyncIterator[pb.WatchResponse]:
+        match = self._matches.get(request.name)
+        while not match.end:
+            yield pb.WatchResponse(match=match.status())
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(match.ended.wait(), _WATCH_SECONDS)
+        yield pb.WatchResponse(match=match.status())
+
+    async def ReadResults(
+        self, request: pb.ReadResultsRequest, context: Context
+    ) -> pb.ReadResultsResponse:
+        return self._matches.get(request.name).ticks.results.page(request.cursor)
+
+    async def SnapshotMatch(
+        self, request: pb.SnapshotMatchRequest, context: Context
+    ) -> AsyncIterator[pb.SnapshotMatchResponse]:
+        snapshot = await self._matches.get(request.name).snapshot()
+        for chunk in to_chunks(snapshot.to_files()):
+            yield pb.SnapshotMatchResponse(chunk=chunk)
+
+    async def RestoreMatch(
+        self, request_iterator: AsyncIterator[pb.RestoreMatchRequest], context: Context
+    ) -> pb.RestoreMatchResponse:
+        name, steps = "", 0
+        pieces: dict[str, list[bytes]] = defaultdict(list)
+        async for request in request_iterator:
+            name, steps = name or request.name, steps or request.steps
+            pieces[request.chunk.path].append(request.chunk.data)
+        snapshot = Snapshot.from_files({path: b"".join(data) for path, data in pieces.items()})
+        match = await self._matches.restore(snapshot, name, steps)
+        tickets = [player.ticket for player in match.roster.players]
+        return pb.RestoreMatchResponse(match=match.status(), tickets=tickets)
+
+
+async def _read(requests: AsyncIterator[PlayRequest], session: Session) -> None:
+    joiner = Joiner[PlayRequest]()
+    try:
+        async for request in requests:
+            if whole := joiner.add(request):
+                session.receive(whole)
+            if session.closed:
+                return
+    except ArenaError as error:
+        session.close(f"was refused: {error}", error)
+    except Exception as error:
+        session.close("sent a message that cannot be read", ArenaError(f"Play failed: {error!r}"))
+    finally:
+        session.close("lost its connection")  # A killed client can look like one that finished.

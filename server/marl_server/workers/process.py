@@ -1,0 +1,57 @@
+"""The program of a worker process: it runs the server's calls on one `Host`, one at a time."""
+
+import pickle
+import socket
+import sys
+import traceback
+from collections.abc import Mapping
+
+from marl.children import die_with_parent
+from marl.description import Api, EnvDescription
+from marl.errors import ArenaError
+from marl_server.envs import catalogue
+from marl_server.envs.copies import Actions, Copies, Outcome, Recipe, Schedule
+from marl_server.workers.local import HEADER, frame
+
+
+class Host:
+    """What a worker can be asked to do."""
+
+    _copies: Copies
+
+    def list_envs(self, factories: Mapping[str, str]) -> list[tuple[str, Api, str]]:
+        return catalogue.list_envs(factories)
+
+    def describe(self, recipe: Recipe) -> EnvDescription:
+        return catalogue.describe(recipe)
+
+    def open(self, recipe: Recipe, schedule: Schedule) -> Outcome:
+        self._copies = catalogue.open_copies(recipe, schedule)
+        return self._copies.start()
+
+    def step(self, actions: Mapping[str, Actions]) -> Outcome:
+        return self._copies.step(actions)
+
+    def close(self) -> None:
+        if hasattr(self, "_copies"):
+            self._copies.close()
+            del self._copies
+
+
+def main() -> None:
+    die_with_parent()
+    host, server = Host(), socket.socket(fileno=int(sys.argv[1]))
+    calls = server.makefile("rb")
+    while header := calls.read(HEADER.size):
+        method, arguments = pickle.loads(calls.read(*HEADER.unpack(header)))
+        try:
+            reply = frame(getattr(host, method)(*arguments))
+        except ArenaError as error:
+            reply = frame(error)
+        except Exception:
+            reply = frame(ArenaError(f"an env worker failed:\n{traceback.format_exc()}"))
+        server.sendall(reply)
+
+
+if __name__ == "__main__":
+    main()
