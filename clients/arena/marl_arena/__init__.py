@@ -1,0 +1,28 @@
+"""The `marl` commands as functions: they start and watch agent processes, and own runs."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from marl_arena.evaluation import evaluate
+    from marl_arena.policy import Policy, load
+    from marl_arena.results import Evaluation, Training
+    from marl_arena.training import train
+
+__all__ = ["Evaluation", "Policy", "Training", "evaluate", "load", "train"]
+
+_HOMES = {
+    "Evaluation": "results",
+    "Policy": "policy",
+    "Training": "results",
+    "evaluate": "evaluation",
+    "load": "policy",
+    "train": "training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, so that `marl --help` imports nothing heavy.
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,40 @@
+"""The `marl` command: it parses, calls one function and draws the result.
+
+A command imports what it needs when it runs, so that `marl --help` answers at once.
+"""
+
+import os
+import sys
+
+import typer
+
+from marl_arena.cli import catalogue, matches, playing, serving
+
+app = typer.Typer(
+    help="Host multi-agent environments, and train and evaluate agents in them.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command("train")(playing.train)
+app.command("eval")(playing.evaluate)
+app.command("serve")(serving.serve)
+app.add_typer(matches.app, name="match")
+app.command("agent")(playing.agent)
+app.command("envs")(catalogue.envs)
+app.command("describe")(catalogue.describe)
+
+
+def main() -> None:
+    """Exits with 0 if done, 2 for wrong input, 1 if it failed while running, 130 if interrupted."""
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Its complaints repeat what our errors say.
+    try:
+        app(prog_name="marl")
+    except Exception as error:
+        from marl.errors import ArenaError, InputError
+
+        if not isinstance(error, ArenaError | OSError):
+            raise
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,86 @@
+"""`marl envs` and `marl describe`."""
+
+import json as json_module
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument
+
+from marl_arena.cli import options, output
+
+if TYPE_CHECKING:
+    from marl.description import EnvDescription
+    from marl.learners import Algorithm
+
+
+def envs(
+    server: options.Server = None, token_file: options.TokenFile = None, json: options.Json = False
+) -> None:
+    """List the envs that can be hosted, and what the rest need."""
+    from marl.wire.envs import decode_api
+    from marl_arena.hosting import hosted
+    from marl_client.envs import list_envs
+
+    with hosted(server, token_file, {}) as connection:
+        rows = [(env.id, decode_api(env.api), env.needs) for env in list_envs(connection)]
+    if json:
+        listed = [{"id": id, "api": api, "needs": needs or None} for id, api, needs in rows]
+        output.as_json({"envs": listed})
+    else:
+        output.table(("env", "api", "needs"), rows)
+
+
+def describe(
+    name: Annotated[str, Argument(metavar="ENV|ALGO")],
+    kw: options.Kw = None,
+    server: options.Server = None,
+    token_file: options.TokenFile = None,
+    json: options.Json = False,
+) -> None:
+    """Show an env's seats and spaces, or a learner's settings."""
+    from marl.learners import ALGORITHMS
+    from marl_arena.hosting import hosted, own_env
+    from marl_client import envs
+
+    if name in ALGORITHMS:
+        _show_algorithm(ALGORITHMS[name], json)
+        return
+    with hosted(server, token_file, own_env(name, server)) as connection:
+        _show_env(envs.describe(connection, name, options.values("--kw", kw)), json)
+
+
+def _show_algorithm(algorithm: "Algorithm", json: bool) -> None:
+    defaults = algorithm.configure({}).model_dump(mode="json")
+    meanings = {name: field.description for name, field in algorithm.settings.model_fields.items()}
+    if json:
+        settings = {
+            name: {"default": defaults[name], "meaning": meanings[name]} for name in defaults
+        }
+        output.as_json({"algo": algorithm.name, "settings": settings})
+    else:
+        rows = ((name, json_module.dumps(defaults[name]), meanings[name]) for name in defaults)
+        output.table(("setting", "default", "meaning"), rows)
+
+
+def _show_env(env: "EnvDescription", json: bool) -> None:
+    from marl.spaces import brief
+
+    seats = {
+        name: {
+            "observation_space": brief(seat.observation_space),
+            "action_space": brief(seat.action_space),
+            "masked": seat.masked,
+        }
+        for name, seat in env.seats.items()
+    }
+    state = None if env.state_space is None else brief(env.state_space)
+    if json:
+        facts = {"env": env.id, "kwargs": env.kwargs, "api": env.api, "seats": seats}
+        groups = {"roles": env.roles, "sides": env.sides, "sides_known": env.sides_known}
+        output.as_json(facts | groups | {"state_space": state})
+        return
+    print(f"{env.id} ({env.api})")
+    rows = ((name, *seat.values()) for name, seat in seats.items())
+    output.table(("seat", "observations", "actions", "masked"), rows)
+    print(f"roles: {' | '.join(map(' '.join, env.roles))}")
+    print(f"sides: {' | '.join(map(' '.join, env.sides))}{'' if env.sides_known else ' (assumed)'}")
+    print(f"state: {state or 'none'}")

@@ -1,0 +1,104 @@
+"""`marl match`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from marl_arena.cli import options, output
+
+if TYPE_CHECKING:
+    from marl.v1.match_pb2 import Match
+    from marl_client.matches import Matches
+
+app = typer.Typer(help="Create, list and delete matches on a running server.", no_args_is_help=True)
+
+
+@app.command()
+def create(
+    env: Annotated[str, Argument(metavar="ENV", help="An id from `marl envs`.")],
+    name: Annotated[str, Option("--name", metavar="NAME", help="What agents join it by.")],
+    steps: Annotated[
+        int | None, Option(metavar="N", help="Steps over all copies; by default no limit.")
+    ] = None,
+    team: options.Team = None,
+    kw: options.Kw = None,
+    copies: options.Copies = 16,
+    workers: options.Workers = None,
+    seed: options.Seed = 0,
+    server: options.Server = None,
+    token_file: options.TokenFile = None,
+    json: options.Json = False,
+) -> None:
+    """Create a training match. It begins when every seat is taken."""
+    from marl.wire.envs import encode_env, encode_groups
+    from marl_client.matches import match_settings
+
+    settings = match_settings(
+        name=name,
+        env=encode_env(env, options.values("--kw", kw)),
+        steps=steps,
+        teams=encode_groups([glob] for glob in team or ()),
+        copies=copies,
+        workers=workers,
+        seed=seed,
+        training=True,
+    )
+    summary = _summary(_connect(server, token_file).create(settings).match)
+    if json:
+        output.as_json(summary)
+        return
+    print(f"created {name}, which waits for {', '.join(summary['free'])}")
+    for number, seats in enumerate(summary["teams"], 1):
+        print(f"team {number}: {', '.join(seats)}")
+
+
+@app.command("list")
+def list_(
+    server: options.Server = None, token_file: options.TokenFile = None, json: options.Json = False
+) -> None:
+    """List the matches, and the seats that they wait for."""
+    summaries = [_summary(match) for match in _connect(server, token_file).all()]
+    if json:
+        output.as_json({"matches": summaries})
+        return
+    columns = ("name", "env", "state", "steps", "episodes")
+    rows = ([*(summary[c] for c in columns), " ".join(summary["free"])] for summary in summaries)
+    output.table((*columns, "free seats"), rows)
+
+
+@app.command()
+def delete(
+    name: Annotated[str, Argument(metavar="NAME")],
+    server: options.Server = None,
+    token_file: options.TokenFile = None,
+) -> None:
+    """End a match if it is still going, and forget it."""
+    _connect(server, token_file).delete(name)
+    print(f"deleted {name}")
+
+
+def _connect(server: str | None, token_file: Path | None) -> "Matches":
+    from marl_arena.hosting import read_token
+    from marl_client.client import open_connection
+    from marl_client.matches import Matches
+
+    return Matches(open_connection(server, read_token(token_file)))
+
+
+def _summary(match: "Match") -> dict[str, Any]:
+    state = "playing" if match.started else "waiting"
+    if match.HasField("end"):
+        state = "finished" if match.end.reason == match.end.REASON_FINISHED else "ended early"
+    held = {seat for player in match.players for seat in player.seats}
+    return {
+        "name": match.settings.name,
+        "env": match.settings.env.id,
+        "state": state,
+        "steps": match.steps,
+        "episodes": match.episodes,
+        "seats": list(match.seats),
+        "free": [seat for seat in match.seats if seat not in held],
+        "teams": [list(team.seats) for team in match.teams],
+    }

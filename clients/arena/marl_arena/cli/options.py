@@ -1,0 +1,77 @@
+"""The flags that several commands have, and how their text is read."""
+
+import ast
+import contextlib
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+
+def _repeated(flag: str, metavar: str, help: str) -> Any:
+    return Option(flag, metavar=metavar, help=f"{help} May be repeated.")
+
+
+Env = Annotated[
+    str,
+    Argument(metavar="ENV", help="An id from `marl envs`, or MODULE:FACTORY or file.py:FACTORY."),
+]
+Kw = Annotated[list[str] | None, _repeated("--kw", "KEY=VALUE", "An argument for the env.")]
+Seat = Annotated[
+    list[str] | None, _repeated("--seat", "GLOB=AGENT", "One process for each matching seat.")
+]
+Group = Annotated[
+    list[str] | None,
+    _repeated("--group", "GLOB=AGENT", "One process, and one set of weights, for them all."),
+]
+Team = Annotated[list[str] | None, _repeated("--team", "GLOB", "Seats that share a table.")]
+Set = Annotated[
+    list[str] | None,
+    _repeated("--set", "[SEAT.]KEY=VALUE", "A learner's setting: see `marl describe ALGO`."),
+]
+Device = Annotated[
+    list[str] | None, _repeated("--device", "[GLOB=]D", "auto (the default), cpu or cuda:N.")
+]
+Copies = Annotated[
+    int | None, Option(metavar="N", help="Copies of the env that are played at once.")
+]
+Workers = Annotated[int | None, Option(metavar="N", help="Processes that step the copies.")]
+Seed = Annotated[int, Option(metavar="N", help="Decides the episodes and the agents' own seeds.")]
+Trust = Annotated[bool, Option("--trust", help="Run the agent or env code that a run names.")]
+Server = Annotated[
+    str | None, Option(metavar="HOST:PORT", help="The server to use; or set MARL_SERVER.")
+]
+TokenFile = Annotated[
+    Path | None, Option(metavar="FILE", help="Holds the operator's token; or set MARL_TOKEN.")
+]
+Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
+
+
+def pairs(flag: str, texts: Iterable[str] | None) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for text in texts or ():
+        key, equals, value = text.partition("=")
+        if not (key and equals):
+            raise typer.BadParameter(f"{text!r} must have the form NAME=VALUE", param_hint=flag)
+        if found.setdefault(key, value) != value:
+            raise typer.BadParameter(f"{key!r} is given twice", param_hint=flag)
+    return found
+
+
+def values(flag: str, texts: Iterable[str] | None) -> dict[str, Any]:
+    """KEY=VALUE pairs, each value read as JSON, or else as Python, or else as text."""
+    return {key: _typed(text) for key, text in pairs(flag, texts).items()}
+
+
+def devices(texts: Iterable[str] | None) -> dict[str, str]:
+    return pairs("--device", (text if "=" in text else f"*={text}" for text in texts or ()))
+
+
+def _typed(text: str) -> Any:
+    for read in (json.loads, ast.literal_eval):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError):
+            return read(text)
+    return text

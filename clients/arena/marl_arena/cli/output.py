@@ -1,0 +1,48 @@
+"""Results on standard output: tables for people, JSON for scripts."""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from marl_arena.results import Estimate, Evaluation, Training
+
+
+def as_json(result: Any) -> None:
+    print(json.dumps(result, default=dataclasses.asdict))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Plain columns that are never wrapped or cut, so that grep finds a whole line."""
+    lines = [list(header), *([str(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def evaluation(result: "Evaluation") -> None:
+    print(f"{result.env}: {result.episodes:,} episodes, {_pace(result.steps, result.seconds)}")
+    estimates = [*result.returns.items(), *[("total", result.total)] * (len(result.returns) > 1)]
+    table(
+        ("seat", "mean return", "95% interval"),
+        ((seat, f"{estimate.mean:.2f}", _interval(estimate)) for seat, estimate in estimates),
+    )
+
+
+def training(result: "Training") -> None:
+    print(f"trained for {result.episodes:,} episodes, {_pace(result.steps, result.seconds)}")
+    for learner in result.learners:
+        seats = ", ".join(learner.seats)
+        print(f"{seats}: {learner.algo} on {learner.device}, {learner.updates:,} updates")
+    if result.evaluation:
+        evaluation(result.evaluation)
+    print(f"the run is in {result.run}")
+
+
+def _pace(steps: int, seconds: float) -> str:
+    return f"{steps:,} steps in {seconds:.1f} s"
+
+
+def _interval(estimate: "Estimate") -> str:
+    return "-" if estimate.low is None else f"{estimate.low:.2f} to {estimate.high:.2f}"

@@ -1,0 +1,144 @@
+"""Who plays which seats, with what settings. All that can be wrong is named before any start."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from marl.agent import Setup
+from marl.description import EnvDescription, Names, select_seats
+from marl.errors import InputError, suggestion
+from marl.learners import ALGORITHMS, devices
+from marl_arena import notation
+from marl_arena.notation import AgentName
+from marl_arena.runs.checkpoint import Checkpoint
+from marl_arena.runs.run import Run
+
+Agents: TypeAlias = Mapping[str, str | os.PathLike[str]]
+"""An agent for each glob of seats."""
+Devices: TypeAlias = str | Mapping[str, str]
+"""One device for all players, or one for each glob of seats."""
+
+
+@dataclass
+class Entry:
+    """One player: a process, and the seats that it holds."""
+
+    seats: Names
+    agent: AgentName
+    settings: dict[str, Any] = field(default_factory=dict)
+    device: str = "cpu"
+    trusted: bool = False
+    """For a run's agent: whether code that the run names may be run."""
+
+
+def named(env: EnvDescription, seat: Agents, group: Agents) -> list[Entry]:
+    """The players that `--seat` and `--group` name. Of two globs for a seat, the narrower wins."""
+    names = list(env.seats)
+    claims = [
+        (select_seats([glob], names), glob, notation.parse(agent), together)
+        for agents, together in ((seat, False), (group, True))
+        for glob, agent in agents.items()
+    ]
+    entries: list[Entry] = []
+    holders: dict[str, tuple[str, int]] = {}
+    for seats, glob, agent, together in sorted(claims, key=lambda claim: len(claim[0])):
+        for name in seats:
+            if name in holders and holders[name][1] == len(seats):
+                raise InputError(
+                    f"seat {name} is taken twice: by {holders[name][0]!r} and {glob!r}"
+                )
+        free = tuple(name for name in seats if name not in holders)
+        holders |= dict.fromkeys(free, (glob, len(seats)))
+        entries += [Entry(free, agent)] if together else [Entry((name,), agent) for name in free]
+    return [entry for entry in entries if entry.seats]
+
+
+def vacant(env: EnvDescription, entries: Sequence[Entry]) -> list[str]:
+    return [name for name in env.seats if not any(name in entry.seats for entry in entries)]
+
+
+def learners(algo: str, seats: Sequence[str]) -> list[Entry]:
+    """What `--algo` stands for."""
+    if algo not in ALGORITHMS:
+        raise InputError(f"no algorithm {algo!r}.{suggestion(algo, ALGORITHMS)}")
+    return [Entry((name,), notation.parse(algo)) for name in seats]
+
+
+def saved(checkpoint: Checkpoint, env: EnvDescription, seats: Sequence[str]) -> list[Entry]:
+    """A player for each of a checkpoint's agents that would play any of these seats."""
+    agent, seats_of = notation.parse(checkpoint.name), dict[int, list[str]]()
+    for name in seats:
+        found, _ = checkpoint.find(env.seats[name])
+        seats_of.setdefault(checkpoint.agents.index(found), []).append(name)
+    return [Entry(tuple(names), agent) for names in seats_of.values()]
+
+
+def settle(
+    env: EnvDescription,
+    entries: list[Entry],
+    settings: Mapping[str, Any],
+    device: Devices,
+    trust: bool,
+) -> None:
+    """Put the players in seat order, give them their settings and devices, and check them."""
+    if empty := vacant(env, entries):
+        raise InputError(
+            f"no agent is given for {', '.join(empty)}. Add --seat {empty[0]}=AGENT, "
+            "or --seat '*=random' for all the rest."
+        )
+    entries.sort(key=lambda entry: env.seats[entry.seats[0]].index)
+    configure(entries, settings, list(env.seats))
+    for entry in entries:
+        entry.trusted = trust
+        _check(entry, env)
+    _place(entries, device, list(env.seats))
+
+
+def configure(entries: Sequence[Entry], settings: Mapping[str, Any], names: Sequence[str]) -> None:
+    """Give KEY to every agent that has it, and GLOB.KEY to those among the matching seats."""
+    for scoped in sorted(settings, key=lambda key: "." in key):
+        glob, _, key = scoped.rpartition(".")
+        seats = select_seats([glob], names) if glob else names
+        reached = [entry for entry in entries if not set(entry.seats).isdisjoint(seats)]
+        takers = [entry for entry in reached if _is_class(entry) or key in _settings_of(entry)]
+        if not takers:
+            agents = " or ".join(dict.fromkeys(entry.agent.text for entry in reached))
+            known = dict.fromkeys(name for entry in reached for name in _settings_of(entry))
+            raise InputError(f"{agents} has no setting {key!r}.{suggestion(key, known)}")
+        for entry in takers:
+            entry.settings[key] = settings[scoped]
+    for entry in entries:
+        if entry.agent.kind == "learner":
+            algorithm = ALGORITHMS[entry.agent.text]
+            entry.settings = algorithm.configure(entry.settings).model_dump(mode="json")
+
+
+def _place(entries: Sequence[Entry], device: Devices, names: Sequence[str]) -> None:
+    """Give each player its device. "auto" is left to the player, since finding GPUs is slow."""
+    by_glob = {"*": device} if isinstance(device, str) else {"*": "auto", **device}
+    wanted = [(select_seats([glob], names), name) for glob, name in by_glob.items()]
+    for seats, name in sorted(wanted, key=lambda pair: -len(pair[0])):
+        checked = name if name == "auto" else devices.resolve(name)
+        for entry in entries:
+            if not set(entry.seats).isdisjoint(seats):
+                entry.device = checked
+
+
+def _check(entry: Entry, env: EnvDescription) -> None:
+    """Refuse an agent that cannot play its seats."""
+    setup = Setup(seats={name: env.seats[name] for name in entry.seats})
+    if entry.agent.kind == "learner":
+        ALGORITHMS[entry.agent.text].check(setup.seat)
+    elif entry.agent.kind == "run":
+        Run.checkpoint_named_by(entry.agent.text).agent_for(setup, entry.trusted)
+
+
+def _settings_of(entry: Entry) -> Sequence[str]:
+    is_learner = entry.agent.kind == "learner"
+    return list(ALGORITHMS[entry.agent.text].settings.model_fields) if is_learner else []
+
+
+def _is_class(entry: Entry) -> bool:
+    """Whether the agent may be a class of the user's, whose settings are not known here."""
+    return entry.agent.kind == "code" and not entry.agent.target.endswith(":act")

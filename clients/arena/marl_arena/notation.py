@@ -1,0 +1,66 @@
+"""The one notation that names an agent everywhere."""
+
+import os
+import shlex
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from marl import references
+from marl.errors import InputError, NotFoundError, suggestion
+from marl.learners import ALGORITHMS
+from marl_arena.runs.run import Run
+
+
+@dataclass(frozen=True)
+class AgentName:
+    kind: Literal["random", "learner", "run", "code", "command", "remote"]
+    text: str
+    """A spelling that names the same agent from any folder."""
+    target: str = ""
+    """For code, a reference that `marl.references` loads; for a command, its line."""
+    folder: str | None = None
+    """Where it runs, if that is not here."""
+
+
+def parse(agent: str | os.PathLike[str]) -> AgentName:
+    """What the text names. Whatever it names on disk must be there."""
+    text = os.fspath(agent)
+    if text in ("random", "remote"):
+        return AgentName("random" if text == "random" else "remote", text)
+    if text in ALGORITHMS:
+        return AgentName("learner", text)
+    if text.startswith("cmd:"):
+        return _command(text)
+    if Run.is_named_by(text):
+        return AgentName("run", Run.checkpoint_named_by(text).name)
+    if text and (folder := Path(text).expanduser().absolute()).is_dir():
+        return _folder(folder)
+    if text.endswith(".py") or ":" in text:
+        reference = references.absolute(f"{text}:act" if text.endswith(".py") else text)
+        source = reference.rpartition(":")[0]
+        home = str(Path(source).parent) if source.endswith(".py") else None
+        return AgentName("code", reference, reference, home)
+    if os.sep in text:
+        raise NotFoundError(f"no run, file or folder {text!r}")
+    raise NotFoundError(f"no agent {text!r}.{suggestion(text, ['random', *ALGORITHMS, 'remote'])}")
+
+
+def _command(text: str) -> AgentName:
+    line = text.removeprefix("cmd:")
+    try:
+        program, *_ = shlex.split(line)
+    except ValueError:
+        raise InputError(f"{text!r} has no command, or a quote that is not closed") from None
+    if not shutil.which(program):
+        raise NotFoundError(f"no program {program!r} is on PATH, or it is not executable")
+    return AgentName("command", text, line)
+
+
+def _folder(folder: Path) -> AgentName:
+    if (bot := folder / "bot.py").is_file():
+        return AgentName("code", str(folder), f"{bot}:act", str(folder))
+    if shutil.which(program := str(folder / "run")):
+        return AgentName("command", str(folder), shlex.quote(program), str(folder))
+    raise NotFoundError(f"the folder {folder} is not a run, and has no bot.py or executable `run`")

@@ -1,0 +1,1 @@
+"""Runs: the folders that training writes."""

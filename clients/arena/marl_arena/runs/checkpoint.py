@@ -1,0 +1,143 @@
+"""A checkpoint: a snapshot's files, and a manifest of whose they are and what they hold."""
+
+import hashlib
+import itertools
+import json
+import shutil
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any, Self
+
+from marl import spaces
+from marl.agent import Setup
+from marl.description import EnvDescription, Seat
+from marl.errors import InputError, NotFoundError
+from marl.learners import ALGORITHMS
+from marl.v1.match_pb2 import FileChunk
+from marl_arena.runs.files import reading_json, replacing, write_json
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class SavedAgent:
+    """What it takes to build one of the players again."""
+
+    seats: Sequence[str]
+    agent: str
+    """In the notation for agents, but never a run."""
+    settings: Mapping[str, Any]
+
+    @property
+    def names_code(self) -> bool:
+        return self.agent not in ("random", "remote", *ALGORITHMS)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    env: EnvDescription
+    step: int
+    agents: Sequence[SavedAgent]
+    digests: Mapping[str, str]
+    """Each file's SHA-256, by its path within the checkpoint."""
+
+    @classmethod
+    def open(cls, path: Path, env: EnvDescription) -> Self:
+        with reading_json(path / "manifest.json", VERSION) as fields:
+            agents = [SavedAgent(**agent) for agent in fields["agents"]]
+            return cls(path, env, int(fields["step"]), agents, dict(fields["files"]))
+
+    @property
+    def name(self) -> str:
+        """RUN@STEP."""
+        return f"{self.path.absolute().parents[1]}@{self.step}"
+
+    def agent_for(self, setup: Setup, trusted: bool) -> SavedAgent:
+        """The agent that plays these seats, if it fits them and may be run."""
+        saved, held = self.find(next(iter(setup.seats.values())))
+        for seat in setup.seats.values() if saved.agent in ALGORITHMS else ():
+            if not seat.is_like(held):
+                raise InputError(
+                    f"the weights of {self.name} do not fit seat {seat.name}: they are for "
+                    f"{_spaces(held)}, and the seat has {_spaces(seat)}"
+                )
+        if saved.agent == "remote":
+            raise InputError(f"in {self.name}, {held.name} was a remote program. Name it again.")
+        if saved.names_code and not trusted:
+            raise InputError(
+                f"in {self.name}, {held.name} is played by the code {saved.agent}. "
+                "Add --trust (in Python, trust=True) to run it."
+            )
+        self.state(saved)
+        return saved
+
+    def state(self, agent: SavedAgent) -> dict[str, bytes]:
+        """What the agent needs in order to play: its weights or, if it has none, all it saved."""
+        folder = f"players/{self.agents.index(agent)}/"
+        names = [path.removeprefix(folder) for path in self.digests if path.startswith(folder)]
+        weights = [name for name in names if name.startswith("weights")]
+        return {name: self.read(folder + name) for name in weights or names}
+
+    def read(self, name: str) -> bytes:
+        path = _within(self.path, name)
+        try:
+            data = path.read_bytes()
+        except OSError as error:
+            raise InputError(f"the checkpoint is damaged: {path}: {error.strerror}") from None
+        if hashlib.sha256(data).hexdigest() != self.digests[name]:
+            raise InputError(f"the checkpoint is damaged: {path} is not as it was written")
+        return data
+
+    def find(self, seat: Seat) -> tuple[SavedAgent, Seat]:
+        """That seat's agent; or else that of a seat in its role or, in a duel, of the other."""
+        held = [(agent, self.env.seats[name]) for agent in self.agents for name in agent.seats]
+        stem = seat.name.rstrip("0123456789")
+        role = [name for name in self.env.seats if name.rstrip("0123456789") == stem]
+        role = next((list(names) for names in self.env.roles if seat.name in names), role)
+        duel = list(self.env.seats) if len(self.env.seats) == len(self.env.sides) == 2 else []
+        for names in ([seat.name], role, duel):
+            for agent, its_seat in held:
+                if its_seat.name in names:
+                    return agent, its_seat
+        known = ", ".join(its_seat.name for _, its_seat in held)
+        raise NotFoundError(f"{self.name} has no agent for seat {seat.name}. It has: {known}.")
+
+
+def write_checkpoint(
+    checkpoints: Path,
+    chunks: Iterable[FileChunk],
+    agents: Sequence[SavedAgent],
+    step: int | None = None,
+) -> int:
+    """Write a checkpoint, whole or not at all. Returns its step: by default the snapshot's."""
+    checkpoints.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=checkpoints, prefix=".partial-") as scratch:
+        folder, digests = Path(scratch, "checkpoint"), {}
+        for name, pieces in itertools.groupby(chunks, key=lambda chunk: chunk.path):
+            digest = hashlib.sha256()
+            with replacing(_within(folder, name), secret=name == "tickets.json") as file:
+                for data in (piece.data for piece in pieces):
+                    file.write(data)
+                    digest.update(data)
+            digests[name] = digest.hexdigest()
+        if step is None:
+            step = int(json.loads((folder / "match.json").read_bytes())["steps"])
+        manifest = {"step": step, "agents": [*map(asdict, agents)], "files": digests}
+        write_json(folder / "manifest.json", VERSION, manifest)
+        if (final := checkpoints / str(step)).exists():
+            shutil.move(final, scratch)
+        folder.rename(final)
+    return step
+
+
+def _within(folder: Path, name: str) -> Path:
+    if (path := PurePosixPath(name)).is_absolute() or ".." in path.parts:
+        raise InputError(f"{name!r} is not a path within a checkpoint")
+    return folder / path
+
+
+def _spaces(seat: Seat) -> str:
+    return f"{spaces.brief(seat.observation_space)} -> {spaces.brief(seat.action_space)}"

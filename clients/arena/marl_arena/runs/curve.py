@@ -1,0 +1,37 @@
+"""A run's picture of return against steps."""
+
+import numpy as np
+
+from marl.batch import Array
+from marl_arena.runs import metrics
+from marl_arena.runs.files import replacing
+from marl_arena.runs.run import Run
+
+_POINTS = 60
+_NAMED_SEATS = 10
+
+
+def draw(run: Run) -> None:
+    from matplotlib.figure import Figure  # Slow to import, and needed only at the end.
+
+    returns = metrics.read(run.metrics).get(metrics.RETURN, {})
+    figure = Figure(figsize=(7, 4), dpi=120, layout="constrained")
+    axes = figure.subplots()
+    lines = [axes.plot(*smooth(pairs), linewidth=1.6)[0] for pairs in returns.values()]
+    if 0 < len(lines) <= _NAMED_SEATS:
+        for text in axes.legend(lines, list(returns), frameon=False).get_texts():
+            text.set_parse_math(False)
+    axes.set_title(run.env.id, parse_math=False)
+    axes.set(xlabel="steps", ylabel="mean return while training")
+    axes.grid(alpha=0.3)
+    axes.spines[["top", "right"]].set_visible(False)
+    with replacing(run.path / "curve.png") as file:
+        figure.savefig(file, format="png")
+
+
+def smooth(pairs: Array) -> tuple[Array, Array]:
+    """The mean step and value within each of some equal spans of steps."""
+    steps, values = pairs.T
+    _, span = np.unique(np.ceil(steps / max(steps.max(), 1) * _POINTS), return_inverse=True)
+    counts = np.bincount(span)
+    return np.bincount(span, steps) / counts, np.bincount(span, values) / counts

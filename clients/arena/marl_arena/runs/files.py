@@ -1,0 +1,58 @@
+"""Reading and writing files so that a crash leaves the old one or the new one, never half."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from marl.errors import InputError
+
+
+@contextmanager
+def replacing(path: Path, *, secret: bool = False) -> Iterator[IO[bytes]]:
+    """A file that takes the name `path` once the block has written all of it."""
+    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        if path.is_dir():
+            raise IsADirectoryError(0, "it is a folder")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+        descriptor = os.open(temporary, flags, 0o600 if secret else 0o666)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(descriptor)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_json(path: Path, version: int, fields: Mapping[str, Any]) -> None:
+    with replacing(path) as file:
+        file.write(json.dumps({"version": version, **fields}, indent=1).encode() + b"\n")
+
+
+@contextmanager
+def reading_json(path: Path, version: int) -> Iterator[dict[str, Any]]:
+    """The file's fields. If the block cannot make sense of them, the file is named as damaged."""
+    try:
+        fields = json.loads(path.read_bytes())
+        if (found := fields.pop("version")) != version:
+            raise InputError(f"{path} has format {found!r}, and this version reads {version}")
+        yield fields
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except KeyError as error:
+        raise InputError(f"{path} is damaged: it lacks {error}") from None
+    except (AttributeError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+
+
+def as_cell(text: str) -> str:
+    """Text for a CSV file, marked so that no spreadsheet takes it for a formula."""
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

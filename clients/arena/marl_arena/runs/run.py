@@ -1,0 +1,122 @@
+"""A run's folder, and the settings that it began with."""
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from google.protobuf import json_format
+
+from marl.description import EnvDescription
+from marl.errors import InputError, NotFoundError, TakenError
+from marl.v1 import env_pb2
+from marl.wire.envs import decode_description, encode_description
+from marl_arena.runs.checkpoint import Checkpoint
+from marl_arena.runs.files import reading_json, write_json
+
+VERSION = 1
+_SETTINGS = "run.json"
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+    env: EnvDescription
+    factory: str | None
+    """The user's code that builds the env, if it is not in the catalogue."""
+    settings: Mapping[str, Any]
+    """What training was asked to do."""
+
+    @staticmethod
+    def vacant(out: str | os.PathLike[str] | None, env: str) -> Path:
+        """A folder for a new run: `out`, which must not hold one, or else a new one in runs/."""
+        if out is None:
+            name = re.sub(r"[^\w-]+", "-", env.rpartition("/")[2]) + time.strftime("-%Y%m%d-%H%M%S")
+            names = (Path("runs", f"{name}-{n}" if n > 1 else name) for n in range(1, 1000))
+            return next(path for path in names if not path.exists())
+        path = Path(out).expanduser()
+        if (path / _SETTINGS).exists():
+            raise TakenError(f"{path} already holds a run. Give another --out, or remove it.")
+        for name in ("checkpoints", "metrics.csv", "curve.png"):
+            if (path / name).exists():
+                raise TakenError(f"a run would overwrite {path / name}. Give another --out.")
+        if path.is_file():
+            raise InputError(f"{path} is a file, and a run needs a folder. Give another --out.")
+        return path
+
+    def create(self) -> None:
+        self.vacant(self.path, self.env.id)
+        env = json_format.MessageToDict(
+            encode_description(self.env), preserving_proto_field_name=True
+        )
+        fields = {"settings": self.settings, "factory": self.factory, "env": env}
+        write_json(self.path / _SETTINGS, VERSION, fields)
+
+    def discard_if_empty(self) -> None:
+        """Free the folder for another try if nothing came of this one. Logs with text stay."""
+        if self.steps() or (self.metrics.exists() and self.metrics.read_bytes().count(b"\n") > 1):
+            return
+        for name in (_SETTINGS, "metrics.csv", "tickets.csv"):
+            (self.path / name).unlink(missing_ok=True)
+        for folder in (self.logs, self.path):
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        if not (path / _SETTINGS).is_file():
+            raise NotFoundError(f"{path} is not a run: it has no {_SETTINGS}")
+        with reading_json(path / _SETTINGS, VERSION) as fields:
+            try:
+                env = json_format.ParseDict(fields["env"], env_pb2.EnvDescription())
+            except json_format.ParseError as error:
+                raise ValueError(error) from None
+            return cls(path, decode_description(env), fields["factory"], fields["settings"])
+
+    @staticmethod
+    def is_named_by(text: str) -> bool:
+        return (_split(text)[0] / _SETTINGS).is_file()
+
+    @classmethod
+    def named_by(cls, text: str) -> Self:
+        """The run in RUN or RUN@STEP."""
+        return cls.open(_split(text)[0])
+
+    @classmethod
+    def checkpoint_named_by(cls, text: str) -> Checkpoint:
+        """The checkpoint RUN@STEP, or for a plain RUN its latest."""
+        run, which = cls.named_by(text), _split(text)[1]
+        if not (steps := run.steps()):
+            raise NotFoundError(f"the run {run.path} has no checkpoint")
+        if which and not (which.isdecimal() and int(which) in steps):
+            known = ", ".join(map(str, steps))
+            raise NotFoundError(f"{run.path} has no checkpoint {which!r}. It has: {known}.")
+        return Checkpoint.open(run.checkpoints / str(int(which or steps[-1])), run.env)
+
+    def steps(self) -> list[int]:
+        """The step counts of its whole checkpoints, in order."""
+        manifests = self.checkpoints.glob("*/manifest.json")
+        return sorted(int(m.parent.name) for m in manifests if m.parent.name.isdecimal())
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def logs(self) -> Path:
+        return self.path / "logs"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.csv"
+
+
+def _split(text: str) -> tuple[Path, str]:
+    folder, at, which = text.rpartition("@")
+    if not at or Path(text).expanduser().is_dir():
+        return Path(text).expanduser(), ""
+    return Path(folder).expanduser(), which
