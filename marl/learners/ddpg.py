@@ -51,7 +51,7 @@ class DDPG(Agent):
         self._actor_optimiser = Adam(self._actor, settings.lr)
         self._critic_optimiser = Adam(
             self._critic,
-            settings.critic_lr or settings.lr,
+            settings.critic_lr or 3 * settings.lr,
             weight_decay=settings.critic_weight_decay,
             max_grad_norm=settings.critic_max_grad_norm,
         )

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from marl import spaces
 from marl.batch import Array, Batch
+from marl.learners.requirements import inputs
 from marl.spaces import Space
 
 
@@ -33,18 +34,13 @@ def choices(space: Space) -> tuple[Array, Array]:
 class Encoder:
     """Turns a batch of observations into float32 features, [rows, width], on a device.
 
-    Choices become one-hot, uint8 is scaled to at most 1, and other numbers stay as they are. A
-    Dict's "action_mask" is left out, since it reaches the policy as `Rows.mask`.
+    Choices become one-hot, uint8 is scaled to at most 1, and other numbers stay as they are.
     """
 
     def __init__(self, space: Space, device: str) -> None:
         self._space = space
         self._device = device
-        seen = {
-            position: leaf.space
-            for position, leaf in enumerate(spaces.leaves(space))
-            if not leaf.path.endswith("/action_mask")
-        }
+        seen = inputs(space)
         self._leaves = {position: self._encoder_of(leaf) for position, leaf in seen.items()}
         self.width = sum(map(flatdim, seen.values()))
 

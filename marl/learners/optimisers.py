@@ -38,11 +38,13 @@ class Adam:
 
     def minimise(self, loss: Tensor) -> None:
         """Take one step. No gradient is worked out for other networks that the loss passes."""
-        gradients = list(torch.autograd.grad(loss, self._parameters))
+        # The kernel reads raw memory, and autograd may give a broadcast view.
+        gradients = [each.contiguous() for each in torch.autograd.grad(loss, self._parameters)]
         with torch.no_grad():
             if self._max_grad_norm is not None:
                 norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
-                torch._foreach_div_(gradients, (norm / self._max_grad_norm).clamp_(min=1.0))
+                excess = (norm / self._max_grad_norm).clamp_(min=1.0)
+                gradients = list(torch._foreach_div(gradients, excess))
             self._steps += 1
             torch._fused_adam_(
                 self._parameters,

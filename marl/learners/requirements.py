@@ -3,7 +3,7 @@
 from typing import NoReturn
 
 import numpy as np
-from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Text
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Text, flatdim
 
 from marl import spaces
 from marl.description import Seat
@@ -13,11 +13,24 @@ from marl.spaces import Space
 _DISCRETE = Discrete | MultiDiscrete | MultiBinary
 
 
+def inputs(space: Space) -> dict[int, Space]:
+    """The leaves of an observation that a network reads, by their positions among all leaves.
+
+    A Dict's "action_mask" is left out, since it reaches a policy as `Rows.mask`.
+    """
+    return {
+        position: leaf.space
+        for position, leaf in enumerate(spaces.leaves(space))
+        if not leaf.path.endswith("/action_mask")
+    }
+
+
 def numeric_observations(algorithm: str, seat: Seat) -> None:
-    if any(isinstance(leaf.space, Text) for leaf in spaces.leaves(seat.observation_space)):
+    leaves = inputs(seat.observation_space).values()
+    if any(isinstance(leaf, Text) for leaf in leaves) or not sum(map(flatdim, leaves)):
         raise InputError(
-            f"{algorithm} cannot read Text, and seat {seat.name} observes "
-            f"{spaces.brief(seat.observation_space)}. Wrap the env so that it gives numbers."
+            f"{algorithm} needs numbers to observe, not Text or a mask alone, and seat {seat.name} "
+            f"observes {spaces.brief(seat.observation_space)}. Wrap the env so that it gives some."
         )
 
 

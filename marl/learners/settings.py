@@ -60,10 +60,10 @@ class DDPGSettings(ReplaySettings):
     algorithm = "ddpg"
 
     hidden: Widths = (64, 64)
-    lr: float = Field(2e-3, gt=0, description="Adam's learning rate.")
-    critic_lr: float | None = Field(None, gt=0, description="The critic's rate, if not `lr`.")
-    gamma: Gamma = 0.96
-    tau: float = Field(0.02, gt=0, le=1, description="How far the targets move in an update.")
+    lr: float = Field(1e-3, gt=0, description="Adam's learning rate.")
+    critic_lr: float | None = Field(None, gt=0, description="The critic's own, if not 3 × `lr`.")
+    gamma: Gamma = 0.95
+    tau: float = Field(0.05, gt=0, le=1, description="How far the targets move in an update.")
     critic_weight_decay: float = Field(0.0, ge=0, description="L2 penalty on the critic.")
     critic_max_grad_norm: float | None = Field(
         None, gt=0, description="The critic's gradient is clipped to this norm."

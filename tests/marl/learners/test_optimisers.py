@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+import torch
+
+from marl.learners.networks import MLP
+from marl.learners.optimisers import Adam, Target
+
+
+def network(seed=0):
+    return MLP([3, 8, 2], torch.tanh, np.random.default_rng(seed))
+
+
+def flat(module):
+    return torch.nn.utils.parameters_to_vector(module.parameters()).detach()
+
+
+@pytest.mark.parametrize(("weight_decay", "max_grad_norm"), [(0, None), (0.1, 0.5), (0.1, 1e3)])
+def test_adam_takes_the_steps_that_torchs_takes(weight_decay, max_grad_norm):
+    ours, theirs = network(), network()
+    optimiser = Adam(ours, 0.01, weight_decay=weight_decay, max_grad_norm=max_grad_norm)
+    reference = torch.optim.Adam(theirs.parameters(), 0.01, weight_decay=weight_decay)
+    for inputs in torch.randn(20, 5, 3, generator=torch.Generator().manual_seed(0)):
+        optimiser.minimise(ours(inputs).square().sum())
+        reference.zero_grad()
+        theirs(inputs).square().sum().backward()
+        if max_grad_norm:
+            torch.nn.utils.clip_grad_norm_(theirs.parameters(), max_grad_norm)
+        reference.step()
+    torch.testing.assert_close(flat(ours), flat(theirs))
+
+
+@pytest.mark.parametrize("max_grad_norm", [None, 0.5])
+def test_adam_follows_a_gradient_that_is_a_broadcast_view(max_grad_norm):
+    layer = network().output
+    Adam(layer, 0.01, max_grad_norm=max_grad_norm).minimise(layer.weight.sum() + layer.bias.sum())
+    torch.testing.assert_close(flat(layer), flat(network().output) - 0.01)
+
+
+def test_a_target_moves_only_when_told_and_only_by_tau():
+    leader = network()
+    target, start = Target(leader), flat(leader)
+    leader.load_state_dict(network(seed=1).state_dict())
+    assert torch.equal(flat(target.network), start)
+    target.follow(0.25)
+    torch.testing.assert_close(flat(target.network), 0.75 * start + 0.25 * flat(leader))
+    assert not target.network(torch.ones(1, 3)).requires_grad
