@@ -9,6 +9,7 @@ from marl.agent import Agent, Lesson, Report, Setup
 from marl.batch import Array
 from marl.errors import InputError
 from marl.experience.assembler import Assembler
+from marl.experience.table import check_priorities
 from marl.rows import Rows
 from marl.v1 import play_pb2 as pb
 from marl.wire.decisions import decode_decision
@@ -88,6 +89,9 @@ class Study:
         for name, value in report.metrics.items():
             self._metrics[name].append(float(value))
         self._updates += report.updates
-        self._shared = report.shared or self._shared
+        if report.shared:  # Copied, since the agent goes on learning before they are sent.
+            self._shared = {name: np.array(tensor) for name, tensor in report.shared.items()}
         if report.priorities is not None and ids is not None:
-            self._priorities.append((ids, np.array(report.priorities, np.float64)))
+            priorities = np.array(report.priorities, np.float64)
+            check_priorities(ids, priorities)
+            self._priorities.append((ids, priorities))

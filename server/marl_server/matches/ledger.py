@@ -4,7 +4,7 @@ import numpy as np
 
 from marl import spaces
 from marl.batch import Array
-from marl.description import Seat
+from marl.description import EnvDescription
 from marl.rows import Rows
 from marl.spaces import Space
 from marl_server.envs.copies import Schedule
@@ -14,11 +14,13 @@ _FINISHED = -1
 
 class Ledger:
     def __init__(
-        self, seats: list[Seat], schedule: Schedule, state_space: Space | None, info: bool
+        self, env: EnvDescription, schedule: Schedule, state_space: Space | None, info: bool
     ) -> None:
         self.current = schedule.first.copy()
         """Each copy's first unfinished episode."""
-        self._seats = {seat.name: seat for seat in seats}
+        self._seats = env.seats
+        # An AEC seat takes part before it has had a row. Any other has not yet appeared.
+        self._unseen = 0 if env.api == "aec" else _FINISHED
         self._budget, self._state_space, self._info = schedule.episodes, state_space, info
         # For each seat and copy: the episode of its latest row, and the move of its next.
         self._episode = {seat: np.full(schedule.stride, -1, np.int64) for seat in self._seats}
@@ -36,7 +38,7 @@ class Ledger:
     def void(self, name: str, among: Array | None = None) -> Rows:
         """A void row for each copy, or each of `among`, where the seat's episode is still open."""
         seat = self._seats[name]
-        move = np.where(self._episode[name] == self.current, self._move[name], 0)
+        move = np.where(self._episode[name] == self.current, self._move[name], self._unseen)
         is_open = move != _FINISHED
         if self._budget is not None:
             is_open &= self.current < self._budget

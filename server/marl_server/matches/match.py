@@ -5,8 +5,8 @@ import logging
 import time
 from collections.abc import Callable
 
-from marl.description import EnvDescription
-from marl.errors import ArenaError, OutOfOrderError, TakenError
+from marl.description import EnvDescription, Names
+from marl.errors import AccessError, ArenaError, OutOfOrderError, TakenError
 from marl.experience.table import Table
 from marl.v1 import match_pb2
 from marl.v1 import play_pb2 as pb
@@ -68,6 +68,8 @@ class Match:
         if self.end:
             raise OutOfOrderError(f"match {self.settings.name!r} has ended: {self.end.detail}")
         player = who if isinstance(who, Player) else self.roster.admit(who, reserved=False)
+        if player not in self.roster.players:
+            raise AccessError("the ticket is no longer valid: its player has left")
         if player.send:
             raise TakenError(f"seat {player.name} is taken: a client has joined with its ticket")
         player.send = send
@@ -75,12 +77,13 @@ class Match:
         return player
 
     def ready(self, player: Player, ready: pb.Ready) -> None:
+        """Raises if the player's team cannot have the table that its members now ask for."""
         if player.ready is not None:
             return
         if not self.settings.training:
             ready.ClearField("lessons")
         player.ready = ready
-        self._teams = self._form_teams()
+        self._form_team(self.roster.team_of(player))
         if self.roster.all_ready:
             self._begin()
 
@@ -94,6 +97,7 @@ class Match:
     def stop(self, reason: pb.End.Reason.ValueType, detail: str) -> None:
         if self.end:
             return
+        detail = detail.encode(errors="replace").decode()  # An env's error may not be UTF-8.
         self.end, self._ended_at = pb.End(reason=reason, detail=detail), time.monotonic()
         if self._task and reason != pb.End.REASON_FINISHED:
             self._task.cancel()
@@ -149,7 +153,7 @@ class Match:
         )
 
     def _start(self, player: Player) -> pb.Start:
-        team = next(team for team in self.roster.teams() if player.name in team)
+        team = self.roster.team_of(player)
         state_space = self.ticks.state_space
         return pb.Start(
             match=self.settings.name,
@@ -166,24 +170,21 @@ class Match:
             steps=self.settings.steps,
         )
 
-    def _form_teams(self) -> list[Team]:
-        """The teams as they would be if the match began now. Raises if one cannot be."""
-        teams = [
-            Team(
-                [self.env.seats[seat] for seat in seats],
-                [player for player in self.roster.players if player.name in seats],
-                self.settings.seed,
-                self.settings.copies,
-                self._tables.max_bytes,
-            )
-            for seats in self.roster.teams()
-        ]
-        for number, team in enumerate(teams):
-            if team.table is not None and number in self._restored_tables:
-                team.restore(self._restored_tables[number])
-        return teams
+    def _form_team(self, seats: Names) -> Team:
+        """The team of these seats, with the members that are ready so far."""
+        team = Team(
+            [self.env.seats[seat] for seat in seats],
+            [player for player in self.roster.players if player.name in seats],
+            self.settings.seed,
+            self.settings.copies,
+            self._tables.max_bytes,
+        )
+        if (saved := self._restored_tables.get(self.roster.teams().index(seats))) is not None:
+            team.restore(saved)
+        return team
 
     def _begin(self) -> None:
+        self._teams = [self._form_team(seats) for seats in self.roster.teams()]
         members = {p: (team, m) for team in self._teams for p, m in team.members.items()}
         for player, (team, _) in members.items():
             player.extras = team.extras
@@ -203,7 +204,7 @@ class Match:
         return {
             f"{self.settings.name}/{team.seats[0]}": team.table
             for team in self._teams
-            if team.table is not None and self._task
+            if team.table is not None
         }
 
     async def _run(self) -> None:

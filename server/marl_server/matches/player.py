@@ -111,8 +111,8 @@ class Player:
     def _check(self, act: pb.Act, turn: _OpenTurn) -> Answer:
         if act.tick != turn.tick:
             raise InputError(f"the Act is for tick {act.tick}, but the open turn is {turn.tick}")
-        given = {actions.seat: actions for actions in act.actions if actions.action}
-        if given.keys() != turn.acting.keys() or len(act.actions) > len(self.seats):
+        given = {actions.seat: actions for actions in act.actions}
+        if given.keys() != turn.acting.keys() or len(act.actions) > len(given):
             raise ActionError(
                 f"the Act has actions for {[actions.seat for actions in act.actions]}, "
                 f"but the seats with acting rows are {list(turn.acting)}"

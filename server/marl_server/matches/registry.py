@@ -63,9 +63,11 @@ class Matches:
                 raise TakenError(f"match {match.settings.name!r} has the snapshot's tickets")
         settings = snapshot.settings
         settings.name, settings.steps = name, steps or settings.steps
+        _settle(settings)
         settings.ClearField("players")
         settings.players.extend(encode_groups(player.seats for player in snapshot.players))
-        if snapshot.unfinished.shape != (settings.copies,):
+        copies, unfinished = np.arange(settings.copies), snapshot.unfinished
+        if not np.array_equal(unfinished % settings.copies, copies) or any(unfinished < 0):
             raise InputError("the snapshot is damaged: it lacks an episode for each copy")
         return await self.create(settings, snapshot)
 

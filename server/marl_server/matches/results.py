@@ -35,8 +35,10 @@ class Results:
         if cursor > len(self._entries):
             raise InputError(f"the cursor {cursor} is past the end, {len(self._entries)}")
         stop, size = cursor, 0
-        while stop < len(self._entries) and size < _PAGE_BYTES:
+        while stop < len(self._entries):
             size += len(self._entries[stop])
+            if size > _PAGE_BYTES and stop > cursor:
+                break
             stop += 1
         page = pb.ReadResultsResponse.FromString(b"".join(self._entries[cursor:stop]))
         page.cursor, page.more = stop, stop < len(self._entries)

@@ -38,6 +38,9 @@ class Roster:
         ready = sum(len(player.seats) for player in self.players if player.ready is not None)
         return ready == len(self._env.seats)
 
+    def team_of(self, player: Player) -> Names:
+        return next(team for team in self.teams() if player.name in team)
+
     def teams(self) -> list[Names]:
         """The match's teams, with those merged that have a player in common."""
         teams = [set(team) for team in self._teams]

@@ -11,6 +11,7 @@ from marl_server.matches.registry import Matches
 
 # A client that reads has only a few messages on their way to it.
 _BACKLOG = 16
+_REASON_LENGTH = 1000
 
 
 class Session:
@@ -31,10 +32,33 @@ class Session:
                 return
 
     def receive(self, request: pb.PlayRequest) -> None:
-        """Raises if the client has broken the protocol."""
+        if not self.closed:
+            try:
+                self._dispatch(request)
+            except ArenaError as error:
+                self.refuse(error)
+
+    def refuse(self, error: ArenaError) -> None:
+        """End the stream of a client that has broken the protocol."""
+        self.close(f"was refused: {error}", error)
+
+    def close(self, how: str, error: ArenaError | None = None) -> None:
+        """End the stream. `how` follows the seats' names in what the other players are told."""
+        if not self.closed:
+            self.closed = True
+            self._outbox.put_nowait(error)
+            if self._joined:
+                match, player = self._joined
+                match.leave(player, how)
+
+    def _dispatch(self, request: pb.PlayRequest) -> None:
         kind = request.WhichOneof("message")
         if kind is None:
             raise InputError("a PlayRequest is empty, or of a kind that this server does not know")
+        if kind == "leave":
+            reason = request.leave.reason[:_REASON_LENGTH]
+            self.close(f"left: {reason}" if reason else "left")
+            return
         if self._joined is None:
             if kind != "join":
                 raise OutOfOrderError(f"the first message must be Join, not {kind.title()}")
@@ -51,19 +75,8 @@ class Session:
             match.ready(player, request.ready)
         elif kind == "saved":
             player.saved(request.saved)
-        elif kind == "leave":
-            self.close(f"left: {request.leave.reason}" if request.leave.reason else "left")
         else:
             raise OutOfOrderError(f"a {kind.title()} came after the Join")
-
-    def close(self, how: str, error: ArenaError | None = None) -> None:
-        """End the stream. `how` follows the seats' names in what the other players are told."""
-        if not self.closed:
-            self.closed = True
-            self._outbox.put_nowait(error)
-            if self._joined:
-                match, player = self._joined
-                match.leave(player, how)
 
     def _join(self, join: pb.Join) -> None:
         if join.whole:

@@ -101,8 +101,12 @@ def _player(
     np.random.default_rng().bit_generator.state = fields["generator"]  # Raises if it is damaged.
     shared = files.get(f"shared/{number}.safetensors")
     return SavedPlayer(
-        **fields,
-        ticket=ticket,
+        seats=[str(seat) for seat in fields["seats"]],
+        about=dict(fields["about"]),
+        updates=int(fields["updates"]),
+        credit=float(fields["credit"]),
+        generator=fields["generator"],
+        ticket=str(ticket),
         state=_within(files, f"players/{number}/"),
         shared=safetensors.numpy.load(shared) if shared else {},
     )

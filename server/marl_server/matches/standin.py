@@ -12,8 +12,7 @@ from marl_server.envs.copies import Actions
 
 class StandIn:
     def __init__(self, seats: Mapping[str, Seat], copies: int, seed: int) -> None:
-        self._seats, self._copies = seats, copies
-        self._rng = np.random.default_rng(seed)
+        self._seats, self._copies, self._seed = seats, copies, seed
         self._episodes: dict[str, batch.Array] = {}  # The last that a seat resigned, by copy.
         self._waiting: dict[str, Rows] = {}
 
@@ -37,10 +36,16 @@ class StandIn:
         """Put the stand-in's actions among the players'."""
         for seat in sorted(self._waiting):
             rows = self._waiting.pop(seat)
-            drawn = actions.sample(self._seats[seat].action_space, len(rows), rows.mask, self._rng)
+            drawn = batch.concatenate([self._draw(rows[i : i + 1]) for i in range(len(rows))])
             both = [(rows.copy, drawn), *([tuple(chosen[seat])] if seat in chosen else [])]
             copy, action = batch.concatenate(both)
             chosen[seat] = Actions(*batch.take((copy, action), np.argsort(copy)))
+
+    def _draw(self, row: Rows) -> batch.Batch:
+        """Seeded by the move, so that it is the same whatever the copies, and after a snapshot."""
+        seat = self._seats[row.seat]
+        rng = np.random.default_rng([self._seed, seat.index, row.episode.item(), row.move.item()])
+        return actions.sample(seat.action_space, 1, row.mask, rng)
 
     def _wait(self, rows: Rows) -> None:
         if acting := rows.acting():

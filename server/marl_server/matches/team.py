@@ -67,13 +67,17 @@ class Team:
 
     def restore(self, table: Table) -> None:
         """Go on with a snapshot's table, which must be the one that the members have asked for."""
-        assert self.table is not None
-        if table.capacity != self.table.capacity:
-            raise InputError(
-                f"the saved table of {', '.join(self.seats)} has capacity={table.capacity}, "
-                f"but capacity={self.table.capacity} is asked for"
-            )
-        table.add(self._columns(empty(self._seat)))  # Raises if its columns differ.
+        if self.table is None:
+            return
+        for name in ("capacity", "priority_exponent"):
+            if (saved := getattr(table, name)) != (wanted := getattr(self.table, name)):
+                raise InputError(
+                    f"the saved table of {', '.join(self.seats)} has {name}={saved}, "
+                    f"but {name}={wanted} is asked for"
+                )
+        # Each member adds extras, so the columns are known only when the last one is ready.
+        if sum(len(player.seats) for player in self.members) == len(self.seats):
+            table.add(self._columns(empty(self._seat)))  # Raises if they differ.
         self.table = table
 
     def observe(self, rows: Mapping[str, Rows]) -> None:
@@ -85,9 +89,12 @@ class Team:
             if seat in rows and (transitions := assembler.observe(rows[seat])):
                 self.table.add(self._columns(transitions))
                 added[seat] = len(transitions)
-        if self.table.inserted > self._warmup:
+        if added and (past_warmup := self.table.inserted - self._warmup) > 0:
+            # The tick that ends the warm-up counts in part, and equally for all members.
+            share = min(1.0, past_warmup / sum(added.values()))
             for player, member in self.members.items():
-                member.credit += member.request.rate * sum(added.get(s, 0) for s in player.seats)
+                own = sum(added.get(seat, 0) for seat in player.seats)
+                member.credit += member.request.rate * own * share
 
     def write_turn(self, turn: pb.Turn, player: Player) -> None:
         """Add the lessons that a player has earned, and what its teammates have shared."""

@@ -19,6 +19,8 @@ from marl_server.matches.standin import StandIn
 from marl_server.matches.team import Team
 from marl_server.workers.crew import Crew
 
+_UINT64_MAX = 2**64 - 1
+
 
 class Ticks:
     """Advances a match. Players are always dealt with in seat order, never in order of arrival."""
@@ -29,7 +31,7 @@ class Ticks:
         self.tick = self.steps = self.episodes = 0
         self.results = Results()
         self.state_space = env.state_space if settings.grant_state else None
-        self.ledger = Ledger([*env.seats.values()], schedule, self.state_space, settings.grant_info)
+        self.ledger = Ledger(env, schedule, self.state_space, settings.grant_info)
         self._env, self._crew, self._budget = env, crew, schedule.episodes
         self._stand_in = StandIn(env.seats, schedule.stride, derive_seed(settings.seed, "stand-in"))
         self._recorder = Recorder(env, schedule) if settings.record else None
@@ -71,8 +73,12 @@ class Ticks:
         await self._exchange(self._void_rows())
 
     def abandon(self) -> None:
-        """Send the last turn, and wait for no answer."""
-        self._send(self._void_rows())
+        """Send the last turn, and wait for no answer. It has no lessons: nobody will be saved."""
+        self.tick += 1
+        rows = self._void_rows()
+        for player in self._team_of:
+            if own := _own(player, rows):
+                player.tell(self._turn(player, own))
 
     async def save(self) -> None:
         saving = {player: player.save() for player in self._team_of}
@@ -111,23 +117,30 @@ class Ticks:
         self.tick += 1
         asked = []
         for player, team in self._team_of.items():
-            if not (own := [rows[seat] for seat in player.seats if seat in rows]):
-                continue
-            response = pb.PlayResponse()
-            turn = response.turn
-            turn.tick, turn.step = self.tick, self.steps
-            for some in own:
-                write_rows(turn.rows.add(), some, player.seats[some.seat], self.state_space)
-            team.write_turn(turn, player)
-            acting = {some.seat: some for some in map(Rows.acting, own) if some}
-            asked.append((player, acting, player.ask(response, acting)))
+            if own := _own(player, rows):
+                response = self._turn(player, own)
+                team.write_turn(response.turn, player)
+                acting = {some.seat: some for some in map(Rows.acting, own) if some}
+                asked.append((player, acting, player.ask(response, acting)))
         return asked
+
+    def _turn(self, player: Player, own: Sequence[Rows]) -> pb.PlayResponse:
+        response = pb.PlayResponse()
+        turn = response.turn
+        turn.tick, turn.step = self.tick, self.steps
+        for some in own:
+            write_rows(turn.rows.add(), some, player.seats[some.seat], self.state_space)
+        return response
 
     def _resign(self, rows: Rows) -> None:
         self._stand_in.take_over(rows)
         self._resigned[rows.seat] = self.ledger.void(rows.seat, rows.copy)
 
     def _log(self, player: Player, progress: pb.Progress) -> None:
-        player.updates += progress.updates
+        player.updates = min(player.updates + progress.updates, _UINT64_MAX)
         if progress.metrics:
             self.results.add_metrics(self.steps, player.name, progress.metrics)
+
+
+def _own(player: Player, rows: Mapping[str, Rows]) -> list[Rows]:
+    return [rows[seat] for seat in player.seats if seat in rows]

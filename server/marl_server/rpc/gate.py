@@ -50,18 +50,24 @@ class Gate(grpc.aio.ServerInterceptor):
             "stream" if streams else "unary"
             for streams in (handler.request_streaming, handler.response_streaming)
         )
-        guard = self._guard_stream if handler.response_streaming else self._guard
+        behaviour = getattr(handler, kind)
         guarded: Handler = getattr(grpc, f"{kind}_rpc_method_handler")(
-            guard(getattr(handler, kind), method),
+            self._guard_stream(behaviour, method)
+            if handler.response_streaming
+            else self._guard(behaviour, method, handler.request_streaming),
             handler.request_deserializer,
             handler.response_serializer,
         )
         return guarded
 
-    def _guard(self, behaviour: Callable[..., Awaitable[Any]], method: str) -> Callable[..., Any]:
+    def _guard(
+        self, behaviour: Callable[..., Awaitable[Any]], method: str, reads_stream: bool
+    ) -> Callable[..., Any]:
         async def guarded(request: Any, context: Context) -> Any:
             try:
                 self._admit(context, method)
+                if reads_stream:
+                    await context.send_initial_metadata(())
                 return await behaviour(request, context)
             except Exception as error:
                 await _abort(context, error)

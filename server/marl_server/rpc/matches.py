@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections import defaultdict
 from collections.abc import AsyncIterator
 
@@ -16,6 +17,7 @@ from marl_server.matches.session import Session
 from marl_server.matches.snapshot import Snapshot
 from marl_server.rpc.gate import Context, Gate
 
+log = logging.getLogger(__name__)
 _WATCH_SECONDS = 0.25
 _LINGER_SECONDS = 60.0
 
@@ -105,8 +107,9 @@ async def _read(requests: AsyncIterator[PlayRequest], session: Session) -> None:
             if session.closed:
                 return
     except ArenaError as error:
-        session.close(f"was refused: {error}", error)
+        session.refuse(error)
     except Exception as error:
+        log.exception("a Play stream failed")
         session.close("sent a message that cannot be read", ArenaError(f"Play failed: {error!r}"))
     finally:
         session.close("lost its connection")  # A killed client can look like one that finished.

@@ -43,8 +43,13 @@ class Pool:
         finally:
             self._keep(worker)
 
+    async def settle(self) -> None:
+        """Wait until the workers that were released have closed their copies."""
+        if self._closing:
+            await asyncio.wait(self._closing)
+
     async def close(self) -> None:
-        await asyncio.gather(*self._closing)
+        await self.settle()
         for worker in list(self._all):
             self._discard(worker)
 

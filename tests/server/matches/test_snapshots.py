@@ -1,0 +1,137 @@
+import asyncio
+import json
+
+import numpy as np
+import pytest
+
+from marl.errors import InputError, OutOfOrderError, TakenError
+from marl.v1 import play_pb2 as pb
+from marl.wire.tensors import encode_tensor
+from marl_server.matches.snapshot import Snapshot
+from tests.server.puppets import lessons, returns
+
+
+def finish(stage, match, *players):
+    """The files that the match ends with. It is then deleted."""
+    stage.play_out(*players)
+    files = stage.wait(match.snapshot()).to_files()
+    stage.clear()
+    return files
+
+
+def restore(stage, files, steps=0):
+    return stage.wait(stage.matches.restore(Snapshot.from_files(files), "m", steps))
+
+
+@pytest.fixture
+def files(stage):
+    return finish(stage, stage.create("Counter", steps=4), stage.seat(wants=lessons()))
+
+
+@pytest.mark.parametrize("priority_exponent", [0, 0.5])
+def test_restored_match_gives_the_lessons_of_one_that_never_stopped(stage, priority_exponent):
+    wants = lessons(rate=0.4, priority_exponent=priority_exponent)
+    whole = finish(stage, stage.create("Counter", steps=12), unbroken := stage.seat(wants=wants))
+    half = finish(stage, stage.create("Counter", steps=6), before := stage.seat(wants=wants))
+    match = restore(stage, half, steps=12)
+    resumed = finish(stage, match, after := stage.seat(ticket=before.start.ticket, wants=wants))
+
+    def given(turns):
+        return [(turn.step, turn.lessons) for turn in turns if turn.HasField("lessons")]
+
+    assert len(given(unbroken.turns)) == 4
+    assert given(before.turns + after.turns) == given(unbroken.turns)
+    assert resumed["tables/0.safetensors"] == whole["tables/0.safetensors"]
+
+
+def test_live_snapshot_keeps_state_and_replays_unfinished_episodes(stage):
+    match = stage.create("Dice", copies=2, episodes=6)
+    player = stage.seat()
+    player.state = {"weights.bin": b"abc", "empty": b""}
+    for _ in range(5):
+        player.take_turn()
+    player.receive()
+    request = stage.call(asyncio.create_task, match.snapshot())
+    player.send(act=player.answer())
+    stage.play_out(player)
+    snapshot = stage.wait(request)
+    assert 0 < snapshot.episodes < 6 and player.kinds.count("save") == 2
+    stage.clear()
+
+    again = restore(stage, snapshot.to_files())
+    stage.play_out(heir := stage.seat(ticket=player.start.ticket))
+    assert dict(heir.start.state) == player.state
+    assert heir.column("episode")[:2] == snapshot.unfinished.tolist()
+    assert heir.column("move")[:2] == [0, 0]
+    assert len(returns(again)) == 6 - snapshot.episodes
+    assert returns(again).items() <= returns(match).items()
+
+
+def test_team_gets_back_its_shared_tensors_and_each_members_extras(stage):
+    wants = {
+        "unit_0": lessons(extras={"x": ()}),
+        "unit_1": lessons(extras={"y": ()}),
+        "unit_2": None,
+    }
+    match = stage.create("Squads", steps=3)
+    units = [stage.seat(unit, wants=wanted) for unit, wanted in wants.items()]
+    units[0].take_turn(shared={"actor": encode_tensor(np.arange(3))})
+    match = restore(stage, finish(stage, match, *units), steps=6)
+    heirs = [
+        stage.seat(ticket=unit.start.ticket, wants=wanted)
+        for unit, wanted in zip(units, wants.values(), strict=True)
+    ]
+    stage.play_out(*heirs)
+    assert heirs[1].turns[0].shared == units[1].turns[1].shared != []
+    assert match.status().teams[0].rows == 12
+
+
+@pytest.mark.parametrize(
+    "change", [{"capacity": 5}, {"priority_exponent": 1}, {"extras": {"x": ()}}]
+)
+def test_restored_match_refuses_a_different_table(stage, files, change):
+    ticket = restore(stage, files).reserved[0].ticket
+    with pytest.raises(InputError, match="table"):
+        stage.seat(ticket=ticket, wants=lessons(**change)).receive()
+    assert stage.seat(ticket=ticket, wants=lessons()).receive().HasField("turn")
+
+
+def test_tickets_cannot_be_in_two_matches(stage, files):
+    restore(stage, files)
+    with pytest.raises(TakenError, match="tickets"):
+        stage.wait(stage.matches.restore(Snapshot.from_files(files), "twin", 0))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"version": 99},
+        {"unfinished": [0, 1]},
+        {"unfinished": [-1]},
+        {"players": [{}]},
+        {"tick": []},
+    ],
+)
+def test_damaged_snapshot_is_refused(stage, files, damage):
+    files["match.json"] = json.dumps(json.loads(files["match.json"]) | damage).encode()
+    with pytest.raises(InputError, match="the snapshot"):
+        restore(stage, files)
+
+
+def test_match_has_no_snapshot_before_it_begins_or_after_it_ends_early(stage):
+    match = stage.create("Counter")
+    with pytest.raises(OutOfOrderError, match="not begun"):
+        stage.wait(match.snapshot())
+    player = stage.seat()
+    request = stage.call(asyncio.create_task, match.snapshot())
+    player.send(leave=pb.Leave())
+    with pytest.raises(OutOfOrderError, match="agent_0 left"):
+        stage.wait(request)
+
+
+def test_saved_state_cannot_be_named_like_a_path(stage):
+    stage.create("Counter", steps=1)
+    player = stage.seat()
+    player.state = {"../weights": b""}
+    with pytest.raises(InputError, match="cannot name saved state"):
+        stage.play_out(player)
