@@ -3,7 +3,7 @@ BIN := .venv/bin
 PROTOS := $(wildcard proto/marl/v1/*.proto)
 DEMO := mpe/simple_spread-v4 --kw N=2 --kw continuous_actions=true
 
-.PHONY: demo test lint proto
+.PHONY: demo test bench lint proto
 
 demo: .venv/installed
 	@echo "Before: two agents that act at random"
@@ -13,6 +13,9 @@ demo: .venv/installed
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+bench: .venv/installed-bench
+	$(BIN)/python -m benchmarks.speed --write
 
 lint: .venv/installed-dev .venv-protoc/installed
 	$(BIN)/ruff check .
@@ -39,6 +42,10 @@ $(BIN)/python:
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/pip install --quiet -c constraints.txt torch -e '.[classic,butterfly,sisl,dev]'
+	@touch $@ .venv/installed
+
+.venv/installed-bench: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install --quiet -c constraints.txt torch -e '.[classic,bench]'
 	@touch $@ .venv/installed
 
 # Generated code refuses a runtime older than its generator, so the generator is an old one, in an
