@@ -46,6 +46,7 @@ class EnvDescription:
     sides_known: bool
     hides_information: bool
     state_space: Space | None
+    fast: bool = False
 
 
 def select_seats(globs: Iterable[str], names: Sequence[str]) -> Names:

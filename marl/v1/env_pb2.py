@@ -25,15 +25,15 @@ _sym_db = _symbol_database.Default()
 from marl.v1 import space_pb2 as marl_dot_v1_dot_space__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x11marl/v1/env.proto\x12\x07marl.v1\x1a\x13marl/v1/space.proto\"&\n\x03\x45nv\x12\n\n\x02id\x18\x01 \x01(\t\x12\x13\n\x0bkwargs_json\x18\x02 \x01(\t\"\xd5\x01\n\x04Seat\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05index\x18\x02 \x01(\r\x12)\n\x11observation_space\x18\x03 \x01(\x0b\x32\x0e.marl.v1.Space\x12$\n\x0c\x61\x63tion_space\x18\x04 \x01(\x0b\x32\x0e.marl.v1.Space\x12)\n\x12observation_leaves\x18\x05 \x03(\x0b\x32\r.marl.v1.Leaf\x12$\n\raction_leaves\x18\x06 \x03(\x0b\x32\r.marl.v1.Leaf\x12\x0e\n\x06masked\x18\x07 \x01(\x08\"\x1a\n\tSeatNames\x12\r\n\x05names\x18\x01 \x03(\t\"\xff\x01\n\x0e\x45nvDescription\x12\x19\n\x03\x65nv\x18\x01 \x01(\x0b\x32\x0c.marl.v1.Env\x12\x19\n\x03\x61pi\x18\x02 \x01(\x0e\x32\x0c.marl.v1.Api\x12\x1c\n\x05seats\x18\x03 \x03(\x0b\x32\r.marl.v1.Seat\x12!\n\x05roles\x18\x04 \x03(\x0b\x32\x12.marl.v1.SeatNames\x12!\n\x05sides\x18\x05 \x03(\x0b\x32\x12.marl.v1.SeatNames\x12\x13\n\x0bsides_known\x18\x06 \x01(\x08\x12\x19\n\x11hides_information\x18\x07 \x01(\x08\x12#\n\x0bstate_space\x18\x08 \x01(\x0b\x32\x0e.marl.v1.Space\"\x11\n\x0fListEnvsRequest\"\x80\x01\n\x10ListEnvsResponse\x12-\n\x04\x65nvs\x18\x01 \x03(\x0b\x32\x1f.marl.v1.ListEnvsResponse.Entry\x1a=\n\x05\x45ntry\x12\n\n\x02id\x18\x01 \x01(\t\x12\x19\n\x03\x61pi\x18\x02 \x01(\x0e\x32\x0c.marl.v1.Api\x12\r\n\x05needs\x18\x03 \x01(\t\"/\n\x12\x44\x65scribeEnvRequest\x12\x19\n\x03\x65nv\x18\x01 \x01(\x0b\x32\x0c.marl.v1.Env\"C\n\x13\x44\x65scribeEnvResponse\x12,\n\x0b\x64\x65scription\x18\x01 \x01(\x0b\x32\x17.marl.v1.EnvDescription*L\n\x03\x41pi\x12\x13\n\x0f\x41PI_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x41PI_PARALLEL\x10\x01\x12\x0b\n\x07\x41PI_AEC\x10\x02\x12\x11\n\rAPI_GYMNASIUM\x10\x03\x32\x97\x01\n\nEnvService\x12?\n\x08ListEnvs\x12\x18.marl.v1.ListEnvsRequest\x1a\x19.marl.v1.ListEnvsResponse\x12H\n\x0b\x44\x65scribeEnv\x12\x1b.marl.v1.DescribeEnvRequest\x1a\x1c.marl.v1.DescribeEnvResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x11marl/v1/env.proto\x12\x07marl.v1\x1a\x13marl/v1/space.proto\"&\n\x03\x45nv\x12\n\n\x02id\x18\x01 \x01(\t\x12\x13\n\x0bkwargs_json\x18\x02 \x01(\t\"\xd5\x01\n\x04Seat\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05index\x18\x02 \x01(\r\x12)\n\x11observation_space\x18\x03 \x01(\x0b\x32\x0e.marl.v1.Space\x12$\n\x0c\x61\x63tion_space\x18\x04 \x01(\x0b\x32\x0e.marl.v1.Space\x12)\n\x12observation_leaves\x18\x05 \x03(\x0b\x32\r.marl.v1.Leaf\x12$\n\raction_leaves\x18\x06 \x03(\x0b\x32\r.marl.v1.Leaf\x12\x0e\n\x06masked\x18\x07 \x01(\x08\"\x1a\n\tSeatNames\x12\r\n\x05names\x18\x01 \x03(\t\"\x8d\x02\n\x0e\x45nvDescription\x12\x19\n\x03\x65nv\x18\x01 \x01(\x0b\x32\x0c.marl.v1.Env\x12\x19\n\x03\x61pi\x18\x02 \x01(\x0e\x32\x0c.marl.v1.Api\x12\x1c\n\x05seats\x18\x03 \x03(\x0b\x32\r.marl.v1.Seat\x12!\n\x05roles\x18\x04 \x03(\x0b\x32\x12.marl.v1.SeatNames\x12!\n\x05sides\x18\x05 \x03(\x0b\x32\x12.marl.v1.SeatNames\x12\x13\n\x0bsides_known\x18\x06 \x01(\x08\x12\x19\n\x11hides_information\x18\x07 \x01(\x08\x12#\n\x0bstate_space\x18\x08 \x01(\x0b\x32\x0e.marl.v1.Space\x12\x0c\n\x04\x66\x61st\x18\t \x01(\x08\"\x11\n\x0fListEnvsRequest\"\x80\x01\n\x10ListEnvsResponse\x12-\n\x04\x65nvs\x18\x01 \x03(\x0b\x32\x1f.marl.v1.ListEnvsResponse.Entry\x1a=\n\x05\x45ntry\x12\n\n\x02id\x18\x01 \x01(\t\x12\x19\n\x03\x61pi\x18\x02 \x01(\x0e\x32\x0c.marl.v1.Api\x12\r\n\x05needs\x18\x03 \x01(\t\"/\n\x12\x44\x65scribeEnvRequest\x12\x19\n\x03\x65nv\x18\x01 \x01(\x0b\x32\x0c.marl.v1.Env\"C\n\x13\x44\x65scribeEnvResponse\x12,\n\x0b\x64\x65scription\x18\x01 \x01(\x0b\x32\x17.marl.v1.EnvDescription*L\n\x03\x41pi\x12\x13\n\x0f\x41PI_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x41PI_PARALLEL\x10\x01\x12\x0b\n\x07\x41PI_AEC\x10\x02\x12\x11\n\rAPI_GYMNASIUM\x10\x03\x32\x97\x01\n\nEnvService\x12?\n\x08ListEnvs\x12\x18.marl.v1.ListEnvsRequest\x1a\x19.marl.v1.ListEnvsResponse\x12H\n\x0b\x44\x65scribeEnv\x12\x1b.marl.v1.DescribeEnvRequest\x1a\x1c.marl.v1.DescribeEnvResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'marl.v1.env_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_API']._serialized_start=861
-  _globals['_API']._serialized_end=937
+  _globals['_API']._serialized_start=875
+  _globals['_API']._serialized_end=951
   _globals['_ENV']._serialized_start=51
   _globals['_ENV']._serialized_end=89
   _globals['_SEAT']._serialized_start=92
@@ -41,17 +41,17 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SEATNAMES']._serialized_start=307
   _globals['_SEATNAMES']._serialized_end=333
   _globals['_ENVDESCRIPTION']._serialized_start=336
-  _globals['_ENVDESCRIPTION']._serialized_end=591
-  _globals['_LISTENVSREQUEST']._serialized_start=593
-  _globals['_LISTENVSREQUEST']._serialized_end=610
-  _globals['_LISTENVSRESPONSE']._serialized_start=613
-  _globals['_LISTENVSRESPONSE']._serialized_end=741
-  _globals['_LISTENVSRESPONSE_ENTRY']._serialized_start=680
-  _globals['_LISTENVSRESPONSE_ENTRY']._serialized_end=741
-  _globals['_DESCRIBEENVREQUEST']._serialized_start=743
-  _globals['_DESCRIBEENVREQUEST']._serialized_end=790
-  _globals['_DESCRIBEENVRESPONSE']._serialized_start=792
-  _globals['_DESCRIBEENVRESPONSE']._serialized_end=859
-  _globals['_ENVSERVICE']._serialized_start=940
-  _globals['_ENVSERVICE']._serialized_end=1091
+  _globals['_ENVDESCRIPTION']._serialized_end=605
+  _globals['_LISTENVSREQUEST']._serialized_start=607
+  _globals['_LISTENVSREQUEST']._serialized_end=624
+  _globals['_LISTENVSRESPONSE']._serialized_start=627
+  _globals['_LISTENVSRESPONSE']._serialized_end=755
+  _globals['_LISTENVSRESPONSE_ENTRY']._serialized_start=694
+  _globals['_LISTENVSRESPONSE_ENTRY']._serialized_end=755
+  _globals['_DESCRIBEENVREQUEST']._serialized_start=757
+  _globals['_DESCRIBEENVREQUEST']._serialized_end=804
+  _globals['_DESCRIBEENVRESPONSE']._serialized_start=806
+  _globals['_DESCRIBEENVRESPONSE']._serialized_end=873
+  _globals['_ENVSERVICE']._serialized_start=954
+  _globals['_ENVSERVICE']._serialized_end=1105
 # @@protoc_insertion_point(module_scope)

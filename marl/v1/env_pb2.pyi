@@ -147,11 +147,16 @@ class EnvDescription(google.protobuf.message.Message):
     SIDES_KNOWN_FIELD_NUMBER: builtins.int
     HIDES_INFORMATION_FIELD_NUMBER: builtins.int
     STATE_SPACE_FIELD_NUMBER: builtins.int
+    FAST_FIELD_NUMBER: builtins.int
     api: global___Api.ValueType
     sides_known: builtins.bool
     """False if nothing says what the sides are. Each seat is then a side of its own."""
     hides_information: builtins.bool
     """False only if the env is known to hide nothing from any seat."""
+    fast: builtins.bool
+    """True if, with these arguments, a match steps all its copies at once in NumPy instead of stepping
+    the upstream env. The results are the same. False in a match that has turned this off.
+    """
     @property
     def env(self) -> global___Env: ...
     @property
@@ -181,9 +186,10 @@ class EnvDescription(google.protobuf.message.Message):
         sides_known: builtins.bool = ...,
         hides_information: builtins.bool = ...,
         state_space: marl.v1.space_pb2.Space | None = ...,
+        fast: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["env", b"env", "state_space", b"state_space"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["api", b"api", "env", b"env", "hides_information", b"hides_information", "roles", b"roles", "seats", b"seats", "sides", b"sides", "sides_known", b"sides_known", "state_space", b"state_space"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["api", b"api", "env", b"env", "fast", b"fast", "hides_information", b"hides_information", "roles", b"roles", "seats", b"seats", "sides", b"sides", "sides_known", b"sides_known", "state_space", b"state_space"]) -> None: ...
 
 global___EnvDescription = EnvDescription
 

@@ -82,6 +82,7 @@ def encode_description(env: EnvDescription) -> pb.EnvDescription:
         sides_known=env.sides_known,
         hides_information=env.hides_information,
         state_space=None if env.state_space is None else encode_space(env.state_space),
+        fast=env.fast,
     )
 
 
@@ -96,4 +97,5 @@ def decode_description(message: pb.EnvDescription) -> EnvDescription:
         sides_known=message.sides_known,
         hides_information=message.hides_information,
         state_space=decode_space(message.state_space) if message.HasField("state_space") else None,
+        fast=message.fast,
     )

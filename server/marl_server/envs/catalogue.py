@@ -5,6 +5,7 @@ Importing this imports PettingZoo and pygame, and calling it runs envs, so only 
 
 from collections.abc import Mapping
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from marl.errors import ArenaError
 from marl_server.envs.building import Builder
 from marl_server.envs.copies import Actions, Copies, Recipe, Schedule
 from marl_server.envs.describing import examine
+from marl_server.envs.fast.forms import fast_rules
+from marl_server.envs.fast.vectorised import Vectorised
 from marl_server.envs.instances import Instances
 from marl_server.envs.registries import upstream_entries
 
@@ -44,7 +47,7 @@ def describe(recipe: Recipe) -> EnvDescription:
         once = Schedule(seed=0, stride=1, first=np.zeros(1, np.int64), episodes=1)
         with builder.on_trial(), closing(Instances(builder, description, agents, once)) as copies:
             _take_one_step(copies, description)
-    return description
+    return replace(description, fast=recipe.fast and fast_rules(builder) is not None)
 
 
 def _take_one_step(copies: Copies, env: EnvDescription) -> None:
@@ -63,11 +66,7 @@ def _take_one_step(copies: Copies, env: EnvDescription) -> None:
 def open_copies(recipe: Recipe, schedule: Schedule) -> Copies:
     builder = Builder.of(recipe)
     description, agents = examine(builder)
-    return Instances(
-        builder,
-        description,
-        agents,
-        schedule,
-        grant_info=recipe.grant_info,
-        grant_state=recipe.grant_state,
-    )
+    grants = {"grant_info": recipe.grant_info, "grant_state": recipe.grant_state}
+    if recipe.fast and (rules := fast_rules(builder)):
+        return Vectorised(rules, description, schedule, **grants)
+    return Instances(builder, description, agents, schedule, **grants)

@@ -25,6 +25,8 @@ class Recipe:
     """The operator's own envs: a reference for `marl.references.load`, by id."""
     grant_info: bool = False
     grant_state: bool = False
+    fast: bool = True
+    """Whether the env's fast form may stand in for it, where one applies."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class Episodes:
 @dataclass(slots=True)
 class Outcome:
     rows: dict[str, Rows]
-    """The seats that have rows, in the env's order."""
+    """The seats that have rows, in the env's order. They may share columns, so write to none."""
     steps: int = 0
     """How many copies were stepped."""
     finished: Episodes | None = None

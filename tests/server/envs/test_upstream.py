@@ -1,6 +1,7 @@
 """Hosted envs against the same envs played by upstream's own loops."""
 
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ from marl_server.envs.catalogue import describe, list_envs, open_copies
 from marl_server.envs.copies import Recipe, Schedule
 from tests.server.envs.playing import assert_same, hosted, outcomes, schedule, upstream
 
+adapted = partial(Recipe, fast=False)
+"""A recipe for the upstream env itself, even where it has a fast form."""
 FAMILIES = ("classic/", "butterfly/", "sisl/", "mpe/")
 SHORTER = {
     "butterfly/cooperative_pong-v6": {"max_cycles": 12},
@@ -49,7 +52,7 @@ def check_against_upstream(recipe, plan):
 
 @pytest.mark.parametrize(("id", "kwargs"), CASES, ids=[id for id, _ in CASES])
 def test_every_row_is_what_a_new_upstream_env_gives(id, kwargs):
-    check_against_upstream(Recipe(id, kwargs), schedule(copies=2, episodes=3))
+    check_against_upstream(adapted(id, kwargs), schedule(copies=2, episodes=3))
 
 
 @pytest.mark.parametrize(
@@ -60,24 +63,24 @@ def test_every_row_is_what_a_new_upstream_env_gives(id, kwargs):
     ],
 )
 def test_a_seat_that_dies_early_gets_its_final_row_then(id, kwargs):
-    histories = check_against_upstream(Recipe(id, kwargs), schedule(episodes=3))
+    histories = check_against_upstream(adapted(id, kwargs), schedule(episodes=3))
     assert any(len(set(map(len, history.rows.values()))) > 1 for history in histories.values())
 
 
 def test_an_env_that_remembers_earlier_episodes_is_built_anew():
-    recipe = Recipe("BipedalWalker-v3", {"max_episode_steps": 300})
+    recipe = adapted("BipedalWalker-v3", {"max_episode_steps": 300})
     check_against_upstream(recipe, schedule(episodes=6))
 
 
 def test_a_leduc_seat_that_never_moved_gets_one_final_row_with_its_winnings():
-    histories = check_against_upstream(Recipe("classic/leduc_holdem-v4"), schedule(4, 24))
+    histories = check_against_upstream(adapted("classic/leduc_holdem-v4"), schedule(4, 24))
     idle = [rows for h in histories.values() for rows in h.rows.values() if len(rows) == 1]
     assert idle
     assert all(row.terminated and row.reward > 0 for (row,) in idle)
 
 
 def test_loser_receives_the_reward_from_the_winners_move():
-    (game,) = hosted(Recipe("classic/connect_four-v3"), schedule()).values()
+    (game,) = hosted(adapted("classic/connect_four-v3"), schedule()).values()
     (winner,) = game.actions[-1]
     finals = {name: rows[-1].reward for name, rows in game.rows.items()}
     assert finals == {name: 1 if name == winner else -1 for name in game.rows}
@@ -85,17 +88,17 @@ def test_loser_receives_the_reward_from_the_winners_move():
 
 @pytest.mark.parametrize("id", ["CartPole-v1", "classic/leduc_holdem-v4", "mpe/simple_push-v3"])
 def test_episodes_are_the_same_whatever_the_copies_and_workers(id):
-    alone = hosted(Recipe(id), schedule(copies=1, episodes=7))
+    alone = hosted(adapted(id), schedule(copies=1, episodes=7))
     shared = {}
     for first in ([0], [1, 2]):
-        shared |= hosted(Recipe(id), Schedule(7, 3, np.array(first), 7))
+        shared |= hosted(adapted(id), Schedule(7, 3, np.array(first), 7))
     assert alone.keys() == shared.keys()
     for episode, history in alone.items():
         assert_same(history, shared[episode])
 
 
 def test_a_resumed_copy_begins_at_its_own_first_episode():
-    recipe = Recipe("CartPole-v1")
+    recipe = adapted("CartPole-v1")
     resumed = hosted(recipe, Schedule(7, 3, np.array([6, 1, 11]), 8))
     assert sorted(resumed) == [1, 4, 6, 7]
     assert_same(resumed[6], hosted(recipe, schedule(episodes=7))[6])
@@ -103,7 +106,7 @@ def test_a_resumed_copy_begins_at_its_own_first_episode():
 
 @pytest.mark.parametrize("id", ["butterfly/cooperative_pong-v6", "butterfly/pistonball-v6"])
 def test_pictures_are_not_frozen(id):
-    (history,) = hosted(Recipe(id, SHORTER[id]), schedule()).values()
+    (history,) = hosted(adapted(id, SHORTER[id]), schedule()).values()
     assert any(
         (rows[1].observation != rows[-1].observation).any() for rows in history.rows.values()
     )
@@ -111,7 +114,7 @@ def test_pictures_are_not_frozen(id):
 
 def test_the_state_is_given_only_if_granted_and_present():
     def opening(id, grant):
-        with closing(open_copies(Recipe(id, grant_state=grant), schedule())) as copies:
+        with closing(open_copies(adapted(id, grant_state=grant), schedule())) as copies:
             return list(copies.start().rows.values())
 
     rows = opening("mpe/simple_spread-v4", grant=True)
@@ -123,7 +126,7 @@ def test_the_state_is_given_only_if_granted_and_present():
 
 def test_no_two_episodes_or_matches_begin_alike():
     def openings(seed):
-        outcome, _ = next(outcomes(Recipe("CartPole-v1"), schedule(4, 4, seed)))
+        outcome, _ = next(outcomes(adapted("CartPole-v1"), schedule(4, 4, seed)))
         return outcome.rows["agent_0"].observation
 
     assert len(np.unique(np.concatenate([openings(0), openings(1)]), axis=0)) == 8

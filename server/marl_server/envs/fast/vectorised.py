@@ -1,0 +1,143 @@
+"""Copies that are columns of one array, stepped all at once."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from marl.batch import Array
+from marl.description import EnvDescription
+from marl.rows import Rows
+from marl_server.envs.copies import Actions, Episodes, Outcome, Schedule
+from marl_server.envs.fast.rules import Rules
+
+
+class _Moments(NamedTuple):
+    """Episodes just after a step or a reset, along the last axis of every field."""
+
+    copy: Array
+    episode: Array
+    length: Array
+    state: Array
+    reward: Array
+    terminated: Array
+    truncated: Array
+
+    def take(self, positions: Array) -> "_Moments":
+        return _Moments(*(field.take(positions, -1) for field in self))
+
+    def followed_by(self, later: "_Moments") -> "_Moments":
+        """Both, in order of copy and then of time."""
+        both = _Moments(*(np.concatenate(pair, -1) for pair in zip(self, later, strict=True)))
+        return both.take(both.copy.argsort(kind="stable"))
+
+
+class Vectorised:
+    """Implements `Copies` for an env that has `Rules`. A slot is a copy's position among these."""
+
+    def __init__(
+        self,
+        rules: Rules,
+        env: EnvDescription,
+        schedule: Schedule,
+        *,
+        grant_info: bool = False,
+        grant_state: bool = False,
+    ) -> None:
+        self._rules = rules
+        self._seats = list(env.seats)
+        self._schedule = schedule
+        self._grant_info = grant_info
+        self._grant_state = grant_state and env.state_space is not None
+        self._episode = schedule.first.astype(np.int64)
+        self._copy = (self._episode % schedule.stride).astype(np.int32)
+        self._length = np.zeros_like(self._copy)
+        self._returns = np.zeros((len(self._seats), len(self._copy)))
+        self._state = rules.begin(schedule.seeds(self._episode))
+
+    def start(self) -> Outcome:
+        return Outcome(self._rows(self._begin(np.arange(len(self._copy)))))
+
+    def step(self, actions: Mapping[str, Actions]) -> Outcome:
+        given = [actions[seat] for seat in self._seats if seat in actions]
+        if not any(len(copies) for copies, _ in given):
+            return Outcome({})
+        if self._rules.takes_turns:
+            given = [_in_order_of_copy(given)]
+        slots = np.subtract(given[0].copy, self._copy[0], dtype=np.intp)
+        moments = self._advance(slots, [action for _, action in given])
+
+        finished = None
+        if len(ended := slots[moments.terminated | moments.truncated]):
+            length = self._length[ended].astype(np.int64)
+            finished = Episodes(self._episode[ended], length, self._returns.T[ended])
+            self._episode[ended] += self._schedule.stride
+            moments = moments.followed_by(self._begin(ended))
+        return Outcome(self._rows(moments), len(slots), finished)
+
+    def close(self) -> None:
+        """There is only memory to release."""
+
+    def _begin(self, slots: Array) -> _Moments:
+        """Begin the episodes that are due in these slots, as far as the budget goes."""
+        if self._schedule.episodes is not None:
+            slots = slots[self._episode[slots] < self._schedule.episodes]
+        episode = self._episode[slots]
+        self._state[:, slots] = state = self._rules.begin(self._schedule.seeds(episode))
+        self._length[slots] = length = np.zeros(len(slots), np.int32)
+        self._returns[:, slots] = reward = np.zeros((len(self._seats), len(slots)))
+        terminated, truncated = np.zeros((2, len(slots)), np.bool_)
+        return _Moments(self._copy[slots], episode, length, state, reward, terminated, truncated)
+
+    def _advance(self, slots: Array, actions: Sequence[Array]) -> _Moments:
+        where = slice(None) if len(slots) == len(self._copy) else slots  # A slice is much quicker.
+        state = self._state.take(slots, 1)
+        reward, terminated = self._rules.advance(state, actions)
+        self._state[:, where] = state
+        self._returns[:, where] += reward
+        self._length[where] = length = self._length[where] + 1
+        truncated = (length >= (self._rules.time_limit or np.inf)) & ~terminated
+        copy, episode = self._copy[slots], self._episode[slots]
+        return _Moments(copy, episode, length, state, reward, terminated, truncated)
+
+    def _rows(self, moments: _Moments) -> dict[str, Rows]:
+        seats = len(self._seats)
+        if self._rules.takes_turns:
+            mover = moments.length % seats
+            final = moments.terminated | moments.truncated
+            rows = []
+            for seat in range(seats):
+                own = moments.take((final | (mover == seat)).nonzero()[0])
+                rows.append(self._show(own, seat, move=(own.length + (seats - 1 - seat)) // seats))
+        else:
+            rows = [self._show(moments, seat, move=moments.length) for seat in range(seats)]
+        if self._grant_state:  # Only the particle envs have one: all observations side by side.
+            state = np.concatenate([part.observation for part in rows], axis=1)
+            for part in rows:
+                part.state = state
+        return {part.seat: part for part in rows if len(part)}
+
+    def _show(self, moments: _Moments, seat: int, move: Array) -> Rows:
+        observation, mask = self._rules.observe(moments.state, seat)
+        return Rows(
+            self._seats[seat],
+            moments.copy,
+            moments.episode,
+            move,
+            observation,
+            mask,
+            moments.reward[seat],
+            moments.terminated,
+            moments.truncated,
+            void=np.zeros(len(move), np.bool_),
+            acts=~(moments.terminated | moments.truncated),
+            info=np.full(len(move), {}) if self._grant_info else None,
+        )
+
+
+def _in_order_of_copy(parts: Sequence[Actions]) -> Actions:
+    if len(parts) == 1:
+        return parts[0]
+    copy, action = map(np.concatenate, zip(*parts, strict=True))
+    order = copy.argsort(kind="stable")
+    return Actions(copy[order], action[order])
