@@ -30,6 +30,7 @@ class Meter:
 
     def __init__(self, total: int | None, unit: str, seats: Iterable[str], shown: bool) -> None:
         self._total, self._unit, self._shown = total, unit, shown
+        self._end = total or math.inf
         self._returns = {seat: deque[float](maxlen=_RECENT_EPISODES) for seat in seats}
         screen = console()
         self._live = shown and (screen.is_terminal or screen.is_jupyter)
@@ -41,8 +42,8 @@ class Meter:
             auto_refresh=False,
             disable=not self._live,
         )
-        self._task = self._bar.add_task("waiting for the players", total=total)
-        self._printed_at = 0.0
+        self._task = self._bar.add_task("waiting for the players", total=total, start=False)
+        self._printed_at, self._printed = 0.0, 0
 
     def add_returns(self, seat: str, returns: Array) -> None:
         self._returns[seat].extend(returns[-_RECENT_EPISODES:].tolist())
@@ -54,17 +55,20 @@ class Meter:
         parts = [f"{done:,}{of_total} {self._unit}", f"{steps / seconds:,.0f} steps/s"]
         text = "  ".join(parts + self._recent())
         if self._live:
+            self._bar.start_task(self._task)
             self._bar.update(self._task, completed=done, description=text, refresh=True)
-        elif seconds > self._printed_at + _LINE_SECONDS or done >= (self._total or math.inf):
-            self._printed_at = seconds
+        elif seconds > self._printed_at + _LINE_SECONDS or self._printed < self._end <= done:
+            self._printed_at, self._printed = seconds, done
             say(text)
 
     def _recent(self) -> list[str]:
         means = {seat: fmean(returns) for seat, returns in self._returns.items() if returns}
         if not means:
             return []
-        seats = ", ".join(f"{mean:.1f}" for mean in means.values())
-        each = f" ({seats})" if 1 < len(means) <= _NAMED_SEATS else ""
+        seats = [f"{mean:.1f}" for mean in means.values()]
+        each = (
+            f" ({', '.join(seats)})" if len(set(seats)) > 1 and len(seats) <= _NAMED_SEATS else ""
+        )
         return [f"return {sum(means.values()):.1f}{each}"]
 
     def __enter__(self) -> Self:

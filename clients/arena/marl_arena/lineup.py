@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from marl.agent import Setup
-from marl.description import EnvDescription, Names, select_seats
+from marl.description import EnvDescription, Names, Seat, select_seats
 from marl.errors import InputError, suggestion
 from marl.learners import ALGORITHMS, devices
 from marl_arena import notation
@@ -30,6 +30,8 @@ class Entry:
     device: str = "cpu"
     trusted: bool = False
     """For a run's agent: whether code that the run names may be run."""
+    saved_as: str | None = None
+    """For a run's agent, once admitted: what the run says that it is."""
 
 
 def named(env: EnvDescription, seat: Agents, group: Agents) -> list[Entry]:
@@ -88,20 +90,36 @@ def settle(
             "or --seat '*=random' for all the rest."
         )
     entries.sort(key=lambda entry: env.seats[entry.seats[0]].index)
-    configure(entries, settings, list(env.seats))
     for entry in entries:
         entry.trusted = trust
-        _check(entry, env)
+        admit(entry, env.seats)
+    configure(entries, settings, list(env.seats))
     _place(entries, device, list(env.seats))
 
 
+def admit(entry: Entry, seats: Mapping[str, Seat]) -> None:
+    """Refuse an agent that cannot play its seats. A run's program stands in for the run."""
+    setup = Setup(seats={name: seats[name] for name in entry.seats})
+    if entry.agent.kind == "learner":
+        ALGORITHMS[entry.agent.text].check(setup.seat)
+    elif entry.agent.kind == "run":
+        checkpoint = Run.checkpoint_named_by(entry.agent.text)
+        entry.saved_as = checkpoint.agent_for(setup, entry.trusted).agent
+        if (itself := notation.parse(entry.saved_as)).kind == "command":
+            entry.agent = itself
+
+
 def configure(entries: Sequence[Entry], settings: Mapping[str, Any], names: Sequence[str]) -> None:
-    """Give KEY to every agent that has it, and GLOB.KEY to those among the matching seats."""
+    """Give KEY to every agent that has it, and GLOB.KEY to those among the matching seats.
+
+    A run's agent is given only what no other takes: a learner's `hidden` is not meant for it.
+    """
     for scoped in sorted(settings, key=lambda key: "." in key):
         glob, _, key = scoped.rpartition(".")
         seats = select_seats([glob], names) if glob else names
         reached = [entry for entry in entries if not set(entry.seats).isdisjoint(seats)]
         takers = [entry for entry in reached if _is_class(entry) or key in _settings_of(entry)]
+        takers = [entry for entry in takers if entry.agent.kind != "run"] or takers
         if not takers:
             agents = " or ".join(dict.fromkeys(entry.agent.text for entry in reached))
             known = dict.fromkeys(name for entry in reached for name in _settings_of(entry))
@@ -125,18 +143,9 @@ def _place(entries: Sequence[Entry], device: Devices, names: Sequence[str]) -> N
                 entry.device = checked
 
 
-def _check(entry: Entry, env: EnvDescription) -> None:
-    """Refuse an agent that cannot play its seats."""
-    setup = Setup(seats={name: env.seats[name] for name in entry.seats})
-    if entry.agent.kind == "learner":
-        ALGORITHMS[entry.agent.text].check(setup.seat)
-    elif entry.agent.kind == "run":
-        Run.checkpoint_named_by(entry.agent.text).agent_for(setup, entry.trusted)
-
-
 def _settings_of(entry: Entry) -> Sequence[str]:
-    is_learner = entry.agent.kind == "learner"
-    return list(ALGORITHMS[entry.agent.text].settings.model_fields) if is_learner else []
+    algorithm = ALGORITHMS.get(entry.saved_as or entry.agent.text)
+    return list(algorithm.settings.model_fields) if algorithm else []
 
 
 def _is_class(entry: Entry) -> bool:

@@ -4,7 +4,6 @@ import json
 import sys
 from pathlib import Path
 
-from marl.children import die_with_parent
 from marl.errors import ArenaError, InputError
 from marl.references import users_traceback
 from marl_arena.building import Builder
@@ -15,7 +14,6 @@ from marl_client.play import EndedEarlyError, play
 
 def main() -> int:
     """Leaves the cause of a failure in a file, since the log also has what the agent printed."""
-    die_with_parent()
     orders = json.loads(sys.argv.pop(1))
     name = AgentName(**orders["agent"])
     build = Builder(name, rank=orders["rank"], trusted=orders["trusted"], alone=True)

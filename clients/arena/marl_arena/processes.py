@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import re
 import shlex
 import signal
@@ -16,6 +15,9 @@ from marl.errors import ArenaError, InputError
 from marl_arena.lineup import Entry
 
 _LOG_LINES = 10
+# Ends a process group when its own input closes, which happens however we die. It works from
+# outside, so it needs no help from the agent: that may be any program, in any state.
+_REAPER = ("/bin/sh", "-c", 'read -r _; kill -s KILL -- "-$0"')
 
 
 class AgentProcess:
@@ -41,13 +43,21 @@ class AgentProcess:
                     command,
                     cwd=folder,
                     env=children.environment(variables),
-                    stdin=subprocess.PIPE,  # It closes when we die, however we die.
+                    stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
                     start_new_session=True,  # Ctrl-C is for us: the agent still has to save.
                 )
             except OSError as error:
                 raise InputError(f"cannot start {entry.agent.text}: {error.strerror}") from None
+        self._reaper = subprocess.Popen(
+            [*_REAPER, str(self._process.pid)],
+            env={},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
 
     def exited(self, within: float = 0.0) -> bool:
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -60,10 +70,8 @@ class AgentProcess:
 
     def cause(self) -> ArenaError:
         """Why the process has exited, for when it should not have."""
-        who, code = (
-            f"{self.entry.agent.text} in {', '.join(self.entry.seats)}",
-            self._process.poll(),
-        )
+        who = f"{self.entry.agent.text} in {', '.join(self.entry.seats)}"
+        code = self._process.poll()
         if self._failure.exists():
             return (InputError if code == 2 else ArenaError)(f"{who}: {self._failure.read_text()}")
         how = f"died ({signal.strsignal(-code)})" if code and code < 0 else f"exited with {code}"
@@ -75,10 +83,10 @@ class AgentProcess:
 
     def kill(self) -> None:
         """End it and whatever it started. An empty log is removed."""
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        with self._process:  # Closes its pipe and waits for it.
-            self._scratch.cleanup()
+        self._reaper.communicate()
+        self._process.kill()  # In case something has killed the reaper.
+        self._process.wait()
+        self._scratch.cleanup()
         with contextlib.suppress(FileNotFoundError):
             if not self._log.stat().st_size:
                 self._log.unlink()

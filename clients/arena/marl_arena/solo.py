@@ -2,18 +2,20 @@
 
 import json
 import os
+import sys
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import ExitStack, redirect_stdout
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from marl.agent import Agent
+from marl.agent import Agent, Setup
 from marl.batch import Array
 from marl.errors import ArenaError, InputError
+from marl.learners import devices
 from marl.references import users_traceback
 from marl.rows import Rows
 from marl.v1 import match_pb2
@@ -56,28 +58,40 @@ def join(
     token: str | None,
 ) -> Played:
     """Play until the match ends. `out` gets a checkpoint even if it ends early or on Ctrl-C."""
-    entry = lineup.Entry(("*",), notation.parse(agent))
-    if entry.agent.kind in ("command", "remote"):
+    name = notation.parse(agent)
+    if name.kind in ("command", "remote"):
         raise InputError(
             f"{agent} is a program of its own: run it with MARL_SERVER and MARL_TICKET"
         )
-    lineup.configure([entry], settings, entry.seats)
+    if name.kind != "run":  # What is wrong for any seat is refused before one is taken.
+        unscoped = {key.rpartition(".")[2]: value for key, value in settings.items()}
+        lineup.configure([lineup.Entry(("*",), name)], unscoped, ["*"])
+    if device != "auto":
+        devices.resolve(device)
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # Other players are likely to share the cores.
-    build = Builder(entry.agent, trusted=trust, alone=True)
+    builder = Builder(name, trusted=trust, alone=True)
+
+    def build(setup: Setup) -> Agent:
+        entry = lineup.Entry(tuple(setup.seats), name, trusted=trust)
+        lineup.admit(entry, setup.seats)
+        lineup.configure([entry], settings, entry.seats)
+        return builder(replace(setup, settings=entry.settings))
+
     with ExitStack() as stack:
+        stack.enter_context(redirect_stdout(sys.stderr))  # Standard output is for the result.
         path = Run.vacant(out, "").absolute() if out else None
         connection = open_connection(server, token)
         stack.callback(connection.channel.close)
         stream, request = open_stream(connection, match, list(seats), ticket)
-        diary = _Diary(path, build.about, stack)
+        diary = _Diary(path, builder.about, stack)
         try:
             play(
                 stream,
                 request,
                 build,
                 device=device,
-                settings=entry.settings,
-                about=build.about,
+                settings=settings,
+                about=builder.about,
                 witness=diary,
             )
         except (EndedEarlyError, ConnectionLostError, KeyboardInterrupt):

@@ -210,5 +210,5 @@ def _evaluate(
     settings = match_settings(episodes=evaluation.EPISODES, seed=evaluation.unseen(training.seed))
     settings.workers = training.workers
     if progress:
-        display.say(f"evaluating on {settings.episodes} unseen episodes")
+        display.say(f"saved {run.path}; evaluating it on {settings.episodes} unseen episodes")
     return evaluation.play(connection, run.env, players, settings, run.path, None, progress=False)

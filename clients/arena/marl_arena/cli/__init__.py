@@ -4,6 +4,7 @@ A command imports what it needs when it runs, so that `marl --help` answers at o
 """
 
 import os
+import signal
 import sys
 
 import typer
@@ -29,6 +30,8 @@ app.command("describe")(catalogue.describe)
 def main() -> None:
     """Exits with 0 if done, 2 for wrong input, 1 if it failed while running, 130 if interrupted."""
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Its complaints repeat what our errors say.
+    for number in (signal.SIGINT, signal.SIGTERM):  # A shell's `&` would have SIGINT ignored.
+        signal.signal(number, signal.default_int_handler)
     try:
         app(prog_name="marl")
     except Exception as error:

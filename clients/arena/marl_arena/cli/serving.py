@@ -30,7 +30,6 @@ def serve(
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     terminated = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: terminated.set())
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's `&` would ignore it.
     envs, token = options.pairs("--env", env), read_token(token_file)
     with marl_server.serve(listen, envs=envs, token=token, insecure=insecure) as server:
         print(f"listening on {server.address}", flush=True)

@@ -17,7 +17,12 @@ def draw(run: Run) -> None:
     returns = metrics.read(run.metrics).get(metrics.RETURN, {})
     figure = Figure(figsize=(7, 4), dpi=120, layout="constrained")
     axes = figure.subplots()
-    lines = [axes.plot(*smooth(pairs), linewidth=1.6)[0] for pairs in returns.values()]
+    # Allies often earn the same, so each line is thinner than the one that it may lie on.
+    widths = np.linspace(1.2, min(1.2 * len(returns) + 0.6, 4.0), len(returns))[::-1]
+    lines = [
+        axes.plot(*smooth(pairs), linewidth=width, marker="o", markersize=width + 1)[0]
+        for pairs, width in zip(returns.values(), widths, strict=True)
+    ]
     if 0 < len(lines) <= _NAMED_SEATS:
         for text in axes.legend(lines, list(returns), frameon=False).get_texts():
             text.set_parse_math(False)

@@ -13,7 +13,7 @@ from marl.errors import InputError
 @contextmanager
 def replacing(path: Path, *, secret: bool = False) -> Iterator[IO[bytes]]:
     """A file that takes the name `path` once the block has written all of it."""
-    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    temporary = path.parent / f".{path.name}.{os.getpid()}.tmp"
     try:
         if path.is_dir():
             raise IsADirectoryError(0, "it is a folder")

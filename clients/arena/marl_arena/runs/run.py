@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import secrets
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -35,9 +36,9 @@ class Run:
     def vacant(out: str | os.PathLike[str] | None, env: str) -> Path:
         """A folder for a new run: `out`, which must not hold one, or else a new one in runs/."""
         if out is None:
-            name = re.sub(r"[^\w-]+", "-", env.rpartition("/")[2]) + time.strftime("-%Y%m%d-%H%M%S")
-            names = (Path("runs", f"{name}-{n}" if n > 1 else name) for n in range(1, 1000))
-            return next(path for path in names if not path.exists())
+            name = re.sub(r"[^\w-]+", "-", env.rpartition("/")[2])
+            # The time alone would be the same for several seeds that a script starts together.
+            return Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
         path = Path(out).expanduser()
         if (path / _SETTINGS).exists():
             raise TakenError(f"{path} already holds a run. Give another --out, or remove it.")

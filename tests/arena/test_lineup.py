@@ -1,0 +1,61 @@
+import pytest
+
+from marl.errors import InputError
+from marl.learners import devices
+from marl_arena import lineup
+from marl_arena.notation import AgentName
+from marl_server.envs.catalogue import describe
+from marl_server.envs.copies import Recipe
+
+
+@pytest.fixture(scope="module")
+def env():
+    return describe(Recipe("mpe/simple_spread-v4", {"continuous_actions": True}))
+
+
+def settled(env, seat, group=None, settings=None, device="auto"):
+    entries = lineup.named(env, seat, group or {})
+    lineup.settle(env, entries, settings or {}, device, trust=False)
+    return entries
+
+
+def test_the_narrower_glob_takes_a_seat_and_a_group_holds_the_rest(env):
+    entries = settled(env, {"agent_1": "random"}, {"*": "ppo"})
+    assert [(entry.seats, entry.agent.text) for entry in entries] == [
+        (("agent_0", "agent_2"), "ppo"),
+        (("agent_1",), "random"),
+    ]
+
+
+def test_a_setting_goes_to_every_learner_that_has_it(env):
+    ddpg, ppo, random = settled(
+        env, {"*0": "ddpg", "*1": "ppo", "*2": "random"}, settings={"lr": 0.5, "tau": 0.1}
+    )
+    assert ddpg.settings["lr"] == ppo.settings["lr"] == 0.5
+    assert ddpg.settings["tau"] == 0.1
+    assert "tau" not in ppo.settings
+    assert random.settings == {}
+
+
+def test_a_seats_own_setting_wins_in_any_order(env):
+    entries = settled(env, {"*": "ppo"}, settings={"agent_1.lr": 0.1, "lr": 0.5})
+    assert [entry.settings["lr"] for entry in entries] == [0.5, 0.1, 0.5]
+
+
+def test_a_setting_that_its_seat_lacks_is_refused_though_another_has_it(env):
+    with pytest.raises(InputError, match="ppo has no setting 'tau'"):
+        settled(env, {"*": "ddpg", "agent_1": "ppo"}, settings={"agent_1.tau": 0.1})
+
+
+def test_a_runs_agent_takes_only_the_settings_that_no_learner_does():
+    frozen = lineup.Entry(("a",), AgentName("run", "runs/old@1"), saved_as="ppo")
+    learner = lineup.Entry(("b",), AgentName("learner", "ddpg"))
+    lineup.configure([frozen, learner], {"hidden": [8], "greedy": False}, ["a", "b"])
+    assert frozen.settings == {"greedy": False}
+    assert learner.settings["hidden"] == [8]
+
+
+def test_each_seat_can_have_its_own_device(env, monkeypatch):
+    monkeypatch.setattr(devices, "_count_gpus", lambda: 2)
+    entries = settled(env, {"*": "ppo"}, device={"agent_1": "cuda:1", "agent_[01]": "cpu"})
+    assert [entry.device for entry in entries] == ["cpu", "cuda:1", "auto"]

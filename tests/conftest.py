@@ -1,0 +1,33 @@
+import signal
+import sys
+
+import pytest
+
+from marl_arena.cli import main
+from tests.e2e.commands import Result
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_server_of_the_developers():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("MARL_SERVER", "MARL_TOKEN", "MARL_TICKET"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture
+def marl(monkeypatch, capsys, tmp_path):
+    """The `marl` command in an empty folder, but in this process, which saves its start-up."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["marl", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit:
+            main()
+        return Result(exit.value.code, *capsys.readouterr())
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    yield run
+    for number, handler in handlers.items():
+        signal.signal(number, handler)

@@ -1,0 +1,49 @@
+"""Agents as users write them. Name one as `bots.py:NAME`."""
+
+import os
+import pickle
+import signal
+import threading
+from pathlib import Path
+
+import numpy as np
+
+import marl
+from marl.agent import RandomAgent
+
+
+class Constant(marl.Agent):
+    def act(self, rows):
+        print("thinking")
+        return np.full(len(rows), self.setup.settings.get("action", 1))
+
+
+class Diarist(RandomAgent):
+    """Appends the rows that it is given to the file in its settings."""
+
+    def act(self, rows):
+        with Path(self.setup.settings["file"]).open("ab") as file:
+            pickle.dump(rows, file)
+        return super().act(rows)
+
+
+class Stuck(RandomAgent):
+    """Makes the file `sign` and hangs, at its `start` or in `evaluation`."""
+
+    def __init__(self, setup):
+        super().__init__(setup)
+        if setup.settings["at"] == "start" or not setup.training:
+            Path(setup.settings["sign"]).touch()
+            threading.Event().wait()
+
+
+def raises(observation, mask):
+    return {}["the missing key"]
+
+
+def crashes(observation, mask):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def out_of_range(observation, mask):
+    return 7

@@ -1,0 +1,73 @@
+"""Running `marl` as a terminal does, and seeing what it leaves behind."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+ROOT = Path(__file__).parents[2]
+MARL = Path(sys.executable).with_name("marl")
+BOTS = ROOT / "tests/e2e/bots.py"
+COUNTER = f"{ROOT}/tests/toy_envs.py:Counter"
+SPREAD = ("mpe/simple_spread-v4", "--kw", "N=2", "--kw", "continuous_actions=true")
+QUICK = ("--set", "warmup=64", "--set", "batch_size=16", "--set", "hidden=[8]")
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+
+class Command(subprocess.Popen):
+    """A foreground job, with a process group of its own. The end of a `with` block kills it."""
+
+    def __init__(self, *arguments, program=MARL, **options):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        super().__init__([program, *map(str, arguments)], process_group=0, **pipes, **options)
+
+    def result(self):
+        out, err = self.communicate()
+        return Result(self.returncode, out, err)
+
+    def stop(self, number):
+        """Signal the group. Returns once the command and all that it had started are gone."""
+        family = psutil.Process(self.pid).children(recursive=True)
+        assert family
+        os.killpg(self.pid, number)
+        result = self.result()
+        wait_until(lambda: not any(map(_alive, family)))
+        return result
+
+    def __exit__(self, *error):
+        self.kill()
+        super().__exit__(*error)
+
+
+def run(*arguments, **options):
+    with Command(*arguments, **options) as command:
+        return command.result()
+
+
+def wait_until(condition):
+    """For what gives no notice, such as a file that appears."""
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+
+
+def _alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False

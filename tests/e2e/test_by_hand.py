@@ -1,0 +1,64 @@
+"""`marl serve`, `marl match` and `marl agent`, as if in separate terminals."""
+
+import signal
+
+import pytest
+
+import marl_arena
+from tests.e2e.commands import BOTS, QUICK, SPREAD, Command, run, wait_until
+
+pytestmark = pytest.mark.usefixtures("served")
+
+
+def listed(marl, name):
+    matches = marl("match", "list", "--json").json()["matches"]
+    return next((match for match in matches if match["name"] == name), None)
+
+
+def test_an_agent_per_seat_learns_and_leaves_a_run_that_can_be_evaluated(marl):
+    created = marl("match", "create", *SPREAD, "--name", "duo", "--steps", 400, "--json").json()
+    assert created["teams"] == [["agent_0", "agent_1"]]
+    agent = ("agent", "ddpg", "--match", "duo", *QUICK, "--json")
+    with (
+        Command(*agent, "--seat", "agent_0", "--out", "a", "--set", "agent_0.lr=0.01") as first,
+        Command(*agent, "--seat", "agent_1", "--out", "b") as second,
+    ):
+        played = [first.result().json(), second.result().json()]
+    assert all(one["steps"] == 400 and one["updates"] for one in played)
+    assert listed(marl, "duo")["state"] == "finished"
+    assert marl("match", "delete", "duo").status == 0
+    assert listed(marl, "duo") is None
+
+    both = marl("eval", "a", "--seat", "agent_1=b", "--episodes", 2, "--json").json()
+    assert both["returns"].keys() == {"agent_0", "agent_1"}
+
+
+def test_a_taken_seat_is_refused_and_its_holder_plays_on(marl):
+    marl("match", "create", *SPREAD, "--name", "taken", "--steps", 32, "--json").json()
+    agent = ("agent", "random", "--match", "taken", "--json", "--seat")
+    with Command(*agent, "agent_0") as holder:
+        assert holder.stderr.readline() == "joined taken as agent_0\n"
+        refused = marl(*agent, "agent_0")
+        assert refused.status == 2
+        assert "agent_0" in refused.err
+        assert "taken" in refused.err
+        assert run(*agent, "agent_1").json()["steps"] == holder.result().json()["steps"] == 32
+
+
+def test_what_an_agent_prints_stays_out_of_the_json(marl):
+    marl("match", "create", "counter", "--name", "noisy", "--steps", 16, "--json").json()
+    result = run("agent", f"{BOTS}:Constant", "--match", "noisy", "--json")
+    assert result.json()["seats"] == ["agent_0"]
+    assert "thinking" in result.err
+
+
+@pytest.mark.xfail(reason="PlayStream.close reads again while the interrupted read is pending")
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_agent_saves_its_run(marl, tmp_path, number):
+    marl("match", "create", "counter", "--name", number.name, "--json").json()
+    with Command("agent", "random", "--match", number.name, "--out", "run") as agent:
+        wait_until(lambda: listed(marl, number.name)["episodes"] > 32)
+        agent.send_signal(number)
+        result = agent.result()
+    assert result.status == 130, result.err
+    assert marl_arena.load(tmp_path / "run").act([0.0]) in range(3)
