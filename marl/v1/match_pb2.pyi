@@ -34,6 +34,7 @@ class MatchSettings(google.protobuf.message.Message):
     RECORD_FIELD_NUMBER: builtins.int
     GRANT_INFO_FIELD_NUMBER: builtins.int
     GRANT_STATE_FIELD_NUMBER: builtins.int
+    NO_FAST_FIELD_NUMBER: builtins.int
     name: builtins.str
     """At most 100 letters, digits, '_', '-' and '.'."""
     copies: builtins.int
@@ -53,6 +54,8 @@ class MatchSettings(google.protobuf.message.Message):
     grant_info: builtins.bool
     """Whether rows have `info_json`, and `state`. Both can reveal what the env hides."""
     grant_state: builtins.bool
+    no_fast: builtins.bool
+    """Steps the upstream env even where a fast form applies. The results are the same."""
     @property
     def env(self) -> marl.v1.env_pb2.Env: ...
     @property
@@ -81,9 +84,10 @@ class MatchSettings(google.protobuf.message.Message):
         record: builtins.bool = ...,
         grant_info: builtins.bool = ...,
         grant_state: builtins.bool = ...,
+        no_fast: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["env", b"env"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["copies", b"copies", "env", b"env", "episodes", b"episodes", "grant_info", b"grant_info", "grant_state", b"grant_state", "name", b"name", "players", b"players", "record", b"record", "seed", b"seed", "steps", b"steps", "teams", b"teams", "training", b"training", "workers", b"workers"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["copies", b"copies", "env", b"env", "episodes", b"episodes", "grant_info", b"grant_info", "grant_state", b"grant_state", "name", b"name", "no_fast", b"no_fast", "players", b"players", "record", b"record", "seed", b"seed", "steps", b"steps", "teams", b"teams", "training", b"training", "workers", b"workers"]) -> None: ...
 
 global___MatchSettings = MatchSettings
 

@@ -48,12 +48,13 @@ class Client:
         training: bool = True,
         grant_info: bool = False,
         grant_state: bool = False,
+        no_fast: bool = False,
     ) -> None:
         """Create a match, which begins when all its seats are taken.
 
         It lasts for `steps` over all copies, or for `episodes`, or until a player leaves. Each of
         `teams` is a glob or a list of seats; by default a team is one role on one side. The grants
-        add `info` and `state` to every player's rows.
+        add `info` and `state` to every player's rows. `no_fast` always steps the upstream env.
         """
         settings = match_settings(
             name=name,
@@ -67,6 +68,7 @@ class Client:
             training=training,
             grant_info=grant_info,
             grant_state=grant_state,
+            no_fast=no_fast,
         )
         Matches(self._connection).create(settings)
 

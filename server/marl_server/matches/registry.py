@@ -84,6 +84,7 @@ class Matches:
             self._factories,
             settings.grant_info,
             settings.grant_state,
+            fast=not settings.no_fast,
         )
         env: EnvDescription = await self._pool.call("describe", recipe)
         first = snapshot.unfinished if snapshot else np.arange(settings.copies, dtype=np.int64)
