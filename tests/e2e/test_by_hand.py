@@ -52,7 +52,6 @@ def test_what_an_agent_prints_stays_out_of_the_json(marl):
     assert "thinking" in result.err
 
 
-@pytest.mark.xfail(reason="PlayStream.close reads again while the interrupted read is pending")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_agent_saves_its_run(marl, tmp_path, number):
     marl("match", "create", "counter", "--name", number.name, "--json").json()

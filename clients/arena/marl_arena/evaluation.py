@@ -44,6 +44,7 @@ def evaluate(
     device: Devices = "auto",
     copies: int | None = None,
     workers: int | None = None,
+    no_fast: bool = False,
     seed: int | None = None,
     trust: bool = False,
     server: str | None = None,
@@ -67,7 +68,7 @@ def evaluate(
     else:
         name, own = text, hosting.own_env(text, server)
     settings = match_settings(episodes=episodes, copies=copies, workers=workers, seed=seed)
-    settings.record = record is not None
+    settings.record, settings.no_fast = record is not None, no_fast
 
     with ExitStack() as stack:
         records = stack.enter_context(replacing(Path(record))) if record else None

@@ -45,6 +45,7 @@ def train(
     out: str | os.PathLike[str] | None = None,
     copies: int | None = None,
     workers: int | None = None,
+    no_fast: bool = False,
     seed: int = 0,
     trust: bool = False,
     server: str | None = None,
@@ -62,6 +63,7 @@ def train(
     if teams and no_share:
         raise InputError("--team and --no-share contradict each other. Give one of them.")
     settings = match_settings(name="train", steps=steps, copies=copies, workers=workers, seed=seed)
+    settings.no_fast = no_fast
     path, own = Run.vacant(out, env), hosting.own_env(env, server)
 
     with hosting.hosted(server, token_file, own) as connection:
@@ -208,7 +210,7 @@ def _evaluate(
         for entry, again in zip(entries, frozen, strict=True)
     ]
     settings = match_settings(episodes=evaluation.EPISODES, seed=evaluation.unseen(training.seed))
-    settings.workers = training.workers
+    settings.workers, settings.no_fast = training.workers, training.no_fast
     if progress:
         display.say(f"saved {run.path}; evaluating it on {settings.episodes} unseen episodes")
     return evaluation.play(connection, run.env, players, settings, run.path, None, progress=False)

@@ -1,6 +1,5 @@
 """A `Play` stream, as whole messages in and out."""
 
-import contextlib
 import queue
 import threading
 
@@ -39,11 +38,8 @@ class PlayStream:
     def close(self) -> None:
         """Wait a moment for the server to close its side, since only then has it read ours."""
         self._requests.put(None)
-        impatience = threading.Timer(_CLOSE_SECONDS, self._call.cancel)
-        impatience.start()
-        try:
-            with contextlib.suppress(grpc.RpcError):
-                for _ in self._call:
-                    pass
-        finally:
-            impatience.cancel()
+        # Not by reading on: after Ctrl-C a read is still pending, and gRPC allows only one.
+        closed = threading.Event()
+        if self._call.add_callback(closed.set):
+            closed.wait(_CLOSE_SECONDS)
+        self._call.cancel()

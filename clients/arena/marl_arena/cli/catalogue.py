@@ -76,7 +76,7 @@ def _show_env(env: "EnvDescription", json: bool) -> None:
     if json:
         facts = {"env": env.id, "kwargs": env.kwargs, "api": env.api, "seats": seats}
         groups = {"roles": env.roles, "sides": env.sides, "sides_known": env.sides_known}
-        output.as_json(facts | groups | {"state_space": state})
+        output.as_json(facts | groups | {"state_space": state, "fast": env.fast})
         return
     print(f"{env.id} ({env.api})")
     rows = ((name, *seat.values()) for name, seat in seats.items())
@@ -84,3 +84,4 @@ def _show_env(env: "EnvDescription", json: bool) -> None:
     print(f"roles: {' | '.join(map(' '.join, env.roles))}")
     print(f"sides: {' | '.join(map(' '.join, env.sides))}{'' if env.sides_known else ' (assumed)'}")
     print(f"state: {state or 'none'}")
+    print(f"fast form: {'applies' if env.fast else 'does not apply'}")

@@ -26,6 +26,7 @@ def create(
     kw: options.Kw = None,
     copies: options.Copies = 16,
     workers: options.Workers = None,
+    no_fast: options.NoFast = False,
     seed: options.Seed = 0,
     server: options.Server = None,
     token_file: options.TokenFile = None,
@@ -42,6 +43,7 @@ def create(
         teams=encode_groups([glob] for glob in team or ()),
         copies=copies,
         workers=workers,
+        no_fast=no_fast,
         seed=seed,
         training=True,
     )

@@ -40,6 +40,7 @@ Copies = Annotated[
 ]
 Workers = Annotated[int | None, Option(metavar="N", help="Processes that step the copies.")]
 Seed = Annotated[int, Option(metavar="N", help="Decides the episodes and the agents' own seeds.")]
+NoFast = Annotated[bool, Option("--no-fast", help="Always step the upstream env.")]
 Trust = Annotated[bool, Option("--trust", help="Run the agent or env code that a run names.")]
 Server = Annotated[
     str | None, Option(metavar="HOST:PORT", help="The server to use; or set MARL_SERVER.")

@@ -27,6 +27,7 @@ def train(
     out: Out = None,
     copies: options.Copies = None,
     workers: options.Workers = None,
+    no_fast: options.NoFast = False,
     seed: options.Seed = 0,
     trust: options.Trust = False,
     server: options.Server = None,
@@ -48,6 +49,7 @@ def train(
         out=out,
         copies=copies,
         workers=workers,
+        no_fast=no_fast,
         seed=seed,
         trust=trust,
         server=server,
@@ -69,6 +71,7 @@ def evaluate(
     device: options.Device = None,
     copies: options.Copies = None,
     workers: options.Workers = None,
+    no_fast: options.NoFast = False,
     seed: Annotated[
         int | None, Option(metavar="N", help="By default 0 or, for a run, one unseen in training.")
     ] = None,
@@ -89,6 +92,7 @@ def evaluate(
         device=options.devices(device),
         copies=copies,
         workers=workers,
+        no_fast=no_fast,
         seed=seed,
         trust=trust,
         server=server,
