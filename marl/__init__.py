@@ -4,6 +4,7 @@ from marl.agent import Agent, Decision, Lesson, LessonRequest, Report, Setup
 from marl.description import Seat
 from marl.errors import ArenaError, InputError
 from marl.experience.transitions import Transitions
+from marl.experience.views import View
 from marl.rows import Rows
 
 __all__ = [
@@ -18,4 +19,5 @@ __all__ = [
     "Seat",
     "Setup",
     "Transitions",
+    "View",
 ]

@@ -8,9 +8,10 @@ import numpy as np
 
 from marl import actions
 from marl.batch import Array, Batch
-from marl.description import Seat
+from marl.description import Names, Seat
 from marl.errors import InputError
 from marl.experience.transitions import Transitions
+from marl.experience.views import View
 from marl.rows import Rows
 from marl.spaces import Space
 
@@ -22,9 +23,13 @@ class Setup:
     seats: Mapping[str, Seat]
     """The agent's own seats, by name."""
     teammates: Mapping[str, Seat] = field(default_factory=dict)
+    sides: tuple[Names, ...] = ()
+    """All the env's seats, grouped by who wins together."""
     state_space: Space | None = None
     """The space of `Rows.state`, if the match grants it."""
     copies: int = 1
+    steps: int | None = None
+    """The match's budget of steps, if it has one."""
     seed: int = 0
     """For the agent's own generators. No two players of a match get the same."""
     training: bool = False
@@ -59,7 +64,8 @@ class Decision:
 class LessonRequest:
     """The lessons that an agent wants, and the table that they are drawn from.
 
-    Teammates that ask for lessons must agree on all but `batch_size`, `rate` and `extras`.
+    Teammates that ask for lessons must agree on all but `batch_size`, `rate` and `extras`, and on
+    their `Agent.view`.
     """
 
     batch_size: int = 256
@@ -70,6 +76,12 @@ class LessonRequest:
     """The rows that the table must have been given before the first lesson."""
     priority_exponent: float = 0.0
     """Rows are drawn in proportion to priority ** this; 0 draws uniformly."""
+    n_step: int = 1
+    """The moves that a transition spans, unless its trajectory ends first."""
+    gamma: float = 0.99
+    """Discounts the rewards within a transition. Ignored if it spans one move."""
+    joint: bool = False
+    """One row per step, with the whole team side by side. For a parallel env; see `Lesson`."""
     extras: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """The extras to store, each with the shape of one row. NaN where a member gave none."""
 
@@ -79,10 +91,15 @@ class Lesson:
     """A batch from the team's table."""
 
     transitions: Transitions
+    """From a joint table, those of the agent's first seat."""
     probabilities: Array | None = None
     """The chance that a draw had of taking each row; None if all had the same."""
     shared: Mapping[str, Mapping[str, Array]] = field(default_factory=dict)
     """The latest `Report.shared` of each teammate, by its first seat."""
+    joint: Mapping[str, Transitions] = field(default_factory=dict)
+    """From a joint table: the same steps for each of the team's seats, in the env's order."""
+    present: Mapping[str, Array] = field(default_factory=dict)
+    """From a joint table: the rows in which each seat acted. In the others it is all zeros."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +126,10 @@ class Agent:
 
     lessons: LessonRequest | None = None
     """Set this to be given lessons."""
+    view: View | None = None
+    """Set this to have all images, in rows, transitions and lessons, given through a view."""
+    step: int = 0
+    """The match's step count, set before each turn. With `setup.steps` it drives schedules."""
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup

@@ -18,7 +18,14 @@ class Assembler:
     returns is a copy, so the caller may write to its arrays.
     """
 
-    def __init__(self, seat: Seat, copies: int) -> None:
+    def __init__(
+        self,
+        seat: Seat,
+        copies: int,
+        state_space: spaces.Space | None = None,
+        extras: Mapping[str, tuple[int, ...]] | None = None,
+    ) -> None:
+        """Transitions have the state if given its space, and `extras` even if none is given."""
         self._seat = seat
         # Each copy's latest acting row, and the answer to it.
         self._episode = np.full(copies, -1, np.int64)
@@ -27,7 +34,11 @@ class Assembler:
         mask_shape = (copies, spaces.mask_size(seat.action_space))
         self._mask = np.zeros(mask_shape, bool) if seat.masked else None
         self._action = spaces.zeros(seat.action_space, copies)
-        self._extras: dict[str, Array] = {}
+        self._state = None if state_space is None else spaces.zeros(state_space, copies)
+        self._extras = {
+            name: np.full((copies, *shape), np.nan, np.float32)
+            for name, shape in (extras or {}).items()
+        }
         self._asked = np.zeros(0, np.int32)
 
     def observe(self, rows: Rows) -> Transitions:
@@ -53,6 +64,8 @@ class Assembler:
             next_mask=batch.take(rows.mask, found),
             last=~rows.acts[found],
             extras=batch.take(self._extras, copy),
+            state=batch.take(self._state, copy),
+            next_state=None if self._state is None else batch.take(rows.state, found),
         )
         acting = rows.acting()
         self._asked = acting.copy.copy()
@@ -60,6 +73,7 @@ class Assembler:
         self._move[self._asked] = acting.move
         batch.put(self._observation, self._asked, acting.observation)
         batch.put(self._mask, self._asked, acting.mask)
+        batch.put(self._state, self._asked, acting.state)
         return transitions
 
     def acted(self, actions: Batch, extras: Mapping[str, Array]) -> None:

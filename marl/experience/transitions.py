@@ -51,6 +51,9 @@ class Transitions:
     """The episode ended here, whether terminated or truncated."""
     extras: dict[str, Array] = field(default_factory=dict)
     """float32. What the agent gave with its action."""
+    state: Batch = None
+    next_state: Batch = None
+    """The env's global state, if the match grants it. A table does not store it."""
 
     def __len__(self) -> int:
         return len(self.reward)
@@ -77,15 +80,15 @@ class Transitions:
         return tuple(getattr(self, name) for name in self.__dataclass_fields__)
 
 
-def empty(seat: Seat) -> Transitions:
-    """No transitions, in the dtypes and shapes of this seat's."""
+def empty(seat: Seat, extras: Mapping[str, tuple[int, ...]] | None = None) -> Transitions:
+    """No transitions, in the dtypes and shapes of this seat's and of these extras."""
     mask = np.zeros((0, spaces.mask_size(seat.action_space)), bool) if seat.masked else None
     return Transitions(
         **{name: np.zeros(0, dtype) for name, dtype in _PLAIN.items()},
         **{name: spaces.zeros(space, 0) for name, space in _nested(seat).items()},
         mask=mask,
         next_mask=mask,
-        extras={},
+        extras={name: np.zeros((0, *shape), np.float32) for name, shape in (extras or {}).items()},
     )
 
 

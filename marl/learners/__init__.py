@@ -8,7 +8,9 @@ from typing import Any
 from marl.agent import Agent, LessonRequest, Setup
 from marl.description import Seat
 from marl.learners import requirements
-from marl.learners.settings import DDPGSettings, PPOSettings, Settings
+from marl.learners.settings.base import Settings
+from marl.learners.settings.deterministic import DDPGSettings
+from marl.learners.settings.stochastic import PPOSettings
 
 __all__ = ["ALGORITHMS", "Algorithm", "Settings"]
 
@@ -24,6 +26,10 @@ class Algorithm:
     """Refuses, in the algorithm's name, a seat whose actions it cannot learn."""
     learner: str
     """The agent's class, as MODULE:NAME."""
+    grouped: bool = False
+    """Whether `--algo` gives one learner all the seats of a role and side, and not one seat."""
+    uses_state: bool = False
+    """Whether its training match should grant the env's global state."""
 
     @property
     def name(self) -> str:

@@ -10,12 +10,13 @@ from marl.agent import Agent, Lesson, Report, Setup
 from marl.batch import Array
 from marl.experience.transitions import Transitions
 from marl.learners import losses
+from marl.learners.bodies import Bodies
 from marl.learners.checkpoints import Checkpointer, GeneratorState
-from marl.learners.encoding import ActionScale, Encoder, tensor
-from marl.learners.networks import MLP, Critic
+from marl.learners.encoding import ActionScale, tensor
+from marl.learners.networks import Critic
 from marl.learners.noise import Noise
 from marl.learners.optimisers import Adam, Target
-from marl.learners.settings import DDPGSettings
+from marl.learners.settings.deterministic import DDPGSettings
 from marl.rows import Rows
 
 
@@ -25,15 +26,14 @@ class DDPG(Agent):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.settings = settings = DDPGSettings.parse(setup.settings)
-        self._encode = Encoder(setup.seat.observation_space, setup.device)
+        self.view = settings.view()
         self._scale = ActionScale(setup.seat.action_space)
 
         rng = np.random.default_rng(setup.seed)
-        features, actions = self._encode.width, self._scale.width
-        actor = MLP([features, *settings.hidden, actions], torch.relu_, rng, output_gain=0.01)
-        critic = MLP([features + actions, *settings.hidden, 1], torch.relu_, rng, output_gain=0.1)
-        self._actor = actor.to(setup.device)
-        self._critic = Critic(critic).to(setup.device)
+        bodies = Bodies(setup, settings, torch.relu_, rng)
+        self._encode = bodies.encoder(setup.seat)
+        self._actor = bodies.build([self._encode], self._scale.width, gain=0.01)
+        self._critic = Critic(bodies.build([self._encode, self._scale.width], 1, gain=0.1))
         self._checkpointer = Checkpointer(
             settings.algorithm, setup.seat, {"actor": self._actor, "critic": self._critic}
         )

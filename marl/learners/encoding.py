@@ -42,7 +42,9 @@ class Encoder:
         self._device = device
         seen = inputs(space)
         self._leaves = {position: self._encoder_of(leaf) for position, leaf in seen.items()}
-        self.width = sum(map(flatdim, seen.values()))
+        self.leaves = list(seen.values())
+        """The spaces whose features lie side by side, each flattened."""
+        self.width = sum(map(flatdim, self.leaves))
 
     def __call__(self, observation: Batch) -> Tensor:
         arrays = [a.reshape(len(a), -1) for a in spaces.flatten(self._space, observation)]

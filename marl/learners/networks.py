@@ -47,6 +47,48 @@ class MLP(nn.Module):
         return output
 
 
+class Convolutions(nn.Module):
+    """A flattened [height, width, channels] image to features, by the layers of Mnih et al. (2015).
+
+    They have half the channels, and an image that is too small for a layer goes without it.
+    """
+
+    _LAYERS = ((16, 8, 4), (32, 4, 2), (32, 3, 1))  # Channels, kernel, stride.
+
+    def __init__(self, shape: Sequence[int], rng: np.random.Generator) -> None:
+        super().__init__()
+        height, width, channels = self._shape = (*shape, 1)[:3]
+        self.layers, self._strides = nn.ModuleList(), list[tuple[int, int]]()
+        for outputs, kernel, stride in self._LAYERS:
+            if min(height, width) >= kernel:
+                self.layers.append(Dense(channels * kernel**2, outputs, math.sqrt(2), rng))
+                self._strides.append((kernel, stride))
+                height, width = ((side - kernel) // stride + 1 for side in (height, width))
+                channels = outputs
+        self.width = height * width * channels
+
+    def forward(self, flat: Tensor) -> Tensor:
+        image = flat.reshape(-1, *self._shape).permute(0, 3, 1, 2)
+        for layer, (kernel, stride) in zip(self.layers, self._strides, strict=True):
+            assert isinstance(layer, Dense)
+            weight = layer.weight.view(len(layer.bias), -1, kernel, kernel)
+            image = nn.functional.conv2d(image, weight, layer.bias, stride).relu_()
+        return image.flatten(1)
+
+
+class Seeing(nn.Module):
+    """Cuts its input into parts of these widths. The head gets what the readers make of them."""
+
+    def __init__(self, widths: list[int], readers: Sequence[nn.Module], head: nn.Module) -> None:
+        super().__init__()
+        self._widths, self.readers, self.head = widths, nn.ModuleList(readers), head
+
+    def forward(self, features: Tensor) -> Tensor:
+        parts = zip(self.readers, torch.split(features, self._widths, dim=1), strict=True)
+        output: Tensor = self.head(torch.cat([read(part) for read, part in parts], dim=1))
+        return output
+
+
 class Critic(nn.Module):
     """Values its inputs, side by side: features, or features and actions. Gives [rows].
 

@@ -12,13 +12,14 @@ from marl.agent import Agent, Decision, Report, Setup
 from marl.batch import Array, Batch
 from marl.experience.transitions import Transitions
 from marl.learners import losses
+from marl.learners.bodies import Bodies
 from marl.learners.checkpoints import Checkpointer, GeneratorState
-from marl.learners.encoding import Encoder, tensor
-from marl.learners.networks import MLP, Critic
+from marl.learners.encoding import tensor
+from marl.learners.networks import Critic
 from marl.learners.optimisers import Adam
 from marl.learners.policies import LOG_PROB, policy_for
 from marl.learners.rollout import Rollout, continues
-from marl.learners.settings import PPOSettings
+from marl.learners.settings.stochastic import PPOSettings
 from marl.rows import Rows
 
 
@@ -32,15 +33,16 @@ class PPO(Agent):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.settings = settings = PPOSettings.parse(setup.settings)
-        self._encode = Encoder(setup.seat.observation_space, setup.device)
+        self.view = settings.view()
 
-        self._rng = rng = np.random.default_rng(setup.seed)
-        widths = [self._encode.width, *settings.hidden]
+        self._rng = np.random.default_rng(setup.seed)
+        bodies = Bodies(setup, settings, torch.tanh_, self._rng)
+        self._encode = bodies.encoder(setup.seat)
         self._actor = policy_for(
             setup.seat.action_space,
-            lambda outputs: MLP([*widths, outputs], torch.tanh_, rng, output_gain=0.01),
+            lambda outputs: bodies.build([self._encode], outputs, gain=0.01),
         ).to(setup.device)
-        self._critic = Critic(MLP([*widths, 1], torch.tanh_, rng)).to(setup.device)
+        self._critic = Critic(bodies.build([self._encode], 1))
         self._checkpointer = Checkpointer(
             settings.algorithm, setup.seat, {"actor": self._actor, "critic": self._critic}
         )

@@ -363,14 +363,16 @@ class TeamTable(google.protobuf.message.Message):
     priority_exponent: builtins.float
     """Rows are drawn in proportion to priority ^ this. 0 draws uniformly."""
     n_step: builtins.int
-    """The steps that one transition spans; 0 means 1. This server answers UNIMPLEMENTED above 1."""
+    """The moves that one transition spans, unless its trajectory ends or breaks first; 0 means 1."""
     gamma: builtins.float
-    """Discounts the rewards within a transition. Ignored if it spans one step."""
+    """Discounts the rewards within a transition. Ignored if `n_step` is 1."""
     joint: builtins.bool
-    """One row per step, with all members side by side. This server answers UNIMPLEMENTED."""
+    """One row per step, with all the team's seats side by side; their spaces may differ. It needs a
+    parallel env, and an `n_step` of 1.
+    """
     @property
     def view(self) -> global___View:
-        """What is done to images before they are stored. This server answers UNIMPLEMENTED."""
+        """What is done to images before they are stored."""
 
     @property
     def extras(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Extra]:
@@ -395,7 +397,10 @@ global___TeamTable = TeamTable
 
 @typing.final
 class View(google.protobuf.message.Message):
-    """A function of a seat's images, which the player also applies when it acts."""
+    """A function of a seat's images, which the player also applies when it acts. An image is a uint8 Box
+    of [height, width] or [height, width, channels], at least 16 each way. It becomes uint8
+    [height, width, channels × frames].
+    """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -404,11 +409,14 @@ class View(google.protobuf.message.Message):
     GREYSCALE_FIELD_NUMBER: builtins.int
     FRAMES_FIELD_NUMBER: builtins.int
     height: builtins.int
-    """Both 0 to keep the size."""
+    """Both 0 to keep the size. Each new pixel is the mean of those that it covers."""
     width: builtins.int
     greyscale: builtins.bool
+    """Three channels become one as 0.299 R + 0.587 G + 0.114 B, and any other number as their mean."""
     frames: builtins.int
-    """How many of the episode's latest images are stacked; 0 means 1."""
+    """How many of the episode's latest images are stacked, oldest first; 0 means 1. The episode's
+    first image stands in for those before it.
+    """
     def __init__(
         self,
         *,
@@ -629,6 +637,9 @@ class Lessons(google.protobuf.message.Message):
           next_observation + PATH, next_mask
           last                 bool     the episode ended here
           extras/NAME          float32
+
+        A joint table has them all for each seat, with its `Seat.index` and a slash before each name, and
+        a bool INDEX/present. Where that is false the seat did not act, and its columns are zeros.
         """
 
     @property

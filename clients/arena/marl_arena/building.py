@@ -26,7 +26,7 @@ class Frozen(Agent):
 
     def __init__(self, agent: Agent, state: Mapping[str, bytes]) -> None:
         super().__init__(agent.setup)
-        self._agent, self._state = agent, state
+        self._agent, self._state, self.view = agent, state, agent.view
         if state:
             agent.load(state)
 

@@ -60,11 +60,18 @@ def vacant(env: EnvDescription, entries: Sequence[Entry]) -> list[str]:
     return [name for name in env.seats if not any(name in entry.seats for entry in entries)]
 
 
-def learners(algo: str, seats: Sequence[str]) -> list[Entry]:
+def learners(algo: str, env: EnvDescription, seats: Sequence[str]) -> list[Entry]:
     """What `--algo` stands for."""
     if algo not in ALGORITHMS:
         raise InputError(f"no algorithm {algo!r}.{suggestion(algo, ALGORITHMS)}")
-    return [Entry((name,), notation.parse(algo)) for name in seats]
+    groups: list[Names] = [(name,) for name in seats]
+    if ALGORITHMS[algo].grouped:
+        groups = [
+            tuple(name for name in seats if name in role and name in side)
+            for role in env.roles
+            for side in env.sides
+        ]
+    return [Entry(group, notation.parse(algo)) for group in groups if group]
 
 
 def saved(checkpoint: Checkpoint, env: EnvDescription, seats: Sequence[str]) -> list[Entry]:
@@ -141,6 +148,13 @@ def _place(entries: Sequence[Entry], device: Devices, names: Sequence[str]) -> N
         for entry in entries:
             if not set(entry.seats).isdisjoint(seats):
                 entry.device = checked
+
+
+def wants_joint_table(entry: Entry) -> bool:
+    if entry.agent.kind != "learner":
+        return False
+    lessons = ALGORITHMS[entry.agent.text].configure(entry.settings).lessons()
+    return lessons is not None and lessons.joint
 
 
 def _settings_of(entry: Entry) -> Sequence[str]:

@@ -10,6 +10,7 @@ from marl.actions import conform
 from marl.agent import Agent, Decision, Setup
 from marl.description import Seat, select_seats
 from marl.errors import InputError
+from marl.experience.views import Viewer
 from marl.rows import Rows
 from marl_arena import notation
 from marl_arena.building import Builder
@@ -43,6 +44,7 @@ class Policy:
 
     def __init__(self, agent: Agent, seat: Seat) -> None:
         self._agent, self._seat = agent, seat
+        self._viewer = Viewer(agent.view, seat, copies=1) if agent.view else None
         self._episode = self._move = 0
 
     def act(self, observation: Any, mask: Any = None) -> Any:
@@ -61,12 +63,13 @@ class Policy:
             acts=np.ones(1, bool),
         )
         self._move += 1
+        rows = self._viewer(rows) if self._viewer else rows
         decision, space = self._agent.act(rows), self._seat.action_space
         actions = decision.actions if isinstance(decision, Decision) else decision
         return spaces.unstack(space, conform(space, actions, rows))[0]
 
     def reset(self) -> None:
-        """Say that a new episode begins. Only an agent with a memory needs to be told."""
+        """Say that a new episode begins. Only one that remembers, or stacks frames, needs it."""
         self._episode, self._move = self._episode + 1, 0
 
     def _observation(self, observation: Any) -> Any:

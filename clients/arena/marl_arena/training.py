@@ -70,7 +70,7 @@ def train(
         description = envs.describe(connection, env, kw or {})
         entries = lineup.named(description, seat or {}, group or {})
         if algo:
-            entries += lineup.learners(algo, lineup.vacant(description, entries))
+            entries += lineup.learners(algo, description, lineup.vacant(description, entries))
         lineup.settle(description, entries, set or {}, device, trust)
         teams = [[name] for name in description.seats] if no_share else teams
         _complete(settings, description, entries, teams)
@@ -99,10 +99,14 @@ def _complete(
     settings.copies = settings.copies or evaluation.affordable(usual, env)
     settings.training = True
     settings.env.CopyFrom(encode_env(env.id, env.kwargs))
-    for globs in teams:
-        seats = select_seats(globs, list(env.seats))
-        require_alike([env.seats[name] for name in seats])
-        settings.teams.extend(encode_groups([seats]))
+    settings.grant_state = any(algorithm.uses_state for algorithm in algorithms)
+    joint = [name for entry in entries if lineup.wants_joint_table(entry) for name in entry.seats]
+    named = [select_seats(globs, list(env.seats)) for globs in teams]
+    for seats in named:
+        if not any(name in joint for name in seats):
+            require_alike([env.seats[name] for name in seats])
+    rest = [name for name in joint if not any(name in seats for seats in named)]
+    settings.teams.extend(encode_groups(filter(None, [*named, rest])))
 
 
 def _asked(settings: pb.MatchSettings, entries: Sequence[Entry]) -> dict[str, Any]:

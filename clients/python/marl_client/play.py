@@ -6,10 +6,11 @@ from typing import Any, Protocol
 from marl.actions import ActionError
 from marl.agent import Agent, Decision, Setup
 from marl.errors import ArenaError, InputError
+from marl.experience.views import Viewer
 from marl.rows import Rows
 from marl.v1 import play_pb2 as pb
 from marl.wire.decisions import write_decision
-from marl.wire.envs import decode_seats
+from marl.wire.envs import decode_groups, decode_seats
 from marl.wire.rows import decode_rows
 from marl.wire.spaces import decode_space
 from marl_client.stream import PlayStream
@@ -71,6 +72,11 @@ class _Loop:
     ) -> None:
         self._stream, self._agent, self._setup = stream, agent, setup
         self._study, self._witness = study, witness
+        self._viewers = {
+            name: Viewer(agent.view, seat, setup.copies)
+            for name, seat in setup.seats.items()
+            if agent.view
+        }
 
     def run(self) -> pb.End:
         while True:
@@ -90,6 +96,9 @@ class _Loop:
         given = [decode_rows(rows, seats[rows.seat], state_space) for rows in turn.rows]
         if self._witness:
             self._witness.saw(turn.step, given)
+        if self._viewers:
+            given = [self._viewers[rows.seat](rows) for rows in given]
+        self._agent.step = turn.step
         self._study.remember(given)
 
         request = pb.PlayRequest()
@@ -120,8 +129,10 @@ def _setup(start: pb.Start, device: str, settings: Mapping[str, Any]) -> Setup:
     return Setup(
         seats=decode_seats(start.seats),
         teammates=decode_seats(start.teammates),
+        sides=decode_groups(start.env.sides),
         state_space=decode_space(start.state_space) if start.HasField("state_space") else None,
         copies=start.copies,
+        steps=start.steps or None,
         seed=start.seed,
         training=start.training,
         device=device,

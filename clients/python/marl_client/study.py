@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from marl.agent import Agent, Lesson, Report, Setup
+from marl.agent import Agent, Report, Setup
 from marl.batch import Array
 from marl.errors import InputError
 from marl.experience.assembler import Assembler
@@ -22,11 +22,14 @@ _TURNS_PER_REPORT = 25
 class Study:
     def __init__(self, agent: Agent, setup: Setup) -> None:
         self._agent, self._setup = agent, setup
+        view = agent.view
         remembers = setup.training and type(agent).remember is not Agent.remember
         self._assemblers = {
-            name: Assembler(seat, setup.copies) for name, seat in setup.seats.items() if remembers
+            name: Assembler(view.seat(seat) if view else seat, setup.copies, setup.state_space)
+            for name, seat in setup.seats.items()
+            if remembers
         }
-        self._reader = LessonReader(next(iter(setup.seats.values())))
+        self._reader = LessonReader(setup, is_joint=bool(agent.lessons and agent.lessons.joint))
         self._teammates_shared: dict[str, dict[str, Array]] = {}
         # What the agent has reported and the server has not yet been told.
         self._metrics: dict[str, list[float]] = defaultdict(list)
@@ -36,7 +39,7 @@ class Study:
 
     def request(self) -> pb.LessonRequest | None:
         wanted = self._agent.lessons
-        return encode_request(wanted) if wanted and self._setup.training else None
+        return encode_request(wanted, self._agent.view) if wanted and self._setup.training else None
 
     def remember(self, given: Iterable[Rows]) -> None:
         for rows in given if self._assemblers else ():
@@ -54,8 +57,7 @@ class Study:
         for shared in turn.shared:
             self._teammates_shared[shared.seat] = decode_tensors(shared.tensors)
         if turn.HasField("lessons"):
-            for transitions, ids, probabilities in self._reader.read(turn.lessons):
-                lesson = Lesson(transitions, probabilities, self._teammates_shared)
+            for lesson, ids in self._reader.read(turn.lessons, self._teammates_shared):
                 self._note(self._agent.learn(lesson) or Report(), ids)
 
     def write_act(self, act: pb.Act) -> None:

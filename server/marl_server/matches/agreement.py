@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from marl import spaces
-from marl.description import Seat
-from marl.errors import InputError, UnsupportedError
+from marl.description import Api, Seat
+from marl.errors import InputError
+from marl.experience.feed import Layout
 from marl.v1 import play_pb2 as pb
+from marl.wire.lessons import decode_layout
 
 
 @dataclass(frozen=True)
@@ -15,30 +17,30 @@ class Agreement:
     capacity: int
     warmup: int
     priority_exponent: float
-    extras: dict[str, tuple[int, ...]]
+    layout: Layout
 
 
-def agree(requests: Mapping[str, pb.LessonRequest], seats: Sequence[Seat]) -> Agreement:
+def agree(requests: Mapping[str, pb.LessonRequest], seats: Sequence[Seat], api: Api) -> Agreement:
     """The table for these seats. `requests` are by the first seat of the member that made each."""
-    (first, wanted), *_ = requests.items()
+    wishes = {member: _wish(member, request, api) for member, request in requests.items()}
+    (first, wanted), *_ = wishes.items()
     extras: dict[str, tuple[int, ...]] = {}
-    for member, request in requests.items():
-        _check(member, request)
-        for name in ("capacity", "warmup", "priority_exponent"):
-            if (ours := getattr(request.table, name)) != (theirs := getattr(wanted.table, name)):
+    for member, wish in wishes.items():
+        for (name, theirs), ours in zip(_terms(wanted).items(), _terms(wish).values(), strict=True):
+            if ours != theirs:
                 raise InputError(
                     f"{first} and {member} share a table, but one wants {name}={theirs} and the "
                     f"other {name}={ours}. Give them the same, or put them in different teams."
                 )
-        for extra in request.table.extras:
-            if extras.setdefault(extra.name, tuple(extra.shape)) != tuple(extra.shape):
+        for name, shape in wish.layout.extras.items():
+            if extras.setdefault(name, shape) != shape:
                 raise InputError(
-                    f"{member} wants the extra {extra.name!r} with the shape {tuple(extra.shape)}, "
-                    f"but a teammate wants {extras[extra.name]}"
+                    f"{member} wants the extra {name!r} with the shape {shape}, "
+                    f"but a teammate wants {extras[name]}"
                 )
-    require_alike(seats)
-    table = wanted.table
-    return Agreement(table.capacity, table.warmup, table.priority_exponent, extras)
+    if not wanted.layout.joint:
+        require_alike(seats)
+    return replace(wanted, layout=replace(wanted.layout, extras=extras))
 
 
 def require_alike(seats: Sequence[Seat]) -> None:
@@ -55,10 +57,23 @@ def require_alike(seats: Sequence[Seat]) -> None:
             )
 
 
-def _check(member: str, request: pb.LessonRequest) -> None:
+def _terms(wish: Agreement) -> dict[str, object]:
+    """What teammates must agree on."""
+    terms = {**vars(wish.layout), **vars(wish)}
+    return {name: value for name, value in terms.items() if name not in ("layout", "extras")}
+
+
+def _wish(member: str, request: pb.LessonRequest, api: Api) -> Agreement:
     if not request.batch_size or not request.table.capacity:
         raise InputError(f"{member} asks for lessons with a batch_size or a capacity of 0")
     if not (math.isfinite(request.rate) and request.rate >= 0):
         raise InputError(f"{member} asks for lessons at the rate {request.rate}; give 0 or more")
-    if request.table.n_step > 1 or request.table.joint or request.table.HasField("view"):
-        raise UnsupportedError("this server has no n-step tables, joint tables or views")
+    table, layout = request.table, decode_layout(request.table)
+    if not 0 <= layout.gamma <= 1:
+        raise InputError(f"{member} asks for gamma={layout.gamma}; give from 0 to 1")
+    if layout.joint and (api == "aec" or layout.n_step > 1):
+        raise InputError(
+            f"{member} asks for a joint table, which needs n_step=1 and an env whose seats move "
+            "at the same time"
+        )
+    return Agreement(table.capacity, table.warmup, table.priority_exponent, layout)

@@ -172,13 +172,8 @@ class Match:
 
     def _form_team(self, seats: Names) -> Team:
         """The team of these seats, with the members that are ready so far."""
-        team = Team(
-            [self.env.seats[seat] for seat in seats],
-            [player for player in self.roster.players if player.name in seats],
-            self.settings.seed,
-            self.settings.copies,
-            self._tables.max_bytes,
-        )
+        players = [player for player in self.roster.players if player.name in seats]
+        team = Team(self.env, seats, players, self.settings, self._tables.max_bytes)
         if (saved := self._restored_tables.get(self.roster.teams().index(seats))) is not None:
             team.restore(saved)
         return team

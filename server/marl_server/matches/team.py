@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from marl.batch import Array
-from marl.description import Seat
+from marl.description import EnvDescription, Names
 from marl.errors import InputError, LimitError
-from marl.experience.assembler import Assembler
+from marl.experience.feed import Feed
 from marl.experience.table import Table
-from marl.experience.transitions import Transitions, empty, to_columns
 from marl.rows import Rows
 from marl.v1 import play_pb2 as pb
+from marl.v1.match_pb2 import MatchSettings
 from marl.wire.lessons import write_lessons
 from marl.wire.tensors import write_tensors
 from marl_server.matches.agreement import agree
@@ -37,10 +37,15 @@ class Member:
 
 class Team:
     def __init__(
-        self, seats: Sequence[Seat], players: Sequence[Player], seed: int, copies: int, limit: int
+        self,
+        env: EnvDescription,
+        seats: Names,
+        players: Sequence[Player],
+        settings: MatchSettings,
+        limit: int,
     ) -> None:
         """Raises if the players that are ready cannot have the table, of at most `limit` bytes."""
-        self.seats = tuple(seat.name for seat in seats)
+        self.seats, seed, copies = seats, settings.seed, settings.copies
         self.members = {
             player: Member(
                 player.ready.lessons,
@@ -50,20 +55,20 @@ class Team:
             if player.ready is not None
         }
         self.table: Table | None = None
-        self.extras: dict[str, tuple[int, ...]] = {}
-        self._assemblers: dict[str, Assembler] = {}
+        self.extras: Mapping[str, tuple[int, ...]] = {}
         requests = {
             player.name: player.ready.lessons
             for player in players
             if player.ready is not None and player.ready.HasField("lessons")
         }
         if requests:
-            agreement = agree(requests, seats)
-            self.extras, self._warmup, self._seat = agreement.extras, agreement.warmup, seats[0]
+            described = [env.seats[name] for name in seats]
+            agreement = agree(requests, described, env.api)
+            self.extras, self._warmup = agreement.layout.extras, agreement.warmup
+            self._feed = Feed(agreement.layout, described, copies)
             self.table = Table(agreement.capacity, agreement.priority_exponent, limit)
-            self.table.add(self._columns(empty(self._seat)))
+            self.table.add(self._feed.no_rows())
             self._check_lesson_bytes(self.table.row_bytes, copies)
-            self._assemblers = {seat.name: Assembler(seat, copies) for seat in seats}
 
     def restore(self, table: Table) -> None:
         """Go on with a snapshot's table, which must be the one that the members have asked for."""
@@ -77,23 +82,21 @@ class Team:
                 )
         # Each member adds extras, so the columns are known only when the last one is ready.
         if sum(len(player.seats) for player in self.members) == len(self.seats):
-            table.add(self._columns(empty(self._seat)))  # Raises if they differ.
+            table.add(self._feed.no_rows())  # Raises if they differ.
         self.table = table
 
     def observe(self, rows: Mapping[str, Rows]) -> None:
         """Add the transitions that a tick's rows complete, in seat order."""
-        if self.table is None:
+        if self.table is None or not (completed := self._feed.observe(rows)):
             return
-        added = {}
-        for seat, assembler in self._assemblers.items():
-            if seat in rows and (transitions := assembler.observe(rows[seat])):
-                self.table.add(self._columns(transitions))
-                added[seat] = len(transitions)
-        if added and (past_warmup := self.table.inserted - self._warmup) > 0:
+        before = self.table.inserted
+        for columns in self._feed.columns(completed):
+            self.table.add(columns)
+        if (past_warmup := self.table.inserted - self._warmup) > 0:
             # The tick that ends the warm-up counts in part, and equally for all members.
-            share = min(1.0, past_warmup / sum(added.values()))
+            share = min(1.0, past_warmup / (self.table.inserted - before))
             for player, member in self.members.items():
-                own = sum(added.get(seat, 0) for seat in player.seats)
+                own = sum(len(completed[seat]) for seat in player.seats if seat in completed)
                 member.credit += member.request.rate * own * share
 
     def write_turn(self, turn: pb.Turn, player: Player) -> None:
@@ -116,8 +119,7 @@ class Team:
         if self.table is None:
             return
         for seat, decision in answer.decisions.items():
-            stored = {name: v for name, v in decision.extras.items() if name in self.extras}
-            self._assemblers[seat].acted(decision.actions, stored)
+            self._feed.acted(seat, decision.actions, decision.extras)
         if answer.priorities:
             self.table.update_priorities(*answer.priorities)
 
@@ -126,12 +128,6 @@ class Team:
         for teammate, member in self.members.items():
             if teammate is not player:
                 member.unseen.add(player)
-
-    def _columns(self, transitions: Transitions) -> dict[str, Array]:
-        for name, shape in self.extras.items():
-            if name not in transitions.extras:
-                transitions.extras[name] = np.full((len(transitions), *shape), np.nan, np.float32)
-        return to_columns(transitions, self._seat)
 
     def _check_lesson_bytes(self, row: int, copies: int) -> None:
         for player, member in self.members.items():

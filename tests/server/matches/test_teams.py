@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from marl.agent import Decision
-from marl.errors import InputError, LimitError, UnsupportedError
+from marl.errors import InputError, LimitError
 from marl.v1 import play_pb2 as pb
 from marl.wire.tensors import decode_tensor, decode_tensors, encode_tensor
 from tests.server.puppets import lessons, ones
@@ -149,7 +149,7 @@ def with_n_step():
         (lessons(batch_size=0), InputError, "batch_size"),
         (lessons(rate=float("nan")), InputError, "rate nan"),
         (lessons(batch_size=2**31), LimitError, "GiB of lessons"),
-        (with_n_step(), UnsupportedError, "n-step"),
+        (with_n_step(), InputError, "n_step=1 and the other n_step=3"),
     ],
 )
 def test_refused_ready_frees_the_seat(stage, wanted, error, reason):

@@ -1,0 +1,1 @@
+"""Each learner's settings, declared once: default, range and meaning. None imports torch."""

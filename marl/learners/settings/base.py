@@ -1,0 +1,72 @@
+"""The settings that several learners have."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
+
+from marl.agent import LessonRequest
+from marl.errors import InputError, suggestion
+from marl.experience.views import View
+
+Widths = Annotated[
+    tuple[PositiveInt, ...], Field(description="Widths of the hidden layers of each network.")
+]
+Side = Annotated[int, Field(ge=16, le=4096)]
+Gamma = Annotated[float, Field(ge=0, le=1, description="Discount per move of the seat.")]
+
+
+class Settings(BaseModel):
+    """What every learner has."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    algorithm: ClassVar[str]
+
+    hidden: Widths = (64, 64)
+    network: str | None = Field(
+        None, description="`file.py:Name` of your own `torch.nn.Module`, instead of the layers."
+    )
+    compile: bool = Field(False, description="Run the networks through `torch.compile`.")
+    init: str | None = Field(None, description="A run whose weights to start from.")
+    resize: tuple[Side, Side] | None = Field(None, description="Images' new height and width.")
+    greyscale: bool = Field(False, description="Make images grey.")
+    frames: int = Field(1, ge=1, le=64, description="How many of the latest images are stacked.")
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """The defaults, overridden by `values`. Raises InputError for the first that is wrong."""
+        for name in values:
+            if name not in cls.model_fields:
+                hint = suggestion(name, cls.model_fields)
+                raise InputError(f"{cls.algorithm} has no setting {name!r}.{hint}")
+        try:
+            return cls.model_validate(dict(values))
+        except ValidationError as error:
+            fault = error.errors()[0]
+            name = str(fault["loc"][0])
+            rule = fault["msg"].removeprefix("Input ").replace("valid tuple", "list, as in [64,64]")
+            raise InputError(
+                f"{cls.algorithm} setting {name}={values[name]!r} is not allowed: it {rule}"
+            ) from None
+
+    def view(self) -> View | None:
+        view = View(size=self.resize, greyscale=self.greyscale, frames=self.frames)
+        return None if view == View() else view
+
+    def lessons(self) -> LessonRequest | None:
+        return None
+
+
+class ReplaySettings(Settings):
+    """For a learner that takes lessons from its team's table."""
+
+    batch_size: int = Field(256, ge=1, description="Transitions in a lesson.")
+    rate: float = Field(0.25, gt=0, description="Lessons per transition that the learner adds.")
+    capacity: int = Field(200_000, ge=1, description="Rows that the team's table holds.")
+    warmup: int = Field(1_000, ge=1, description="Rows added to the table before any lesson.")
+
+    def lessons(self) -> LessonRequest:
+        return LessonRequest(
+            batch_size=self.batch_size, rate=self.rate, capacity=self.capacity, warmup=self.warmup
+        )

@@ -1,0 +1,30 @@
+"""Settings of the learners with a deterministic actor."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from marl.learners.settings.base import Gamma, ReplaySettings
+
+
+class DDPGSettings(ReplaySettings):
+    algorithm = "ddpg"
+
+    lr: float = Field(1e-3, gt=0, description="Adam's learning rate.")
+    critic_lr: float | None = Field(None, gt=0, description="The critic's own, if not 3 × `lr`.")
+    gamma: Gamma = 0.95
+    tau: float = Field(0.05, gt=0, le=1, description="How far the targets move in an update.")
+    critic_weight_decay: float = Field(0.0, ge=0, description="L2 penalty on the critic.")
+    critic_max_grad_norm: float | None = Field(
+        None, gt=0, description="The critic's gradient is clipped to this norm."
+    )
+    saturation_penalty: float = Field(
+        1e-3, ge=0, description="Weight of the actor's squared outputs, before tanh, in its loss."
+    )
+    noise: Literal["gaussian", "ou"] = Field(
+        "gaussian", description="Exploration: independent draws, or Ornstein-Uhlenbeck."
+    )
+    sigma: float = Field(
+        0.3, ge=0, description="Deviation of each draw of noise, where actions span -1 to 1."
+    )
+    theta: float = Field(0.15, gt=0, le=1, description="How far `ou` noise decays in a move.")
