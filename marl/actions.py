@@ -33,7 +33,7 @@ def _conform(leaf: Leaf, given: Array, rows: Rows) -> Array:
     space, what = leaf.space, f"action{leaf.path}"
 
     def require(good: Array, fault: Callable[[], str]) -> None:
-        if not good.all():
+        if np.count_nonzero(good) < good.size:
             row = int(np.argmin(good.reshape(len(given), -1).all(axis=1)))
             shown = " ".join(np.array2string(given[row, ...], separator=", ", threshold=12).split())
             raise ActionError(f"seat {rows.seat}, copy {rows.copy[row]}: {what} {shown} {fault()}")
@@ -99,6 +99,8 @@ def _sample(leaf: Leaf, count: int, mask: Array | None, rng: np.random.Generator
     start, choices = _choices(space)
     if mask is None:
         drawn = rng.integers(choices, size=shape)
+    elif isinstance(space, Discrete):
+        drawn = _sample_legal(mask, rng)
     else:
         parts = np.split(mask, np.cumsum(choices)[:-1], axis=1)
         drawn = np.stack([_sample_legal(part, rng) for part in parts], axis=1).reshape(shape)

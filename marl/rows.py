@@ -45,16 +45,16 @@ class Rows:
 
     def __getitem__(self, index: Index) -> "Rows":
         """Some of the rows, by a slice, a boolean array or an array of positions."""
-        return Rows(self.seat, *(batch.take(column, index) for column in self._columns()))
+        return Rows(self.seat, *(batch.take(column, index) for column in self.columns()))
 
     def acting(self) -> "Rows":
-        return self if self.acts.all() else self[self.acts]
+        return self if np.count_nonzero(self.acts) == len(self.acts) else self[self.acts]
 
     @staticmethod
     def concatenate(parts: Sequence["Rows"]) -> "Rows":
         if len(parts) == 1:
             return parts[0]
-        return Rows(parts[0].seat, *batch.concatenate([part._columns() for part in parts]))
+        return Rows(parts[0].seat, *batch.concatenate([part.columns() for part in parts]))
 
     @staticmethod
     def merge(parts: Sequence["Rows"]) -> "Rows":
@@ -62,7 +62,8 @@ class Rows:
         rows = Rows.concatenate(parts)
         return rows[np.lexsort((rows.move, rows.episode, rows.copy))]
 
-    def _columns(self) -> tuple[Batch, ...]:
+    def columns(self) -> tuple[Batch, ...]:
+        """All fields but `seat`, in order."""
         return (
             self.copy,
             self.episode,

@@ -50,15 +50,20 @@ def no_fast(seconds: float) -> list[Comparison]:
 
 
 def cartpole(seconds: float) -> list[Comparison]:
-    many = _hosted(CARTPOLE, copies=64, episodes=2_000 * seconds)
+    many = _hosted(CARTPOLE, copies=64, episodes=3_000 * seconds)
+    upstream = _hosted(CARTPOLE, copies=64, episodes=1_500 * seconds, no_fast=True)
     one = _hosted(CARTPOLE, copies=1, episodes=50 * seconds)
     rpc = Measurement.of("dm_rpc:steps", env_id=CARTPOLE, seconds=seconds)
     vector = Measurement.of("upstream:async_vector", env_id=CARTPOLE, processes=16, seconds=seconds)
-    work = "CartPole, 64 copies"
     return [
-        Comparison(work, many, "dm_env_rpc, one copy", rpc, _STEPS, _at_least(25)),
-        Comparison(work, many, "AsyncVectorEnv, 16 processes", vector, _STEPS, _at_least(3)),
-        Comparison("CartPole, one copy", one, "dm_env_rpc, one copy", rpc, _STEPS, _at_least(0.9)),
+        Comparison(f"CartPole, {how}", ours, beside, peer, _STEPS, _at_least(ratio))
+        for how, ours, beside, peer, ratio in [
+            ("fast, 64 copies", many, "dm_env_rpc, one copy", rpc, 25),
+            ("fast, 64 copies", many, "AsyncVectorEnv, 16 processes", vector, 3),
+            ("--no-fast, 64 copies", upstream, "dm_env_rpc, one copy", rpc, 25),
+            ("--no-fast, 64 copies", upstream, "AsyncVectorEnv, 16 processes", vector, 3),
+            ("one copy", one, "dm_env_rpc, one copy", rpc, 0.9),
+        ]
     ]
 
 

@@ -489,7 +489,8 @@ global___Turn = Turn
 
 @typing.final
 class Rows(google.protobuf.message.Message):
-    """One seat's rows, as columns: the first dimension of every tensor is the number of rows.
+    """One seat's rows, as columns. The first dimension of every tensor is the number of rows. A column of
+    `bytes` has one value per row, of the type that its comment names, laid out as `Tensor.data` is.
 
     A seat gets a row when it must act, and exactly one final row when its episode ends, even if it
     never moved. Rows are ordered by copy, then episode, so a copy can appear twice: a final row, then
@@ -512,18 +513,24 @@ class Rows(google.protobuf.message.Message):
     INFO_JSON_FIELD_NUMBER: builtins.int
     STATE_FIELD_NUMBER: builtins.int
     seat: builtins.str
-    @property
-    def copy(self) -> marl.v1.tensor_pb2.Tensor:
-        """int32. Which copy of the env."""
-
-    @property
-    def episode(self) -> marl.v1.tensor_pb2.Tensor:
-        """int64. Copy c of N plays the episodes c, c + N, c + 2N and so on."""
-
-    @property
-    def move(self) -> marl.v1.tensor_pb2.Tensor:
-        """int32. How many rows this seat had earlier in the episode."""
-
+    copy: builtins.bytes
+    """int32. Which copy of the env."""
+    episode: builtins.bytes
+    """int64. Copy c of N plays the episodes c, c + N, c + 2N and so on."""
+    move: builtins.bytes
+    """int32. How many rows this seat had earlier in the episode."""
+    reward: builtins.bytes
+    """float64. All that the seat earned since its previous row, on other seats' moves too."""
+    terminated: builtins.bytes
+    """bool. The episode reached a terminal state. If `truncated` is also set, this one counts."""
+    truncated: builtins.bytes
+    """bool. The episode was cut short, as by a time limit."""
+    void: builtins.bytes
+    """bool. The episode cannot finish, or the seat resigned. The seat's last action has no outcome,
+    and the row's observation, mask, reward and state are zeros.
+    """
+    acts: builtins.bytes
+    """bool. The row needs an action. A row that does not is final."""
     @property
     def observation(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[marl.v1.tensor_pb2.Tensor]:
         """One tensor for each of `Seat.observation_leaves`. A final row has the true last observation."""
@@ -533,28 +540,6 @@ class Rows(google.protobuf.message.Message):
         """bool [rows, n], if the seat is masked: entry i says whether the action `start + i` is legal.
         For a MultiDiscrete, its parts' masks side by side.
         """
-
-    @property
-    def reward(self) -> marl.v1.tensor_pb2.Tensor:
-        """float64. All that the seat earned since its previous row, on other seats' moves too."""
-
-    @property
-    def terminated(self) -> marl.v1.tensor_pb2.Tensor:
-        """bool. The episode reached a terminal state. If `truncated` is also set, this one counts."""
-
-    @property
-    def truncated(self) -> marl.v1.tensor_pb2.Tensor:
-        """bool. The episode was cut short, as by a time limit."""
-
-    @property
-    def void(self) -> marl.v1.tensor_pb2.Tensor:
-        """bool. The episode cannot finish, or the seat resigned. The seat's last action has no outcome,
-        and the row's observation, mask, reward and state are zeros.
-        """
-
-    @property
-    def acts(self) -> marl.v1.tensor_pb2.Tensor:
-        """bool. The row needs an action. A row that does not is final."""
 
     @property
     def info_json(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
@@ -568,20 +553,20 @@ class Rows(google.protobuf.message.Message):
         self,
         *,
         seat: builtins.str = ...,
-        copy: marl.v1.tensor_pb2.Tensor | None = ...,
-        episode: marl.v1.tensor_pb2.Tensor | None = ...,
-        move: marl.v1.tensor_pb2.Tensor | None = ...,
+        copy: builtins.bytes = ...,
+        episode: builtins.bytes = ...,
+        move: builtins.bytes = ...,
         observation: collections.abc.Iterable[marl.v1.tensor_pb2.Tensor] | None = ...,
         mask: marl.v1.tensor_pb2.Tensor | None = ...,
-        reward: marl.v1.tensor_pb2.Tensor | None = ...,
-        terminated: marl.v1.tensor_pb2.Tensor | None = ...,
-        truncated: marl.v1.tensor_pb2.Tensor | None = ...,
-        void: marl.v1.tensor_pb2.Tensor | None = ...,
-        acts: marl.v1.tensor_pb2.Tensor | None = ...,
+        reward: builtins.bytes = ...,
+        terminated: builtins.bytes = ...,
+        truncated: builtins.bytes = ...,
+        void: builtins.bytes = ...,
+        acts: builtins.bytes = ...,
         info_json: collections.abc.Iterable[builtins.str] | None = ...,
         state: collections.abc.Iterable[marl.v1.tensor_pb2.Tensor] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["acts", b"acts", "copy", b"copy", "episode", b"episode", "mask", b"mask", "move", b"move", "reward", b"reward", "terminated", b"terminated", "truncated", b"truncated", "void", b"void"]) -> builtins.bool: ...
+    def HasField(self, field_name: typing.Literal["mask", b"mask"]) -> builtins.bool: ...
     def ClearField(self, field_name: typing.Literal["acts", b"acts", "copy", b"copy", "episode", b"episode", "info_json", b"info_json", "mask", b"mask", "move", b"move", "observation", b"observation", "reward", b"reward", "seat", b"seat", "state", b"state", "terminated", b"terminated", "truncated", b"truncated", "void", b"void"]) -> None: ...
 
 global___Rows = Rows

@@ -6,7 +6,9 @@ import threading
 from collections.abc import Coroutine, Mapping
 from typing import Any, Self, TypeVar
 
-from marl import addresses, references
+import uvloop
+
+from marl import addresses, heap, references
 from marl.errors import InputError
 from marl_server.rpc.listener import Listener
 
@@ -53,6 +55,8 @@ def serve(
         )
     factories = {id: references.absolute(factory) for id, factory in (envs or {}).items()}
 
+    heap.keep_freed_memory()
+
     async def start() -> Server:
         listener = Listener(token, factories)
         return Server(listener, await listener.start(listen))
@@ -67,6 +71,6 @@ def _run(coroutine: Coroutine[Any, Any, T]) -> T:
 @functools.cache
 def _loop() -> asyncio.AbstractEventLoop:
     """One loop for all the servers of a process, because grpc.aio has one poller for them all."""
-    loop = asyncio.new_event_loop()
+    loop = uvloop.new_event_loop()
     threading.Thread(target=loop.run_forever, name="marl-server", daemon=True).start()
     return loop

@@ -7,7 +7,7 @@ from typing import Any
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from marl import addresses
+from marl import addresses, heap
 from marl.errors import ArenaError, InputError
 from marl.wire.errors import ERRORS
 
@@ -42,6 +42,7 @@ class Connection:
     """The deadline of a call that should take no time."""
 
     def __init__(self, address: str, token: str | None) -> None:
+        heap.keep_freed_memory()
         self.address = address
         through_proxy = ("grpc.enable_http_proxy", int(not addresses.is_loopback(address)))
         self.channel = grpc.insecure_channel(address, (*_OPTIONS, through_proxy))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from marl import spaces
+from marl import batch, spaces
 from marl.batch import Array
 from marl.description import EnvDescription
 from marl.rows import Rows
@@ -10,6 +10,7 @@ from marl.spaces import Space
 from marl_server.envs.copies import Schedule
 
 _FINISHED = -1
+_TICKS_AT_ONCE = 16
 
 
 class Ledger:
@@ -25,6 +26,8 @@ class Ledger:
         # For each seat and copy: the episode of its latest row, and the move of its next.
         self._episode = {seat: np.full(schedule.stride, -1, np.int64) for seat in self._seats}
         self._move = {seat: np.zeros(schedule.stride, np.int32) for seat in self._seats}
+        # Rows are entered several ticks at a time, which costs little more than one.
+        self._unread: dict[str, list[tuple[Array, ...]]] = {seat: [] for seat in self._seats}
 
     def finish(self, episodes: Array) -> None:
         copies = len(self.current)
@@ -32,11 +35,14 @@ class Ledger:
 
     def note(self, rows: Rows) -> None:
         """Call this with the rows that a seat's player is sent."""
-        self._episode[rows.seat][rows.copy] = rows.episode
-        self._move[rows.seat][rows.copy] = np.where(rows.acts, rows.move + 1, _FINISHED)
+        unread = self._unread[rows.seat]
+        unread.append((rows.copy, rows.episode, rows.move, rows.acts))
+        if len(unread) == _TICKS_AT_ONCE:
+            self._read(rows.seat)
 
     def void(self, name: str, among: Array | None = None) -> Rows:
         """A void row for each copy, or each of `among`, where the seat's episode is still open."""
+        self._read(name)
         seat = self._seats[name]
         move = np.where(self._episode[name] == self.current, self._move[name], self._unseen)
         is_open = move != _FINISHED
@@ -62,3 +68,10 @@ class Ledger:
         )
         self.note(rows)
         return rows
+
+    def _read(self, seat: str) -> None:
+        if unread := self._unread[seat]:
+            copy, episode, move, acts = batch.concatenate(unread)
+            self._episode[seat][copy] = episode
+            self._move[seat][copy] = np.where(acts, move + 1, _FINISHED)
+            unread.clear()

@@ -21,6 +21,7 @@ from marl_server.workers.pool import Pool
 
 MAX_COPIES = 65_536
 MAX_WORKERS = 256
+_USUAL_WORKERS = 8
 
 
 class Matches:
@@ -89,6 +90,7 @@ class Matches:
         env: EnvDescription = await self._pool.call("describe", recipe)
         first = snapshot.unfinished if snapshot else np.arange(settings.copies, dtype=np.int64)
         schedule = Schedule(settings.seed, settings.copies, first, settings.episodes or None)
+        settings.workers = _workers(settings.workers, settings.copies, env)
         crew = Crew(self._pool, list(env.seats), settings.copies, settings.workers)
         match = Match(settings, env, schedule, crew, self._tables)
         try:
@@ -100,12 +102,17 @@ class Matches:
 
 
 def _settle(settings: pb.MatchSettings) -> None:
-    """Check the settings, and fill in those that are left to the server."""
+    """Check the settings, and fill in the copies."""
     if not NAME.fullmatch(settings.name):
         raise InputError(f"{settings.name!r} cannot name a match: {NAME_RULE}")
     for name, limit in (("copies", MAX_COPIES), ("workers", MAX_WORKERS)):
         if (count := getattr(settings, name)) > limit:
             raise LimitError(f"a match has at most {limit:,} {name}, not {count:,}")
     settings.copies = settings.copies or 1
-    # Half the cores are left for the players.
-    settings.workers = min(settings.workers or min(children.cores() // 2, 8) or 1, settings.copies)
+
+
+def _workers(wanted: int, copies: int, env: EnvDescription) -> int:
+    """Each costs a message per tick, so a core gets one only if there are copies to fill it."""
+    cores = min(children.cores(), _USUAL_WORKERS)
+    usual = copies // 8192 if env.fast else max(copies // 32, children.cores() // 2)
+    return min(wanted or max(1, min(usual, cores)), copies)

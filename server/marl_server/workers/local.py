@@ -1,7 +1,4 @@
-"""A worker in a process on this machine.
-
-Calls are pickled. That is safe here: the socket pair has no address that a client could reach.
-"""
+"""A worker in a process on this machine."""
 
 import asyncio
 import contextlib
@@ -9,20 +6,14 @@ import os
 import pickle
 import signal
 import socket
-import struct
 import subprocess
 from typing import Any, Self
 
 from marl import children
 from marl.errors import ArenaError
+from marl_server.workers.frames import HEADER, frame
 
-HEADER = struct.Struct("<Q")
 _STANDARD_ERROR = 2
-
-
-def frame(value: object) -> bytes:
-    data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-    return HEADER.pack(len(data)) + data
 
 
 class LocalWorker:

@@ -1,17 +1,19 @@
 """The program of a worker process: it runs the server's calls on one `Host`, one at a time."""
 
+import gc
 import pickle
 import socket
 import sys
 import traceback
 from collections.abc import Mapping
 
+from marl import heap
 from marl.children import die_with_parent
 from marl.description import Api, EnvDescription
 from marl.errors import ArenaError
 from marl_server.envs import catalogue
 from marl_server.envs.copies import Actions, Copies, Outcome, Recipe, Schedule
-from marl_server.workers.local import HEADER, frame
+from marl_server.workers.frames import HEADER, frame
 
 
 class Host:
@@ -27,12 +29,15 @@ class Host:
 
     def open(self, recipe: Recipe, schedule: Schedule) -> Outcome:
         self._copies = catalogue.open_copies(recipe, schedule)
-        return self._copies.start()
+        first = self._copies.start()
+        gc.freeze()  # Or each full collection walks through every copy of the env.
+        return first
 
     def step(self, actions: Mapping[str, Actions]) -> Outcome:
         return self._copies.step(actions)
 
     def close(self) -> None:
+        gc.unfreeze()
         if hasattr(self, "_copies"):
             self._copies.close()
             del self._copies
@@ -40,6 +45,7 @@ class Host:
 
 def main() -> None:
     die_with_parent()
+    heap.keep_freed_memory()
     host, server = Host(), socket.socket(fileno=int(sys.argv[1]))
     calls = server.makefile("rb")
     while header := calls.read(HEADER.size):

@@ -171,6 +171,20 @@ def test_many_games_end_as_they_do_upstream(id, results):
     assert set(finished(outcomes, "returns")[:, 0]) >= results
 
 
+def test_a_balanced_pole_does_not_drift_from_upstream_in_500_steps():
+    def balance(seat, rows, rng):
+        return (rows.observation @ [0.1, 0.3, 3, 1] > 0).astype(np.int64)
+
+    outcomes = play_both(Recipe("CartPole-v1"), schedule(13, 13), balance)
+    assert finished(outcomes, "length").tolist() == [500] * 13
+
+
+def test_a_pole_that_falls_on_its_last_step_ends_both_ways_as_upstream():
+    outcomes = play_both(Recipe("CartPole-v1", {"max_episode_steps": 14}), schedule(4, 60))
+    rows = [outcome.rows["agent_0"] for outcome in outcomes]
+    assert any((part.terminated & part.truncated).any() for part in rows)
+
+
 def test_a_full_connect_four_board_is_a_draw():
     columns = np.array(list(map(int, "046366223061003014622325632403454415551151")))
 

@@ -18,6 +18,7 @@ class InARow:
     """
 
     takes_turns = True
+    truncates_when_terminal = False
     time_limit: int | None = None
 
     def __init__(self, rows: int, columns: int, line: int, gravity: bool) -> None:

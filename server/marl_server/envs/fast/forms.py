@@ -4,14 +4,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import gymnasium
 import mpe2
 import pettingzoo
 
 from marl_server.envs.building import Builder
-from marl_server.envs.fast import boards, scenarios
+from marl_server.envs.fast import boards, cartpole, scenarios
 from marl_server.envs.fast.rules import Rules
 
-_TESTED_VERSIONS = {pettingzoo: {"1.28.0"}, mpe2: {"1.2.0"}}
+_TESTED_VERSIONS = {gymnasium: {"1.4.0"}, pettingzoo: {"1.28.0"}, mpe2: {"1.2.0"}}
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ _NO_VARIANT = {
 }
 
 FORMS = {
+    "CartPole-v1": Form(cartpole.CartPole, {"max_episode_steps": Between(1, 2**31 - 1)}, _DRAWING),
     "classic/connect_four-v3": Form(boards.connect_four, {}, _DRAWING),
     "classic/tictactoe-v3": Form(boards.tictactoe, {}, _DRAWING),
     "mpe/simple_reference-v3": Form(

@@ -28,7 +28,7 @@ class Block:
 class Particles:
     """The part of `Rules` that is the same in every scenario. Agents come before landmarks."""
 
-    takes_turns = False
+    takes_turns = truncates_when_terminal = False
 
     def __init__(self, agents: int, landmarks: int, time_limit: int, continuous: bool) -> None:
         self.time_limit: int | None = time_limit

@@ -13,6 +13,8 @@ from marl.batch import Array, Batch
 class Rules(Protocol):
     takes_turns: bool
     """Whether the seats move one by one, in order, and earn only when the episode ends."""
+    truncates_when_terminal: bool
+    """Whether an episode that terminates on its last allowed step is also marked truncated."""
     time_limit: int | None
     """The steps after which an episode is truncated."""
 

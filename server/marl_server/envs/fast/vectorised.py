@@ -96,7 +96,9 @@ class Vectorised:
         self._state[:, where] = state
         self._returns[:, where] += reward
         self._length[where] = length = self._length[where] + 1
-        truncated = (length >= (self._rules.time_limit or np.inf)) & ~terminated
+        truncated = length >= (self._rules.time_limit or np.inf)
+        if not self._rules.truncates_when_terminal:
+            truncated &= ~terminated
         copy, episode = self._copy[slots], self._episode[slots]
         return _Moments(copy, episode, length, state, reward, terminated, truncated)
 
