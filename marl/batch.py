@@ -26,9 +26,11 @@ def apply(function: Callable[..., Any], first: Batch, *others: Batch) -> Batch:
 
 
 def take(batch: Batch, index: Index) -> Batch:
-    if type(batch) is np.ndarray:  # The usual case, in the hottest loops.
-        return batch[index]
-    return apply(lambda array: array[index], batch)
+    if type(batch) is not np.ndarray:
+        return apply(lambda array: array[index], batch)
+    if batch.ndim > 1 and type(index) is np.ndarray and index.dtype.kind == "i":
+        return batch.take(index, axis=0)  # Several times quicker than indexing, for short rows.
+    return batch[index]
 
 
 def put(batch: Batch, index: Index, values: Batch) -> None:

@@ -45,6 +45,8 @@ class Rows:
 
     def __getitem__(self, index: Index) -> "Rows":
         """Some of the rows, by a slice, a boolean array or an array of positions."""
+        if isinstance(index, np.ndarray) and index.shape == self.acts.shape and index.dtype == bool:
+            index = index.nonzero()[0]  # Once, and not for each column.
         return Rows(self.seat, *(batch.take(column, index) for column in self.columns()))
 
     def acting(self) -> "Rows":

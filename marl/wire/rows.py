@@ -1,6 +1,7 @@
 """Rows to and from messages."""
 
 import json
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from marl.v1 import play_pb2 as pb
 from marl.wire.spaces import decode_batch, write_batch
 from marl.wire.tensors import decode_tensor, write_tensor
 
-_PLAIN = {
+_PLAIN: dict[str, np.dtype[Any]] = {
     "copy": np.dtype("<i4"),
     "episode": np.dtype("<i8"),
     "move": np.dtype("<i4"),

@@ -244,7 +244,7 @@ def test_it_steps_aside_for_an_untested_version(package, monkeypatch):
         (Recipe(SPREAD, {"radius": 0.5}), False),
         (Recipe(SPREAD, fast=False), False),
         (Recipe(SPREAD, factories={SPREAD: "tests.toy_envs:Counter"}), False),
-        (Recipe("CartPole-v1"), False),
+        (Recipe("Acrobot-v1"), False),
     ],
 )
 def test_the_description_says_which_form_is_opened(recipe, fast):

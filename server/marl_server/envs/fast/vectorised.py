@@ -53,7 +53,12 @@ class Vectorised:
         self._copy = (self._episode % schedule.stride).astype(np.int32)
         self._length = np.zeros_like(self._copy)
         self._returns = np.zeros((len(self._seats), len(self._copy)))
-        self._state = rules.begin(schedule.seeds(self._episode))
+        # Each slot's next first state, and the episode that it is for.
+        self._drawn, self._drawn_for = (
+            rules.begin(schedule.seeds(self._episode)),
+            self._episode.copy(),
+        )
+        self._state = np.zeros_like(self._drawn)
 
     def start(self) -> Outcome:
         return Outcome(self._rows(self._begin(np.arange(len(self._copy)))))
@@ -83,11 +88,21 @@ class Vectorised:
         if self._schedule.episodes is not None:
             slots = slots[self._episode[slots] < self._schedule.episodes]
         episode = self._episode[slots]
-        self._state[:, slots] = state = self._rules.begin(self._schedule.seeds(episode))
+        if np.count_nonzero(self._drawn_for[slots] != episode):
+            self._draw_ahead(slots)
+        self._state[:, slots] = state = self._drawn.take(slots, 1)
         self._length[slots] = length = np.zeros(len(slots), np.int32)
         self._returns[:, slots] = reward = np.zeros((len(self._seats), len(slots)))
         terminated, truncated = np.zeros((2, len(slots)), np.bool_)
         return _Moments(self._copy[slots], episode, length, state, reward, terminated, truncated)
+
+    def _draw_ahead(self, beginning: Array) -> None:
+        """Draw for every slot that has used its draw, since many cost little more than one."""
+        due = self._episode + self._schedule.stride
+        due[beginning] = self._episode[beginning]
+        used = np.flatnonzero(self._drawn_for != due)
+        self._drawn[:, used] = self._rules.begin(self._schedule.seeds(due[used]))
+        self._drawn_for = due
 
     def _advance(self, slots: Array, actions: Sequence[Array]) -> _Moments:
         where = slice(None) if len(slots) == len(self._copy) else slots  # A slice is much quicker.
