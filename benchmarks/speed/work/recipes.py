@@ -1,6 +1,7 @@
 """The training settings, from which both our learners and Stable-Baselines3's are configured."""
 
-from marl.learners.settings import DDPGSettings, PPOSettings
+from marl.learners.settings.deterministic import DDPGSettings
+from marl.learners.settings.stochastic import PPOSettings
 
 PPO_ENV = "mpe/simple_spread-v4"
 PPO_SEATS = 3
