@@ -3,7 +3,7 @@ BIN := .venv/bin
 PROTOS := $(wildcard proto/marl/v1/*.proto)
 DEMO := mpe/simple_spread-v4 --kw N=2 --kw continuous_actions=true
 
-.PHONY: demo test bench lint proto
+.PHONY: demo test bench scores lint proto
 
 demo: .venv/installed
 	@echo "Before: two agents that act at random"
@@ -16,6 +16,9 @@ test: lint
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks.speed --write
+
+scores: .venv/installed-dev
+	$(BIN)/python -m benchmarks.scores
 
 lint: .venv/installed-dev .venv-protoc/installed
 	$(BIN)/ruff check .

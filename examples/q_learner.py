@@ -3,6 +3,7 @@
 marl train Taxi-v4 --seat agent_0=examples/q_learner.py:QLearner --steps 200000
 """
 
+import json
 from collections.abc import Mapping
 
 import numpy as np
@@ -37,10 +38,15 @@ class QLearner(marl.Agent):
         return marl.Report(metrics={"error": np.abs(error).mean()})
 
     def save(self) -> Mapping[str, bytes]:
-        return {"weights.safetensors": safetensors.numpy.save({"q": self.q})}
+        return {
+            "weights.safetensors": safetensors.numpy.save({"q": self.q}),
+            "generator.json": json.dumps(self.rng.bit_generator.state).encode(),
+        }
 
     def load(self, state: Mapping[str, bytes]) -> None:
         self.q = safetensors.numpy.load(state["weights.safetensors"])["q"]
+        if "generator.json" in state:  # Only a resumed run has more than the weights.
+            self.rng.bit_generator.state = json.loads(state["generator.json"])
 
 
 def legal(scores: np.ndarray, mask: np.ndarray | None) -> np.ndarray:

@@ -35,6 +35,7 @@ class MatchSettings(google.protobuf.message.Message):
     GRANT_INFO_FIELD_NUMBER: builtins.int
     GRANT_STATE_FIELD_NUMBER: builtins.int
     NO_FAST_FIELD_NUMBER: builtins.int
+    SNAPSHOT_EVERY_FIELD_NUMBER: builtins.int
     name: builtins.str
     """At most 100 letters, digits, '_', '-' and '.'."""
     copies: builtins.int
@@ -68,6 +69,13 @@ class MatchSettings(google.protobuf.message.Message):
     def players(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[marl.v1.env_pb2.SeatNames]:
         """Reserves seats: each entry gets a ticket. Globs are allowed."""
 
+    @property
+    def snapshot_every(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """A training match takes a snapshot after each tick, but its last, that reaches a multiple of any
+        of these step counts. It holds that for `SnapshotMatch` and plays on, but waits before taking
+        another until it has been collected. Snapshots do not change what is played or learned.
+        """
+
     def __init__(
         self,
         *,
@@ -85,9 +93,10 @@ class MatchSettings(google.protobuf.message.Message):
         grant_info: builtins.bool = ...,
         grant_state: builtins.bool = ...,
         no_fast: builtins.bool = ...,
+        snapshot_every: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["env", b"env"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["copies", b"copies", "env", b"env", "episodes", b"episodes", "grant_info", b"grant_info", "grant_state", b"grant_state", "name", b"name", "no_fast", b"no_fast", "players", b"players", "record", b"record", "seed", b"seed", "steps", b"steps", "teams", b"teams", "training", b"training", "workers", b"workers"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["copies", b"copies", "env", b"env", "episodes", b"episodes", "grant_info", b"grant_info", "grant_state", b"grant_state", "name", b"name", "no_fast", b"no_fast", "players", b"players", "record", b"record", "seed", b"seed", "snapshot_every", b"snapshot_every", "steps", b"steps", "teams", b"teams", "training", b"training", "workers", b"workers"]) -> None: ...
 
 global___MatchSettings = MatchSettings
 
@@ -131,7 +140,7 @@ class Match(google.protobuf.message.Message):
         def seats(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
         @property
         def about(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
-            """From its Ready."""
+            """From its Ready or, until then, from the snapshot that the match was restored from."""
 
         def __init__(
             self,
@@ -173,6 +182,7 @@ class Match(google.protobuf.message.Message):
     STEPS_FIELD_NUMBER: builtins.int
     EPISODES_FIELD_NUMBER: builtins.int
     SECONDS_FIELD_NUMBER: builtins.int
+    HELD_SNAPSHOT_FIELD_NUMBER: builtins.int
     started: builtins.bool
     """Whether every seat has been ready."""
     steps: builtins.int
@@ -180,6 +190,8 @@ class Match(google.protobuf.message.Message):
     """Finished episodes."""
     seconds: builtins.float
     """From the first tick until now, or until the end."""
+    held_snapshot: builtins.int
+    """The step count of the periodic snapshot that waits to be collected; 0 if none does."""
     @property
     def settings(self) -> global___MatchSettings: ...
     @property
@@ -206,9 +218,10 @@ class Match(google.protobuf.message.Message):
         steps: builtins.int = ...,
         episodes: builtins.int = ...,
         seconds: builtins.float = ...,
+        held_snapshot: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["end", b"end", "settings", b"settings"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["end", b"end", "episodes", b"episodes", "players", b"players", "seats", b"seats", "seconds", b"seconds", "settings", b"settings", "started", b"started", "steps", b"steps", "teams", b"teams"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["end", b"end", "episodes", b"episodes", "held_snapshot", b"held_snapshot", "players", b"players", "seats", b"seats", "seconds", b"seconds", "settings", b"settings", "started", b"started", "steps", b"steps", "teams", b"teams"]) -> None: ...
 
 global___Match = Match
 
@@ -623,21 +636,30 @@ class RestoreMatchRequest(google.protobuf.message.Message):
     CHUNK_FIELD_NUMBER: builtins.int
     NAME_FIELD_NUMBER: builtins.int
     STEPS_FIELD_NUMBER: builtins.int
+    SNAPSHOT_EVERY_FIELD_NUMBER: builtins.int
+    WORKERS_FIELD_NUMBER: builtins.int
     name: builtins.str
     """The new match's name."""
     steps: builtins.int
     """The new budget, counting the steps already taken; 0 keeps the snapshot's."""
+    workers: builtins.int
     @property
     def chunk(self) -> global___FileChunk: ...
+    @property
+    def snapshot_every(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """As in `MatchSettings`. These replace the snapshot's, even if they are empty or 0."""
+
     def __init__(
         self,
         *,
         chunk: global___FileChunk | None = ...,
         name: builtins.str = ...,
         steps: builtins.int = ...,
+        snapshot_every: collections.abc.Iterable[builtins.int] | None = ...,
+        workers: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["chunk", b"chunk"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["chunk", b"chunk", "name", b"name", "steps", b"steps"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["chunk", b"chunk", "name", b"name", "snapshot_every", b"snapshot_every", "steps", b"steps", "workers", b"workers"]) -> None: ...
 
 global___RestoreMatchRequest = RestoreMatchRequest
 

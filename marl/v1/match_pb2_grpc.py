@@ -141,7 +141,8 @@ class MatchServiceServicer(object):
 
     def SnapshotMatch(self, request, context):
         """Saves a training match between two ticks and streams the files. One that has finished gives the
-        snapshot that it ended with. FAILED_PRECONDITION if it has not begun, or ended early.
+        snapshot that it ended with. FAILED_PRECONDITION if it has not begun, or ended early. While
+        the match holds a periodic snapshot, even after it has ended, this collects that one instead.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

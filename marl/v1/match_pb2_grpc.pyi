@@ -73,7 +73,8 @@ class MatchServiceStub:
         marl.v1.match_pb2.SnapshotMatchResponse,
     ]
     """Saves a training match between two ticks and streams the files. One that has finished gives the
-    snapshot that it ended with. FAILED_PRECONDITION if it has not begun, or ended early.
+    snapshot that it ended with. FAILED_PRECONDITION if it has not begun, or ended early. While
+    the match holds a periodic snapshot, even after it has ended, this collects that one instead.
     """
 
     RestoreMatch: grpc.StreamUnaryMultiCallable[
@@ -138,7 +139,8 @@ class MatchServiceAsyncStub:
         marl.v1.match_pb2.SnapshotMatchResponse,
     ]
     """Saves a training match between two ticks and streams the files. One that has finished gives the
-    snapshot that it ended with. FAILED_PRECONDITION if it has not begun, or ended early.
+    snapshot that it ended with. FAILED_PRECONDITION if it has not begun, or ended early. While
+    the match holds a periodic snapshot, even after it has ended, this collects that one instead.
     """
 
     RestoreMatch: grpc.aio.StreamUnaryMultiCallable[
@@ -219,7 +221,8 @@ class MatchServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[marl.v1.match_pb2.SnapshotMatchResponse], collections.abc.AsyncIterator[marl.v1.match_pb2.SnapshotMatchResponse]]:
         """Saves a training match between two ticks and streams the files. One that has finished gives the
-        snapshot that it ended with. FAILED_PRECONDITION if it has not begun, or ended early.
+        snapshot that it ended with. FAILED_PRECONDITION if it has not begun, or ended early. While
+        the match holds a periodic snapshot, even after it has ended, this collects that one instead.
         """
 
     @abc.abstractmethod

@@ -1,8 +1,13 @@
+import socket
+
 import numpy as np
 import pytest
 
 from marl.errors import InputError
+from marl.v1 import match_pb2 as pb
 from marl.wire.files import to_chunks
+from marl_arena import hosting, notation, plans
+from marl_arena.lineup import Entry
 from marl_arena.results import Estimate
 from marl_arena.runs.checkpoint import write_checkpoint
 from marl_arena.runs.files import replacing
@@ -31,3 +36,18 @@ def test_an_interval_is_students_and_one_episode_has_none():
     estimate = Estimate.of(np.array([1.0, 2.0, 3.0]))
     assert (estimate.low, estimate.high) == pytest.approx((-0.4841, 4.4841), abs=1e-4)
     assert Estimate.of(np.array([5.0])) == Estimate(5.0, None, None)
+
+
+@pytest.mark.parametrize(
+    "about",
+    [{"agent": "bot.py:act"}, {"agent": "ppo", "settings": '{"network": "nets.py:Net"}'}],
+)
+def test_a_remote_player_cannot_put_code_in_a_run(about):
+    status = pb.Match(players=[pb.Match.Player(about=about)])
+    (saved,) = plans.saved_agents([Entry(("a",), notation.parse("remote"))], status)
+    assert (saved.agent, saved.code) == ("remote", [])
+
+
+def test_remote_players_are_told_a_name_for_a_server_that_listens_everywhere():
+    assert hosting.public_address("127.0.0.1:7", "0.0.0.0:0") == f"{socket.gethostname()}:7"
+    assert hosting.public_address("127.0.0.1:7", None) == "127.0.0.1:7"

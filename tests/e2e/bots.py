@@ -37,6 +37,32 @@ class Stuck(RandomAgent):
             threading.Event().wait()
 
 
+class Tally(RandomAgent):
+    """Learns how many moves it has made. It plays 2 from `peak` moves to twice that, or else 0.
+
+    From the step `diverge` on, its loss is NaN.
+    """
+
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.moves, self.settings = 0, dict(setup.settings)
+
+    def act(self, rows):
+        peak = self.settings.get("peak", 0)
+        return np.full(len(rows), 2 * (peak <= self.moves < 2 * peak))
+
+    def remember(self, transitions):
+        self.moves += len(transitions)
+        diverged = self.step >= self.settings.get("diverge", np.inf)
+        return marl.Report(metrics={"loss": np.nan if diverged else 1.0})
+
+    def save(self):
+        return {"weights": str(self.moves).encode(), "rest": b"of its training"}
+
+    def load(self, state):
+        self.moves = int(state["weights"])
+
+
 def raises(observation, mask):
     return {}["the missing key"]
 

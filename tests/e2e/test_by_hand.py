@@ -1,5 +1,6 @@
 """`marl serve`, `marl match` and `marl agent`, as if in separate terminals."""
 
+import pickle
 import signal
 
 import pytest
@@ -43,6 +44,12 @@ def test_a_taken_seat_is_refused_and_its_holder_plays_on(marl):
         assert "agent_0" in refused.err
         assert "taken" in refused.err
         assert run(*agent, "agent_1").json()["steps"] == holder.result().json()["steps"] == 32
+
+
+def test_a_match_can_grant_the_state(marl, tmp_path):
+    marl("match", "create", *SPREAD, "--name", "state", "--steps", 16, "--grant-state")
+    run("agent", f"{BOTS}:Diarist", "--match", "state", f"--set=file={tmp_path}/d", "--json").json()
+    assert pickle.loads((tmp_path / "d").read_bytes()).state.shape == (16, 24)
 
 
 def test_what_an_agent_prints_stays_out_of_the_json(marl):

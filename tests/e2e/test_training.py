@@ -22,7 +22,8 @@ def duo(tmp_path_factory):
 
 
 def weights(path):
-    return [file.read_bytes() for file in sorted(path.glob("checkpoints/*/players/*/weights*"))]
+    last = max(path.glob("checkpoints/*"), key=lambda folder: int(folder.name))
+    return [file.read_bytes() for file in sorted(last.glob("players/*/weights*"))]
 
 
 def test_two_learners_in_two_processes_fill_one_table(duo):
@@ -47,6 +48,7 @@ def test_a_run_has_metrics_and_a_curve(duo):
     assert sum(name == "return" for _, _, name, _ in lines) == 2 * 16
     assert any(name == "critic_loss" for _, _, name, _ in lines)
     assert (path / "curve.png").read_bytes().startswith(b"\x89PNG")
+    assert (path / "losses.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_evaluating_a_run_repeats_the_evaluation_that_ended_it(duo, marl, served):
@@ -57,8 +59,10 @@ def test_evaluating_a_run_repeats_the_evaluation_that_ended_it(duo, marl, served
     assert again["total"]["low"] < again["total"]["mean"] < again["total"]["high"]
 
 
-def test_one_seed_gives_the_same_weights_whatever_the_workers(duo, marl, served, tmp_path):
-    marl(*DUO, "--workers", 2, "--out", "again", "--json").json()
+def test_one_seed_gives_the_same_weights_whatever_the_workers_and_checkpoints(
+    duo, marl, served, tmp_path
+):
+    marl(*DUO, "--workers", 2, "--checkpoint-every", 90, "--out", "again", "--json").json()
     first, second = weights(duo[0])
     assert first != second
     assert weights(tmp_path / "again") == [first, second]
@@ -88,6 +92,9 @@ def test_a_run_is_never_overwritten_or_misapplied(duo, marl, served):
     for arguments, message in [
         ((*DUO, "--out", path), "already holds a run"),
         (("eval", f"{path}@7"), "It has: 400"),
+        ((*DUO, "--set", f"init={path}", "--seat", "*=ppo"), "is ddpg"),
+        (("train", "Pendulum-v1", "--algo", "ddpg", "--set", f"init={path}"), "do not fit"),
+        (("train", *SPREAD, "--algo=ddpg", f"--set=init={path}", "--set=hidden=[9]"), "hidden=[8]"),
         (("eval", path, "--kw", "N=3"), "do not fit seat agent_0"),
         (("eval", path, "--set", "sigm=0"), "Did you mean 'sigma'?"),
     ]:
@@ -120,6 +127,21 @@ def test_a_group_has_one_set_of_weights_and_a_runs_stay_frozen(duo, marl, served
     trained = marl("train", *SPREAD, "--group", f"*={duo[0]}", "--steps", 16, "--json").json()
     assert trained["learners"] == []
     assert weights(tmp_path / trained["run"]) == weights(duo[0])[:1]
+
+
+def test_a_learner_starts_from_a_runs_weights_against_a_frozen_partner(duo, marl, served, tmp_path):
+    shutil.copytree(duo[0], tmp_path / "old")
+    seats = ("--seat", "agent_0=ddpg", "--seat", "agent_1=old@best", "--set", "init=old")
+    marl("train", *SPREAD, *seats, "--steps", 16, "--out", "new", "--json").json()
+    assert weights(tmp_path / "new") == weights(duo[0])  # The warm-up has not ended.
+
+    shutil.rmtree(tmp_path / "old")
+    trained = marl("train", "--resume", "new", "--steps", 800, "--json").json()
+    assert [learner["updates"] > 0 for learner in trained["learners"]] == [True]
+    changed = [
+        new != old for new, old in zip(weights(tmp_path / "new"), weights(duo[0]), strict=True)
+    ]
+    assert changed == [True, False]
 
 
 def test_a_users_env_and_class_train_from_a_script_without_a_main_guard(marl, tmp_path):

@@ -4,17 +4,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from marl_arena.comparison import compare
     from marl_arena.evaluation import evaluate
     from marl_arena.policy import Policy, load
-    from marl_arena.results import Evaluation, Training
+    from marl_arena.results import Comparison, Evaluation, Training
     from marl_arena.training import train
 
-__all__ = ["Evaluation", "Policy", "Training", "evaluate", "load", "train"]
+__all__ = ["Comparison", "Evaluation", "Policy", "Training", "compare", "evaluate", "load", "train"]
 
 _HOMES = {
+    "Comparison": "results",
     "Evaluation": "results",
     "Policy": "policy",
     "Training": "results",
+    "compare": "comparison",
     "evaluate": "evaluation",
     "load": "policy",
     "train": "training",

@@ -15,7 +15,7 @@ from marl.batch import Batch
 from marl.errors import InputError
 from marl.learners import ALGORITHMS, devices
 from marl.rows import Rows
-from marl_arena import notation
+from marl_arena import inheritance, notation
 from marl_arena.notation import AgentName
 from marl_arena.runs.run import Run
 from marl_client import agents
@@ -47,7 +47,10 @@ class Builder:
 
     def __call__(self, setup: Setup) -> Agent:
         if self._name.kind != "run":
-            return self._new(self._name, setup)
+            agent = self._new(self._name, setup)
+            if weights := inheritance.weights(setup):
+                agent.load(weights)
+            return agent
         checkpoint = Run.checkpoint_named_by(self._name.text)
         saved = checkpoint.agent_for(setup, self._trusted)
         frozen = replace(setup, training=False, settings={**saved.settings, **setup.settings})

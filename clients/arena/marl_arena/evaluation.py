@@ -22,7 +22,7 @@ from marl_arena.lineup import Agents, Devices, Entry
 from marl_arena.results import Estimate, Evaluation
 from marl_arena.runs.files import replacing
 from marl_arena.runs.run import Run
-from marl_arena.supervision import Supervisor
+from marl_arena.supervision import Supervisor, unique_name
 from marl_client import envs
 from marl_client.connection import Connection
 from marl_client.matches import match_settings
@@ -59,7 +59,7 @@ def evaluate(
     text, checkpoint, kwargs = os.fspath(target), None, dict(kw or {})
     if Run.is_named_by(text):
         run, checkpoint = Run.named_by(text), Run.checkpoint_named_by(text)
-        name, kwargs, own = run.env.id, {**run.env.kwargs, **kwargs}, _own_env(run, server, trust)
+        name, kwargs, own = run.env.id, {**run.env.kwargs, **kwargs}, own_env(run, server, trust)
         seed = unseen(run.settings.get("seed", 0)) if seed is None else seed
     elif not (seat or group):
         raise NotFoundError(
@@ -78,7 +78,7 @@ def evaluate(
         if checkpoint:
             entries += lineup.saved(checkpoint, env, lineup.vacant(env, entries))
         lineup.settle(env, entries, set or {}, device, trust)
-        folder = stack.enter_context(_scratch())
+        folder = stack.enter_context(scratch())
         return play(connection, env, entries, settings, folder, records, progress)
 
 
@@ -96,7 +96,7 @@ def play(
     records: IO[bytes] | None,
     progress: bool,
 ) -> Evaluation:
-    settings.name = "eval"
+    settings.name = unique_name("eval")
     settings.env.CopyFrom(encode_env(env.id, env.kwargs))
     settings.copies = min(settings.copies or affordable(_COPIES, env), settings.episodes)
     returns, lines = np.zeros((settings.episodes, len(env.seats))), list[str]()
@@ -129,7 +129,8 @@ def affordable(copies: int, env: EnvDescription) -> int:
     return max(1, min(copies, _TICK_BYTES // max(1, step_bytes)))
 
 
-def _own_env(run: Run, server: str | None, trust: bool) -> dict[str, str]:
+def own_env(run: Run, server: str | None, trust: bool) -> dict[str, str]:
+    """What a private server must add to its catalogue to host the run's env."""
     if not (run.factory and hosting.own_env(run.factory, server)):
         return {}
     if not trust:
@@ -141,7 +142,7 @@ def _own_env(run: Run, server: str | None, trust: bool) -> dict[str, str]:
 
 
 @contextmanager
-def _scratch() -> Iterator[Path]:
+def scratch() -> Iterator[Path]:
     """A folder for logs, which stays if an agent has printed anything."""
     folder = Path(tempfile.mkdtemp(prefix="marl-eval-"))
     try:

@@ -2,15 +2,18 @@
 
 import os
 import secrets
+import socket
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import marl_server
-from marl import references
+from marl import addresses, references
 from marl.errors import InputError
 from marl_client.client import open_connection
 from marl_client.connection import Connection
+
+_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
 
 
 def read_token(file: str | os.PathLike[str] | None) -> str | None:
@@ -37,18 +40,38 @@ def own_env(env: str, server: str | None) -> dict[str, str]:
 
 @contextmanager
 def hosted(
-    server: str | None, token_file: str | os.PathLike[str] | None, envs: Mapping[str, str]
+    server: str | None,
+    token_file: str | os.PathLike[str] | None,
+    envs: Mapping[str, str],
+    listen: str | None = None,
+    insecure: bool = False,
 ) -> Iterator[Connection]:
     """The operator's connection. Without `server` or MARL_SERVER, to a private one with `envs`."""
     with ExitStack() as stack:
         if address := _given(server):
+            if listen or insecure:
+                flag = "--listen" if listen else "--insecure"
+                raise InputError(f"{flag} is for a private server, but {address} is to be used")
             connection = open_connection(address, read_token(token_file))
         else:
-            token = secrets.token_hex(16)
-            private = stack.enter_context(marl_server.serve(envs=envs, token=token))
-            connection = open_connection(private.address, token)
+            own = None if insecure else secrets.token_hex(16)
+            token = read_token(token_file) if token_file else own
+            private = stack.enter_context(
+                marl_server.serve(
+                    listen or "127.0.0.1:0", envs=envs, token=token, insecure=insecure
+                )
+            )
+            host, port = addresses.split(private.address)
+            connection = open_connection(f"{_LOOPBACK_OF.get(host, host)}:{port}", token)
         stack.callback(connection.channel.close)
         yield connection
+
+
+def public_address(address: str, listen: str | None) -> str:
+    """How other machines reach the server that we reach at `address`."""
+    if listen and addresses.split(listen)[0] in _LOOPBACK_OF:
+        return f"{socket.gethostname()}:{addresses.split(address)[1]}"
+    return address
 
 
 def _given(server: str | None) -> str | None:

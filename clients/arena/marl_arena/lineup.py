@@ -1,15 +1,16 @@
 """Who plays which seats, with what settings. All that can be wrong is named before any start."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+from marl import references
 from marl.agent import Setup
 from marl.description import EnvDescription, Names, Seat, select_seats
 from marl.errors import InputError, suggestion
 from marl.learners import ALGORITHMS, devices
-from marl_arena import notation
+from marl_arena import inheritance, notation
 from marl_arena.notation import AgentName
 from marl_arena.runs.checkpoint import Checkpoint
 from marl_arena.runs.run import Run
@@ -76,7 +77,7 @@ def learners(algo: str, env: EnvDescription, seats: Sequence[str]) -> list[Entry
 
 def saved(checkpoint: Checkpoint, env: EnvDescription, seats: Sequence[str]) -> list[Entry]:
     """A player for each of a checkpoint's agents that would play any of these seats."""
-    agent, seats_of = notation.parse(checkpoint.name), dict[int, list[str]]()
+    agent, seats_of = notation.frozen(checkpoint), dict[int, list[str]]()
     for name in seats:
         found, _ = checkpoint.find(env.seats[name])
         seats_of.setdefault(checkpoint.agents.index(found), []).append(name)
@@ -89,31 +90,65 @@ def settle(
     settings: Mapping[str, Any],
     device: Devices,
     trust: bool,
+    allowed: Set[str] = frozenset(),
 ) -> None:
-    """Put the players in seat order, give them their settings and devices, and check them."""
+    """Put the players in seat order, give them their settings and devices, and check them.
+
+    Without `trust`, a run may name only the code that is `allowed`, or that `settings` name too.
+    """
     if empty := vacant(env, entries):
         raise InputError(
             f"no agent is given for {', '.join(empty)}. Add --seat {empty[0]}=AGENT, "
             "or --seat '*=random' for all the rest."
         )
     entries.sort(key=lambda entry: env.seats[entry.seats[0]].index)
-    for entry in entries:
-        entry.trusted = trust
-        admit(entry, env.seats)
-    configure(entries, settings, list(env.seats))
+    prepare(entries, env.seats, settings, trust, allowed)
     _place(entries, device, list(env.seats))
 
 
-def admit(entry: Entry, seats: Mapping[str, Seat]) -> None:
-    """Refuse an agent that cannot play its seats. A run's program stands in for the run."""
-    setup = Setup(seats={name: seats[name] for name in entry.seats})
+def prepare(
+    entries: Sequence[Entry],
+    seats: Mapping[str, Seat],
+    settings: Mapping[str, Any],
+    trust: bool,
+    allowed: Set[str] = frozenset(),
+) -> None:
+    """Refuse an agent that cannot play its seats, and give the others all their settings."""
+    allowed = {*allowed, *networks(settings)}
+    allowed |= {entry.agent.text for entry in entries if entry.agent.kind == "code"}
+    setups = [Setup(seats={name: seats[name] for name in entry.seats}) for entry in entries]
+    for entry, setup in zip(entries, setups, strict=True):
+        _admit(entry, setup, trust, allowed)
+    configure(entries, settings, list(seats))
+    for entry, setup in zip(entries, setups, strict=True):
+        if entry.agent.kind != "run" and entry.settings.get("init") is not None:
+            mine = {*allowed, *networks(entry.settings)}
+            entry.settings = inheritance.settings(entry.agent, entry.settings, setup, trust, mine)
+        if entry.agent.kind == "learner":
+            algorithm = ALGORITHMS[entry.agent.text]
+            entry.settings = algorithm.configure(entry.settings).model_dump(mode="json")
+
+
+def _admit(entry: Entry, setup: Setup, trust: bool, allowed: Set[str]) -> None:
+    """A run's program stands in for the run."""
     if entry.agent.kind == "learner":
         ALGORITHMS[entry.agent.text].check(setup.seat)
     elif entry.agent.kind == "run":
         checkpoint = Run.checkpoint_named_by(entry.agent.text)
+        saved, _ = checkpoint.find(next(iter(setup.seats.values())))
+        entry.trusted = trust or allowed >= set(saved.code)
         entry.saved_as = checkpoint.agent_for(setup, entry.trusted).agent
         if (itself := notation.parse(entry.saved_as)).kind == "command":
             entry.agent = itself
+
+
+def networks(settings: Mapping[str, Any]) -> set[str]:
+    """The networks that settings name, for any seats."""
+    return {
+        references.absolute(value)
+        for scoped, value in settings.items()
+        if scoped.rpartition(".")[2] == "network" and isinstance(value, str)
+    }
 
 
 def configure(entries: Sequence[Entry], settings: Mapping[str, Any], names: Sequence[str]) -> None:
@@ -127,16 +162,26 @@ def configure(entries: Sequence[Entry], settings: Mapping[str, Any], names: Sequ
         reached = [entry for entry in entries if not set(entry.seats).isdisjoint(seats)]
         takers = [entry for entry in reached if _is_class(entry) or key in _settings_of(entry)]
         takers = [entry for entry in takers if entry.agent.kind != "run"] or takers
+        if key == "init":  # Beside a learner, a class is more likely an opponent than an heir.
+            takers = [entry for entry in takers if entry.agent.kind == "learner"] or takers
         if not takers:
             agents = " or ".join(dict.fromkeys(entry.agent.text for entry in reached))
             known = dict.fromkeys(name for entry in reached for name in _settings_of(entry))
             raise InputError(f"{agents} has no setting {key!r}.{suggestion(key, known)}")
         for entry in takers:
-            entry.settings[key] = settings[scoped]
+            entry.settings[key] = _portable(key, settings[scoped])
     for entry in entries:
         if entry.agent.kind == "learner":
-            algorithm = ALGORITHMS[entry.agent.text]
-            entry.settings = algorithm.configure(entry.settings).model_dump(mode="json")
+            ALGORITHMS[entry.agent.text].configure(entry.settings)
+
+
+def _portable(key: str, value: Any) -> Any:
+    """The value, spelled so that it holds in any folder, and names the same weights later."""
+    if key == "network" and isinstance(value, str):
+        return references.absolute(value)
+    if key == "init" and value is not None:
+        return Run.checkpoint_named_by(str(value)).name
+    return value
 
 
 def _place(entries: Sequence[Entry], device: Devices, names: Sequence[str]) -> None:

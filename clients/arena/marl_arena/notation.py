@@ -10,6 +10,7 @@ from typing import Literal
 from marl import references
 from marl.errors import InputError, NotFoundError, suggestion
 from marl.learners import ALGORITHMS
+from marl_arena.runs.checkpoint import Checkpoint
 from marl_arena.runs.run import Run
 
 
@@ -34,7 +35,7 @@ def parse(agent: str | os.PathLike[str]) -> AgentName:
     if text.startswith("cmd:"):
         return _command(text)
     if Run.is_named_by(text):
-        return AgentName("run", Run.checkpoint_named_by(text).name)
+        return frozen(Run.checkpoint_named_by(text))
     if text and (folder := Path(text).expanduser().absolute()).is_dir():
         return _folder(folder)
     if text.endswith(".py") or ":" in text:
@@ -45,6 +46,24 @@ def parse(agent: str | os.PathLike[str]) -> AgentName:
     if os.sep in text:
         raise NotFoundError(f"no run, file or folder {text!r}")
     raise NotFoundError(f"no agent {text!r}.{suggestion(text, ['random', *ALGORITHMS, 'remote'])}")
+
+
+def frozen(checkpoint: Checkpoint) -> AgentName:
+    return AgentName("run", checkpoint.name)
+
+
+def is_path(agent: str, folder: Path) -> bool:
+    """Whether the text, read in `folder`, names an agent by its path."""
+    if agent in ("random", "remote", *ALGORITHMS) or agent.startswith("cmd:"):
+        return False
+    source = agent.partition(":")[0]
+    return source.endswith(".py") or os.sep in source or (folder / agent.partition("@")[0]).is_dir()
+
+
+def is_pinned_run(text: str) -> bool:
+    """Whether an `AgentName.text` is a run's, which need not exist any more."""
+    path = Path(text)
+    return path.is_absolute() and text.rpartition("@")[2].isdecimal() and not path.exists()
 
 
 def _command(text: str) -> AgentName:

@@ -26,7 +26,7 @@ def load(
 ) -> "Policy":
     """The agent in one seat of RUN, or of RUN@STEP. `seat` is needed if the run has several agents.
 
-    A run whose agent is the user's own code is refused, unless `trust` allows that code to run.
+    A run whose agent or network is the user's code is refused, unless `trust` lets that run.
     """
     checkpoint = Run.checkpoint_named_by(os.fspath(run))
     if seat is None:
@@ -35,7 +35,7 @@ def load(
             raise InputError(f"{run} has several agents. Give one of these as `seat`: {seats}.")
         seat = checkpoint.agents[0].seats[0]
     chosen = checkpoint.env.seats[select_seats([seat], list(checkpoint.env.seats))[0]]
-    build = Builder(notation.parse(checkpoint.name), trusted=trust, alone=False)
+    build = Builder(notation.frozen(checkpoint), trusted=trust, alone=False)
     return Policy(build(Setup(seats={chosen.name: chosen}, device=device)), chosen)
 
 

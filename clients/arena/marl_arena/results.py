@@ -68,3 +68,22 @@ class Training:
     teams: list[Team]
     evaluation: Evaluation | None
     """On seeds unseen in training. None if a `remote` player was not a built-in learner."""
+    best: int
+    """The step of RUN@best."""
+
+
+@dataclass(frozen=True)
+class Group:
+    runs: list[str]
+    steps: int
+    """As far as all of the runs go."""
+    final: Estimate
+    """Over the runs, of the return in the last tenth of those steps."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    out: str
+    """The picture."""
+    groups: dict[str, Group]
+    """By name."""

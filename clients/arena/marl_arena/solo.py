@@ -25,7 +25,7 @@ from marl.wire.files import to_chunks
 from marl_arena import display, lineup, notation
 from marl_arena.building import Builder
 from marl_arena.interrupts import deferred_interrupt
-from marl_arena.runs import curve, metrics
+from marl_arena.runs import board, curve, metrics
 from marl_arena.runs.checkpoint import SavedAgent, write_checkpoint
 from marl_arena.runs.run import Run
 from marl_client.client import open_connection, open_stream
@@ -69,12 +69,11 @@ def join(
     if device != "auto":
         devices.resolve(device)
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # Other players are likely to share the cores.
-    builder = Builder(name, trusted=trust, alone=True)
+    builder = Builder(name, trusted=True, alone=True)  # `build` has vetted a run's code by then.
 
     def build(setup: Setup) -> Agent:
-        entry = lineup.Entry(tuple(setup.seats), name, trusted=trust)
-        lineup.admit(entry, setup.seats)
-        lineup.configure([entry], settings, entry.seats)
+        entry = lineup.Entry(tuple(setup.seats), name)
+        lineup.prepare([entry], setup.seats, settings, trust)
         return builder(replace(setup, settings=entry.settings))
 
     with ExitStack() as stack:
@@ -127,8 +126,7 @@ class _Diary:
         if self._path:
             asked = {"steps": start.steps, "copies": start.copies, "players": [vars(self._saved)]}
             self._run = Run(self._path, decode_description(start.env), None, asked)
-            self._run.create()
-            self._stack.callback(self._run.discard_if_empty)
+            self._stack.enter_context(self._run.created())
         display.say(f"joined {start.match} as {', '.join(self.earned)}")
         meter = display.Meter(start.steps or None, "steps", self.earned, shown=True)
         self._meter = self._stack.enter_context(meter)
@@ -163,6 +161,7 @@ class _Diary:
                 files = {f"players/0/{name}": data for name, data in self._agent.save().items()}
                 write_checkpoint(self._run.checkpoints, to_chunks(files), [self._saved], self.step)
                 curve.draw(self._run)
+                board.rewrite(self._run)
                 display.say(f"saved a checkpoint at step {self.step:,} in {self._run.path}")
 
     def _flush(self) -> None:

@@ -6,7 +6,7 @@ import io
 import secrets
 import shlex
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -26,22 +26,38 @@ _EXIT_SECONDS = 3.0
 _MOST_THREADS = 4
 
 
+def unique_name(purpose: str) -> str:
+    """For a match on a server that others may use."""
+    return f"{purpose}-{secrets.token_hex(4)}"
+
+
 class Supervisor:
     """Use it in a `with` block, whose end deletes the match and ends the players."""
 
     def __init__(
-        self, connection: Connection, settings: pb.MatchSettings, entries: Sequence[Entry]
+        self,
+        connection: Connection,
+        settings: pb.MatchSettings,
+        entries: Sequence[Entry],
+        snapshot: Mapping[str, bytes] | None = None,
     ) -> None:
-        self.name = settings.name = f"{settings.name}-{secrets.token_hex(4)}"
+        """Given the files of a `snapshot`, the match goes on from there."""
+        self.name = settings.name
         settings.players.extend(encode_groups(entry.seats for entry in entries))
         self._address, self._entries = connection.address, entries
         self._matches = Matches(connection)
         self._processes: list[AgentProcess] = []
         self._cursor = 0
-        created = self._matches.create(settings)
+        created = (
+            self._matches.restore(
+                snapshot, self.name, settings.steps, settings.snapshot_every, settings.workers
+            )
+            if snapshot
+            else self._matches.create(settings)
+        )
         self.status, self._tickets = created.match, created.tickets
 
-    def start_players(self, folder: Path) -> None:
+    def start_players(self, folder: Path, public_address: str | None = None) -> None:
         """Their logs, and the tickets of those that are remote, go in `folder`."""
         players = list(zip(self._entries, self._tickets, strict=True))
         local = [player for player in players if player[0].agent.kind != "remote"]
@@ -54,7 +70,7 @@ class Supervisor:
                 )
             )
         if remote := [player for player in players if player not in local]:
-            self._invite(remote, folder / "tickets.csv")
+            self._invite(remote, public_address or self._address, folder / "tickets.csv")
 
     def follow(self) -> Iterator[list[pb.ReadResultsResponse]]:
         """The new results, a few times a second. Raises if the match does not reach its budget."""
@@ -102,13 +118,13 @@ class Supervisor:
         for process in self._processes:
             process.exited(within=max(0.0, deadline - time.monotonic()))
 
-    def _invite(self, remote: Sequence[tuple[Entry, str]], path: Path) -> None:
+    def _invite(self, remote: Sequence[tuple[Entry, str]], address: str, path: Path) -> None:
         text = io.StringIO()
         writer = csv.writer(text, lineterminator="\n")
         writer.writerow(("seats", "ticket", "command"))
         for entry, ticket in remote:
             seats = " ".join(entry.seats)
-            line = shlex.join(["marl", "agent", "AGENT", "--server", self._address])
+            line = shlex.join(["marl", "agent", "AGENT", "--server", address])
             writer.writerow((as_cell(seats), ticket, f"{line} --ticket {ticket}"))
             display.say(f"{seats} waits for: {line} --ticket {ticket}")
         with replacing(path, secret=True) as file:

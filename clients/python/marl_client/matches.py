@@ -1,6 +1,6 @@
 """The operator's calls on matches, in the protocol's own messages."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from marl.errors import InputError
@@ -72,10 +72,17 @@ class Matches:
             call.cancel()
 
     def restore(
-        self, files: Mapping[str, bytes], name: str, steps: int = 0
+        self,
+        files: Mapping[str, bytes],
+        name: str,
+        steps: int = 0,
+        snapshot_every: Sequence[int] = (),
+        workers: int = 0,
     ) -> pb.RestoreMatchResponse:
         requests = (
-            pb.RestoreMatchRequest(chunk=chunk, name=name, steps=steps)
+            pb.RestoreMatchRequest(
+                chunk=chunk, name=name, steps=steps, snapshot_every=snapshot_every, workers=workers
+            )
             for chunk in to_chunks(files)
         )
         with self._errors():

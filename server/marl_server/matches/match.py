@@ -13,6 +13,7 @@ from marl.v1 import play_pb2 as pb
 from marl.wire.envs import decode_groups, encode_description, encode_seat
 from marl.wire.spaces import encode_leaves, encode_space
 from marl_server.envs.copies import Outcome, Schedule
+from marl_server.matches.handover import Handover
 from marl_server.matches.player import Player, derive_seed
 from marl_server.matches.roster import Roster
 from marl_server.matches.snapshot import SavedPlayer, Snapshot
@@ -46,12 +47,13 @@ class Match:
         self._restored_tables: dict[int, Table] = {}
         self._task: asyncio.Task[None] | None = None
         self._began_at = self._ended_at = 0.0
-        self._snapshot_requests: list[asyncio.Future[Snapshot | None]] = []
+        self._handover = Handover(settings.snapshot_every if settings.training else (), 0)
 
     def open(self, first: Outcome, snapshot: Snapshot | None) -> None:
         """Take the copies' first rows, and the state to go on from."""
         if snapshot:
             self._restored = snapshot
+            self._handover = Handover(self.settings.snapshot_every, snapshot.steps)
             self._restored_tables = {
                 team: Table.from_bytes(data, self._tables.max_bytes)
                 for team, data in snapshot.tables.items()
@@ -105,7 +107,7 @@ class Match:
         for player in self.roster.players:
             player.tell(pb.PlayResponse(end=self.end))
         self._crew.close()
-        self._answer_snapshot_requests(None)
+        self._handover.answer(None)
         self.ended.set()
 
     def release_tables(self) -> None:
@@ -118,11 +120,10 @@ class Match:
             raise OutOfOrderError(f"match {name!r} is not training, so it has no snapshots")
         if not self._task:
             raise OutOfOrderError(f"match {name!r} has not begun, so it has no snapshot")
-        if not self.end:
-            request = asyncio.Future[Snapshot | None]()
-            self._snapshot_requests.append(request)
-            if snapshot := await request:
-                return snapshot
+        if snapshot := self._handover.collect():
+            return snapshot
+        if not self.end and (snapshot := await self._handover.request()):
+            return snapshot
         assert self.end
         if self.end.reason != pb.End.REASON_FINISHED:
             raise OutOfOrderError(f"match {name!r} ended without a snapshot: {self.end.detail}")
@@ -130,6 +131,11 @@ class Match:
 
     def status(self) -> match_pb2.Match:
         rows = {team.seats: len(team.table) for team in self._teams if team.table is not None}
+        teams, held = self.roster.teams(), self._handover.held
+        saved = self._restored.players if self._restored else []
+        about = {player.seats[0]: player.about for player in saved}
+        tables = self._restored_tables
+        rows |= {seats: len(tables[n]) for n, seats in enumerate(teams) if n in tables}
         now = self._ended_at if self.end else time.monotonic()
         return match_pb2.Match(
             settings=self.settings,
@@ -139,17 +145,18 @@ class Match:
                     seats=player.seats,
                     connected=player.send is not None,
                     ready=player.ready is not None,
-                    about=player.ready.about if player.ready else None,
+                    about=player.ready.about if player.ready else about.get(player.name),
                     updates=player.updates,
                 )
                 for player in self.roster.players
             ],
-            teams=[match_pb2.Match.Team(seats=s, rows=rows.get(s, 0)) for s in self.roster.teams()],
+            teams=[match_pb2.Match.Team(seats=s, rows=rows.get(s, 0)) for s in teams],
             started=self._task is not None,
             end=self.end,
             steps=self.ticks.steps,
             episodes=self.ticks.episodes,
             seconds=now - self._began_at if self._task else 0.0,
+            held_snapshot=held.steps if held else 0,
         )
 
     def _start(self, player: Player) -> pb.Start:
@@ -217,18 +224,14 @@ class Match:
         ticks, budget = self.ticks, self.settings.steps or float("inf")
         actions = await ticks.ask(self._first)
         while actions and ticks.steps < budget:
-            if self._snapshot_requests:
+            if self._handover.wanted(ticks.steps):
+                await self._handover.room()
                 await ticks.save()
-                self._answer_snapshot_requests(self._capture())
+                self._handover.give(self._capture())
             actions = await ticks.ask(await ticks.step(actions))
         await ticks.void()
         if self.settings.training:
             await ticks.save()
-
-    def _answer_snapshot_requests(self, snapshot: Snapshot | None) -> None:
-        while self._snapshot_requests:
-            if not (request := self._snapshot_requests.pop()).done():
-                request.set_result(snapshot)
 
     def _capture(self) -> Snapshot:
         members = {p: member for team in self._teams for p, member in team.members.items()}

@@ -87,13 +87,16 @@ class MatchService(MatchServiceServicer):
     async def RestoreMatch(
         self, request_iterator: AsyncIterator[pb.RestoreMatchRequest], context: Context
     ) -> pb.RestoreMatchResponse:
-        name, steps = "", 0
+        first = None
         pieces: dict[str, list[bytes]] = defaultdict(list)
         async for request in request_iterator:
-            name, steps = name or request.name, steps or request.steps
+            first = first or request
             pieces[request.chunk.path].append(request.chunk.data)
         snapshot = Snapshot.from_files({path: b"".join(data) for path, data in pieces.items()})
-        match = await self._matches.restore(snapshot, name, steps)
+        assert first
+        snapshot.settings.snapshot_every[:] = first.snapshot_every
+        snapshot.settings.workers = first.workers
+        match = await self._matches.restore(snapshot, first.name, first.steps)
         tickets = [player.ticket for player in match.roster.players]
         return pb.RestoreMatchResponse(match=match.status(), tickets=tickets)
 

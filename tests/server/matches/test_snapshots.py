@@ -67,6 +67,22 @@ def test_live_snapshot_keeps_state_and_replays_unfinished_episodes(stage):
     assert returns(again).items() <= returns(match).items()
 
 
+def test_periodic_snapshots_wait_to_be_collected_and_change_nothing(stage):
+    plain = finish(stage, stage.create("Counter", copies=2, steps=20), stage.seat(wants=lessons()))
+    match = stage.create("Counter", copies=2, steps=20, snapshot_every=[5, 12])
+    playing = stage.call(asyncio.create_task, stage.seat(wants=lessons()).play_out())
+
+    async def collect_late(due):
+        while match.ticks.steps < due and not match.end:
+            await asyncio.sleep(0)
+        return match.status().held_snapshot, (await match.snapshot()).steps
+
+    collected = [stage.wait(collect_late(due)) for due in (10, 12, 16, 21)]
+    assert collected == [(6, 6), (10, 10), (12, 12), (16, 16)]
+    stage.wait(playing)
+    assert finish(stage, match)["tables/0.safetensors"] == plain["tables/0.safetensors"]
+
+
 def test_team_gets_back_its_shared_tensors_and_each_members_extras(stage):
     wants = {
         "unit_0": lessons(extras={"x": ()}),

@@ -9,7 +9,7 @@ import sys
 
 import typer
 
-from marl_arena.cli import catalogue, matches, playing, serving
+from marl_arena.cli import catalogue, matches, playing, serving, training
 
 app = typer.Typer(
     help="Host multi-agent environments, and train and evaluate agents in them.",
@@ -18,8 +18,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command("train")(playing.train)
+app.command("train")(training.train)
 app.command("eval")(playing.evaluate)
+app.command("compare")(training.compare)
 app.command("serve")(serving.serve)
 app.add_typer(matches.app, name="match")
 app.command("agent")(playing.agent)

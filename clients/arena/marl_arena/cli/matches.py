@@ -27,6 +27,9 @@ def create(
     copies: options.Copies = 16,
     workers: options.Workers = None,
     no_fast: options.NoFast = False,
+    grant_state: Annotated[
+        bool, Option("--grant-state", help="Give players the env's global state, as mappo uses.")
+    ] = False,
     seed: options.Seed = 0,
     server: options.Server = None,
     token_file: options.TokenFile = None,
@@ -44,6 +47,7 @@ def create(
         copies=copies,
         workers=workers,
         no_fast=no_fast,
+        grant_state=grant_state,
         seed=seed,
         training=True,
     )

@@ -8,17 +8,14 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 
 def _repeated(flag: str, metavar: str, help: str) -> Any:
     return Option(flag, metavar=metavar, help=f"{help} May be repeated.")
 
 
-Env = Annotated[
-    str,
-    Argument(metavar="ENV", help="An id from `marl envs`, or MODULE:FACTORY or file.py:FACTORY."),
-]
+Out = Annotated[Path | None, Option(metavar="RUN", help="The folder for the run.")]
 Kw = Annotated[list[str] | None, _repeated("--kw", "KEY=VALUE", "An argument for the env.")]
 Seat = Annotated[
     list[str] | None, _repeated("--seat", "GLOB=AGENT", "One process for each matching seat.")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from marl_arena.results import Estimate, Evaluation, Training
+    from marl_arena.results import Comparison, Estimate, Evaluation, Training
 
 
 def as_json(result: Any) -> None:
@@ -37,7 +37,24 @@ def training(result: "Training") -> None:
         print(f"{seats}: {learner.algo} on {learner.device}, {learner.updates:,} updates")
     if result.evaluation:
         evaluation(result.evaluation)
+    if result.best != result.steps:
+        print(f"the best checkpoint, {result.run}@best, is that of step {result.best:,}")
     print(f"the run is in {result.run}")
+
+
+def comparison(result: "Comparison") -> None:
+    rows = (
+        (
+            name,
+            len(group.runs),
+            f"{group.steps:,}",
+            f"{group.final.mean:.2f}",
+            _interval(group.final),
+        )
+        for name, group in result.groups.items()
+    )
+    table(("name", "runs", "steps", "final return", "95% interval"), rows)
+    print(f"the picture is in {result.out}")
 
 
 def _pace(steps: int, seconds: float) -> str:

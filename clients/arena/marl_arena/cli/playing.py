@@ -1,4 +1,4 @@
-"""`marl train`, `marl eval` and `marl agent`."""
+"""`marl eval` and `marl agent`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -8,58 +8,9 @@ from typer import Argument, Option
 import marl_arena
 from marl_arena.cli import options, output
 
-Out = Annotated[Path | None, Option(metavar="RUN", help="The folder for the run.")]
-
-
-def train(
-    env: options.Env,
-    algo: Annotated[
-        str | None, Option(metavar="A", help="A new learner in each seat that is not named.")
-    ] = None,
-    seat: options.Seat = None,
-    group: options.Group = None,
-    steps: Annotated[int, Option(metavar="N", help="Steps over all copies.")] = 100_000,
-    team: options.Team = None,
-    no_share: Annotated[bool, Option("--no-share", help="A table for each learner.")] = False,
-    kw: options.Kw = None,
-    set: options.Set = None,
-    device: options.Device = None,
-    out: Out = None,
-    copies: options.Copies = None,
-    workers: options.Workers = None,
-    no_fast: options.NoFast = False,
-    seed: options.Seed = 0,
-    trust: options.Trust = False,
-    server: options.Server = None,
-    token_file: options.TokenFile = None,
-    json: options.Json = False,
-) -> None:
-    """Train agents, each in a process of its own, and keep the run."""
-    result = marl_arena.train(
-        env,
-        algo=algo,
-        seat=options.pairs("--seat", seat),
-        group=options.pairs("--group", group),
-        steps=steps,
-        team=team or (),
-        no_share=no_share,
-        kw=options.values("--kw", kw),
-        set=options.values("--set", set),
-        device=options.devices(device),
-        out=out,
-        copies=copies,
-        workers=workers,
-        no_fast=no_fast,
-        seed=seed,
-        trust=trust,
-        server=server,
-        token_file=token_file,
-    )
-    (output.as_json if json else output.training)(result)
-
 
 def evaluate(
-    target: Annotated[str, Argument(metavar="RUN|ENV", help="A run, RUN@STEP, or an env.")],
+    target: Annotated[str, Argument(metavar="RUN|ENV", help="RUN, RUN@STEP, RUN@best, or an env.")],
     seat: options.Seat = None,
     group: options.Group = None,
     episodes: Annotated[int, Option(metavar="N", help="How many episodes to play.")] = 100,
@@ -115,7 +66,7 @@ def agent(
     ] = None,
     set: options.Set = None,
     device: Annotated[str, Option(metavar="D", help="auto, cpu or cuda:N.")] = "auto",
-    out: Out = None,
+    out: options.Out = None,
     trust: options.Trust = False,
     server: options.Server = None,
     token_file: options.TokenFile = None,

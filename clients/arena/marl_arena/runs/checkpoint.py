@@ -5,7 +5,7 @@ import itertools
 import json
 import shutil
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
@@ -16,9 +16,11 @@ from marl.description import EnvDescription, Seat
 from marl.errors import InputError, NotFoundError
 from marl.learners import ALGORITHMS
 from marl.v1.match_pb2 import FileChunk
-from marl_arena.runs.files import reading_json, replacing, write_json
+from marl_arena.runs.files import reading_json, replacing, sync, write_json
 
 VERSION = 1
+SCORE = "score.json"
+_MANIFEST, _MATCH = "manifest.json", "match.json"
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,18 @@ class SavedAgent:
     settings: Mapping[str, Any]
 
     @property
-    def names_code(self) -> bool:
-        return self.agent not in ("random", "remote", *ALGORITHMS)
+    def code(self) -> list[str]:
+        """What building it would run, other than what is built in."""
+        own = self.agent not in ("random", "remote", *ALGORITHMS)
+        network = self.settings.get("network")
+        return [self.agent] * own + [str(network)] * (network is not None)
+
+    def require_trust(self, run: str, trusted: bool) -> None:
+        if self.code and not trusted:
+            raise InputError(
+                f"in {run}, {self.seats[0]} is played by the code {' and '.join(self.code)}. "
+                "Add --trust (in Python, trust=True) to run it."
+            )
 
 
 @dataclass(frozen=True)
@@ -46,7 +58,7 @@ class Checkpoint:
 
     @classmethod
     def open(cls, path: Path, env: EnvDescription) -> Self:
-        with reading_json(path / "manifest.json", VERSION) as fields:
+        with reading_json(path / _MANIFEST, VERSION) as fields:
             agents = [SavedAgent(**agent) for agent in fields["agents"]]
             return cls(path, env, int(fields["step"]), agents, dict(fields["files"]))
 
@@ -66,20 +78,46 @@ class Checkpoint:
                 )
         if saved.agent == "remote":
             raise InputError(f"in {self.name}, {held.name} was a remote program. Name it again.")
-        if saved.names_code and not trusted:
-            raise InputError(
-                f"in {self.name}, {held.name} is played by the code {saved.agent}. "
-                "Add --trust (in Python, trust=True) to run it."
-            )
+        saved.require_trust(self.name, trusted)
         self.state(saved)
         return saved
 
     def state(self, agent: SavedAgent) -> dict[str, bytes]:
         """What the agent needs in order to play: its weights or, if it has none, all it saved."""
+        return {path.rpartition("/")[2]: self.read(path) for path in self._playing(agent)}
+
+    def require_whole(self) -> None:
+        """Raise unless a match can go on from here."""
+        if _MATCH not in self.digests:
+            raise InputError(
+                f"{self.name} has only weights, and no later checkpoint is whole. "
+                f"Start a new run from them with --set init={self.name}."
+            )
+        for name in self.digests:
+            self.read(name)
+
+    def snapshot(self) -> dict[str, bytes]:
+        return {name: self.read(name) for name in self.digests}
+
+    def shrink(self) -> None:
+        """Keep only what playing needs. If this is cut short, doing it again finishes it."""
+        kept = {path: self.digests[path] for agent in self.agents for path in self._playing(agent)}
+        _write_manifest(self.path, self.step, self.agents, kept)
+        spared = {self.path / name for name in (*kept, _MANIFEST, SCORE, _MATCH)}
+        for path in sorted(self.path.rglob("*"), reverse=True):
+            if path.is_file() and path not in spared:
+                path.unlink()
+            elif path.is_dir() and not any(path.iterdir()):
+                path.rmdir()
+        (self.path / _MATCH).unlink(missing_ok=True)
+
+    def write_score(self, score: float) -> None:
+        write_json(self.path / SCORE, VERSION, {"score": score})
+
+    def _playing(self, agent: SavedAgent) -> list[str]:
         folder = f"players/{self.agents.index(agent)}/"
-        names = [path.removeprefix(folder) for path in self.digests if path.startswith(folder)]
-        weights = [name for name in names if name.startswith("weights")]
-        return {name: self.read(folder + name) for name in weights or names}
+        paths = [path for path in self.digests if path.startswith(folder)]
+        return [path for path in paths if path.startswith(f"{folder}weights")] or paths
 
     def read(self, name: str) -> bytes:
         path = _within(self.path, name)
@@ -111,8 +149,12 @@ def write_checkpoint(
     chunks: Iterable[FileChunk],
     agents: Sequence[SavedAgent],
     step: int | None = None,
+    vet: Callable[[int], None] = lambda step: None,
 ) -> int:
-    """Write a checkpoint, whole or not at all. Returns its step: by default the snapshot's."""
+    """Write a checkpoint, whole or not at all. Returns its step: by default the snapshot's.
+
+    `vet` is called with the step just before the checkpoint appears, and may raise to prevent that.
+    """
     checkpoints.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=checkpoints, prefix=".partial-") as scratch:
         folder, digests = Path(scratch, "checkpoint"), {}
@@ -124,13 +166,27 @@ def write_checkpoint(
                     digest.update(data)
             digests[name] = digest.hexdigest()
         if step is None:
-            step = int(json.loads((folder / "match.json").read_bytes())["steps"])
-        manifest = {"step": step, "agents": [*map(asdict, agents)], "files": digests}
-        write_json(folder / "manifest.json", VERSION, manifest)
+            step = int(json.loads((folder / _MATCH).read_bytes())["steps"])
+        _write_manifest(folder, step, agents, digests)
+        vet(step)
         if (final := checkpoints / str(step)).exists():
             shutil.move(final, scratch)
         folder.rename(final)
+    for written in (*(path for path in final.rglob("*") if path.is_dir()), final, checkpoints):
+        sync(written)
     return step
+
+
+def read_score(folder: Path) -> float:
+    with reading_json(folder / SCORE, VERSION) as fields:
+        return float(fields["score"])
+
+
+def _write_manifest(
+    folder: Path, step: int, agents: Sequence[SavedAgent], digests: Mapping[str, str]
+) -> None:
+    manifest = {"step": step, "agents": [*map(asdict, agents)], "files": digests}
+    write_json(folder / _MANIFEST, VERSION, manifest)
 
 
 def _within(folder: Path, name: str) -> Path:

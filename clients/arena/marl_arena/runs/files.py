@@ -1,5 +1,6 @@
 """Reading and writing files so that a crash leaves the old one or the new one, never half."""
 
+import fcntl
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -7,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from marl.errors import InputError
+from marl.errors import InputError, TakenError
 
 
 @contextmanager
@@ -32,9 +33,39 @@ def replacing(path: Path, *, secret: bool = False) -> Iterator[IO[bytes]]:
         temporary.unlink(missing_ok=True)
 
 
+def sync(path: Path) -> None:
+    """Make what has been written to a file, or renamed in a folder, outlast a power cut."""
+    with _opened(path) as descriptor:
+        os.fsync(descriptor)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[Path]:
+    """Keep other commands from writing a run. The lock ends with the process, however that ends."""
+    with _opened(folder) as descriptor:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise TakenError(f"another command is writing {folder}. Stop it, or wait.") from None
+        yield folder
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
 def write_json(path: Path, version: int, fields: Mapping[str, Any]) -> None:
+    try:
+        text = json.dumps({"version": version, **fields}, indent=1)
+    except TypeError as error:
+        raise InputError(f"settings must be plain data, to be kept in {path}: {error}") from None
     with replacing(path) as file:
-        file.write(json.dumps({"version": version, **fields}, indent=1).encode() + b"\n")
+        file.write(text.encode() + b"\n")
 
 
 @contextmanager

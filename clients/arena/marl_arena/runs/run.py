@@ -4,8 +4,9 @@ import contextlib
 import os
 import re
 import secrets
+import shutil
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -16,8 +17,8 @@ from marl.description import EnvDescription
 from marl.errors import InputError, NotFoundError, TakenError
 from marl.v1 import env_pb2
 from marl.wire.envs import decode_description, encode_description
-from marl_arena.runs.checkpoint import Checkpoint
-from marl_arena.runs.files import reading_json, write_json
+from marl_arena.runs.checkpoint import SCORE, Checkpoint, read_score
+from marl_arena.runs.files import locked, reading_json, write_json
 
 VERSION = 1
 _SETTINGS = "run.json"
@@ -42,22 +43,50 @@ class Run:
         path = Path(out).expanduser()
         if (path / _SETTINGS).exists():
             raise TakenError(f"{path} already holds a run. Give another --out, or remove it.")
-        for name in ("checkpoints", "metrics.csv", "curve.png"):
+        for name in ("checkpoints", "metrics.csv", "curve.png", "losses.png", "tensorboard"):
             if (path / name).exists():
                 raise TakenError(f"a run would overwrite {path / name}. Give another --out.")
         if path.is_file():
             raise InputError(f"{path} is a file, and a run needs a folder. Give another --out.")
         return path
 
-    def create(self) -> None:
-        self.vacant(self.path, self.env.id)
+    @contextlib.contextmanager
+    def created(self) -> Iterator[None]:
+        """Make the run, and be its only writer until the block ends."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot write {self.path}: {error.strerror}") from None
+        with locked(self.path):
+            self.vacant(self.path, self.env.id)
+            try:
+                self.write_settings()
+                yield
+            finally:
+                self._discard_if_empty()
+
+    def write_settings(self) -> None:
         env = json_format.MessageToDict(
             encode_description(self.env), preserving_proto_field_name=True
         )
         fields = {"settings": self.settings, "factory": self.factory, "env": env}
         write_json(self.path / _SETTINGS, VERSION, fields)
 
-    def discard_if_empty(self) -> None:
+    def reading_settings(self) -> contextlib.AbstractContextManager[object]:
+        """If the block cannot make sense of the settings, their file is named as damaged."""
+        return reading_json(self.path / _SETTINGS, VERSION)
+
+    def tidy(self) -> None:
+        """Shrink all checkpoints but the last, and remove what a killed writer has left."""
+        for partial in self.checkpoints.glob(".partial-*"):
+            shutil.rmtree(partial)
+        for temporary in self.path.glob(".*.[0-9]*.tmp"):
+            temporary.unlink()
+        for step in self.steps()[:-1]:
+            if (self.checkpoints / str(step) / "match.json").exists():
+                self.checkpoint(step).shrink()
+
+    def _discard_if_empty(self) -> None:
         """Free the folder for another try if nothing came of this one. Logs with text stay."""
         if self.steps() or (self.metrics.exists() and self.metrics.read_bytes().count(b"\n") > 1):
             return
@@ -89,14 +118,31 @@ class Run:
 
     @classmethod
     def checkpoint_named_by(cls, text: str) -> Checkpoint:
-        """The checkpoint RUN@STEP, or for a plain RUN its latest."""
+        """The checkpoint RUN@STEP or RUN@best, or for a plain RUN its latest."""
         run, which = cls.named_by(text), _split(text)[1]
         if not (steps := run.steps()):
             raise NotFoundError(f"the run {run.path} has no checkpoint")
-        if which and not (which.isdecimal() and int(which) in steps):
-            known = ", ".join(map(str, steps))
-            raise NotFoundError(f"{run.path} has no checkpoint {which!r}. It has: {known}.")
-        return Checkpoint.open(run.checkpoints / str(int(which or steps[-1])), run.env)
+        if which in ("", "best"):
+            return run.checkpoint(run.best() if which else steps[-1])
+        # The tick that reaches a step may pass it, by less than a step of each copy.
+        for step in steps if which.isdecimal() else ():
+            if 0 <= step - int(which) < run.settings.get("copies", 1):
+                return run.checkpoint(step)
+        known = ", ".join(map(str, steps if len(steps) <= 12 else [*steps[:3], "...", *steps[-3:]]))
+        raise NotFoundError(f"{run.path} has no checkpoint {which!r}. It has: {known}, best.")
+
+    def checkpoint(self, step: int) -> Checkpoint:
+        return Checkpoint.open(self.checkpoints / str(step), self.env)
+
+    def best(self) -> int:
+        """The step with the highest score, the later of equals; or the last, if none has one."""
+        scores = self.scores()
+        return max(scores, key=lambda step: (scores[step], step), default=self.steps()[-1])
+
+    def scores(self) -> dict[int, float]:
+        """By step, for the checkpoints that have been evaluated."""
+        folders = {step: self.checkpoints / str(step) for step in self.steps()}
+        return {step: read_score(at) for step, at in folders.items() if (at / SCORE).exists()}
 
     def steps(self) -> list[int]:
         """The step counts of its whole checkpoints, in order."""
@@ -110,6 +156,10 @@ class Run:
     @property
     def logs(self) -> Path:
         return self.path / "logs"
+
+    @property
+    def events(self) -> Path:
+        return self.path / "tensorboard"
 
     @property
     def metrics(self) -> Path:

@@ -1,0 +1,182 @@
+"""Checkpoints, and going on from them. Episodes of `counter` have three steps."""
+
+import csv
+import shlex
+import shutil
+import signal
+import socket
+from pathlib import Path
+
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import marl_arena
+from marl.errors import InputError
+from marl_arena import keeping
+from marl_arena.runs import checkpoint, metrics
+from tests.e2e.commands import BOTS, COUNTER, ROOT, SPREAD, Command, run, wait_until
+
+TALLY = ("train", "counter", "--seat", f"*={BOTS}:Tally", "--copies", 2, "--out", "run")
+RESUME = ("train", "--resume", "run", "--trust", "--json")
+Q_LEARNER = f"{ROOT}/examples/q_learner.py:QLearner"
+
+
+def episode_ends():
+    return metrics.read(Path("run/metrics.csv"))["return"]["agent_0"][::2, 0].tolist()
+
+
+def checkpoints():
+    return sorted(int(folder.name) for folder in Path("run/checkpoints").iterdir())
+
+
+def files(step):
+    folder = Path("run/checkpoints", str(step))
+    return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
+
+
+def moves(step):
+    return int(Path(f"run/checkpoints/{step}/players/0/weights").read_bytes())
+
+
+def test_checkpoints_fall_on_known_steps_and_the_best_is_found(marl, served):
+    periods = ("--checkpoint-every", 15, "--eval-every", 24)
+    trained = marl(*TALLY, *periods, "--steps", 60, "--set", "peak=20", "--json").json()
+    assert checkpoints() == [16, 24, 30, 46, 48, 60]
+    assert files(16) == {"manifest.json", "players/0/weights"}
+    assert files(60) >= {"match.json", "players/0/rest", "score.json"}
+    assert (trained["best"], trained["evaluation"]["total"]["mean"]) == (24, 0)
+    for which, action in {"@15": 0, "@best": 2, "@45": 0, "": 0}.items():
+        assert marl_arena.load(f"run{which}", trust=True).act([0.0]) == action
+
+    events = EventAccumulator("run/tensorboard").Reload()
+    scores = [(event.step, event.value) for event in events.Scalars("evaluation/score")]
+    assert scores == [(24, 6), (48, 0), (60, 0)]
+    assert [event.step for event in events.Scalars("return/agent_0")] == episode_ends()
+    assert {event.value for event in events.Scalars("loss/agent_0")} == {1}
+
+
+def test_opposing_learners_are_scored_against_random(marl, served):
+    duel = ("classic/rps-v2", "--group", f"*={BOTS}:Tally", "--steps", 32, "--eval-every", 16)
+    result = marl("train", *duel, "--out", "run")
+    assert result.err.count("against random") == 2
+
+
+@pytest.mark.parametrize("killed_at", [None, 600], ids=["before a checkpoint", "after one"])
+def test_a_killed_run_resumes_and_logs_each_episode_once(marl, served, killed_at):
+    with Command(*TALLY, "--steps", 10**9, "--checkpoint-every", killed_at or 0) as training:
+        path = Path("run/metrics.csv")
+        wait_until(lambda: path.exists() and "\n900," in path.read_text())
+        refused = marl(*RESUME)
+        training.stop(signal.SIGKILL)
+    assert (refused.status, "another command is writing" in refused.err) == (2, True)
+    with path.open("a") as file:
+        file.write("12,agent_0,ret")
+
+    steps = max((int(at.name) for at in Path("run").glob("checkpoints/[0-9]*")), default=0) + 60
+    trained = marl(*RESUME, "--steps", steps).json()
+    assert (trained["steps"], trained["episodes"], moves(steps)) == (steps, steps // 3, steps)
+    assert episode_ends() == list(range(6, steps + 1, 6))
+    logged = [
+        e.step for e in EventAccumulator("run/tensorboard").Reload().Scalars("return/agent_0")
+    ]
+    assert logged == sorted(set(logged))
+    assert logged[-1] <= steps
+
+
+@pytest.mark.parametrize("moment", ["before the commit", "before shrinking", "while shrinking"])
+def test_a_run_that_was_killed_while_saving_resumes(marl, served, monkeypatch, moment):
+    """What a kill would leave is the folder as it is at that moment."""
+    owner, name, call = {
+        "before the commit": (keeping, "sync", 2),
+        "before shrinking": (checkpoint.Checkpoint, "shrink", 1),
+        "while shrinking": (Path, "rmdir", 1),
+    }[moment]
+    original, calls = getattr(owner, name), []
+
+    def spy(*arguments):
+        calls.append(arguments)
+        if len(calls) == call:
+            shutil.copytree("run", "killed")
+        return original(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, name, spy)
+        learner = ("--seat", f"*={Q_LEARNER}", "--kw", "max_episode_steps=1", "--out", "run")
+        flags = ("--steps", 960, "--checkpoint-every", 320, "--json")
+        whole = marl("train", "FrozenLake-v1", *learner, *flags).json()
+    Path("run").rename("whole")
+    Path("killed").rename("run")
+
+    resumed = marl(*RESUME).json()
+    assert (resumed["episodes"], resumed["teams"]) == (whole["episodes"], whole["teams"])
+    assert checkpoints() == [320, 640, 960]
+    assert files(320) == files(640) == {"manifest.json", "players/0/weights.safetensors"}
+    assert len(metrics.read(Path("run/metrics.csv"))["return"]["agent_0"]) == 960
+
+
+def test_a_users_algorithm_learns_in_a_team_and_a_finished_run_only_grows(marl, served):
+    team = ("--seat", f"*={Q_LEARNER}", "--team", "*", "--steps", 800, "--out", "run", "--json")
+    first = marl("train", "classic/rps-v2", *team).json()
+    assert first["teams"] == [{"seats": ["player_0", "player_1"], "rows": 1600}]
+    assert set(metrics.read(Path("run/metrics.csv"))["error"]) == {"player_0", "player_1"}
+    assert "players/1/generator.json" in files(800)
+
+    assert marl(*RESUME).json() | {"evaluation": 0} == first | {"seconds": 0, "evaluation": 0}
+    assert "--trust" in marl("train", "--resume", "run").err
+    assert "--steps is the new total" in marl(*RESUME, "--steps", 16).err
+    longer = marl(*RESUME, "--steps", 1200).json()
+    assert longer["teams"][0]["rows"] == 2400
+    for before, after in zip(first["learners"], longer["learners"], strict=True):
+        assert after["updates"] > before["updates"] > 0
+
+    logged = Path("run/metrics.csv").read_bytes()
+    Path("run/checkpoints/1200/tables/0.safetensors").write_bytes(b"")
+    refused = marl(*RESUME, "--steps", 1600)
+    assert (refused.status, "damaged" in refused.err, "0.safetensors" in refused.err) == (2, 1, 1)
+    shutil.rmtree("run/checkpoints/1200")
+    assert "has only weights" in marl(*RESUME).err
+    assert Path("run/metrics.csv").read_bytes() == logged
+
+
+def test_a_nan_loss_stops_the_run_and_leaves_the_last_good_checkpoint(marl, served):
+    result = marl(*TALLY, "--steps", 10**9, "--checkpoint-every", 30, "--set", "diverge=70")
+    assert result.status == 1
+    assert "diverged: agent_0's loss is nan" in result.err
+    assert checkpoints() == [30, 60]
+    assert "players/0/rest" in files(60)
+
+
+def test_a_remote_learner_resumes_with_its_ticket_and_no_shared_disk(marl, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        listen = ("--listen", f"127.0.0.1:{unused.getsockname()[1]}")
+    (tmp_path / "token").write_text("the-operators-own")
+    (tmp_path / "elsewhere").mkdir()
+    tickets, lines = tmp_path / "run/tickets.csv", []
+    for flags in [
+        (COUNTER, "--seat", "*=remote", "--copies", 2, "--steps", 30, "--out", "run"),
+        ("--resume", "run", "--trust", "--steps", 60),
+    ]:
+        tickets.unlink(missing_ok=True)
+        with Command("train", *flags, *listen, "--token-file", "token", "--json") as training:
+            wait_until(tickets.exists)
+            assert marl("match", "list", "--server", listen[1]).status == 2
+            assert marl("match", "list", "--server", listen[1], "--token-file", "token").status == 0
+            lines += [row["command"] for row in csv.DictReader(tickets.read_text().splitlines())]
+            _, _, _, *arguments = shlex.split(lines[0])
+            assert run("agent", f"{BOTS}:Tally", *arguments, cwd="elsewhere").status == 0
+            assert training.result().json()["evaluation"] is None
+    assert lines[0] == lines[1]
+    assert (moves(30), moves(60)) == (30, 60)
+
+
+def test_a_runs_network_is_code_that_needs_trust_or_naming(marl, served, tmp_path):
+    (tmp_path / "nets.py").write_text("from torch.nn import Linear")
+    network, ppo = ("--set", "network=nets.py:Linear"), ("train", *SPREAD, "--group", "*=ppo")
+    marl(*ppo, *network, "--steps", 16, "--out", "run", "--json").json()
+    for arguments in [("eval", "run"), ("train", "--resume", "run"), (*ppo, "--set", "init=run")]:
+        refused = marl(*arguments)
+        assert refused.status == 2
+        assert f"the code {tmp_path}/nets.py:Linear. Add --trust" in refused.err
+    with pytest.raises(InputError, match="trust=True"):
+        marl_arena.load("run")
+    assert marl("train", "--resume", "run", *network).status == 0
