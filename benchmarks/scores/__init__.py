@@ -1,0 +1,1 @@
+"""The scores that the built-in learners reach with their default settings."""

@@ -1,0 +1,81 @@
+"""The table and the curves of the trials that have finished."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import median
+
+from benchmarks.scores.rows import ROWS, SEEDS, Row
+from benchmarks.scores.trials import Result, Trial
+from marl_arena import comparison
+from marl_arena.runs import curve
+from marl_arena.runs.run import Run
+
+BEGIN = "<!-- results: written by `make scores` -->"
+END = "<!-- end of results -->"
+_SEEDS = [f"seed {seed}" for seed in SEEDS]
+_HEADER = ["row", "env", "learner", "steps", *_SEEDS, "median", "target", "verdict", "wall time"]
+
+
+def table(folder: Path) -> str:
+    results = {name: [Trial(row, s, folder).result() for s in SEEDS] for name, row in ROWS.items()}
+    lines = [_HEADER, ["---"] * len(_HEADER), *map(_cells, ROWS.values(), results.values())]
+    text = "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    jobs = sorted({result.jobs for some in results.values() for result in some if result})
+    if not jobs:
+        return text
+    return (
+        f"{text}\n\nWall time is the median for one seed, start-up included, "
+        f"with `--jobs {'` or `--jobs '.join(map(str, jobs))}`."
+    )
+
+
+def _cells(row: Row, results: Sequence[Result | None]) -> list[str]:
+    def shown(score: float) -> str:
+        return row.form.format(score).replace("-", "−")
+
+    done = [result for result in results if result]
+    middle, verdict = "", "**unmeasured**"
+    if len(done) == len(results):
+        middle = shown(score := median(result.score for result in done))
+        verdict = "" if row.target is None else "met" if row.meets(score) else "**missed**"
+    steps = row.flags.get("steps") or (done[0].steps if done else None)
+    bound = "lost, under" if row.counts_losses else "at least"
+    return [
+        f"`{row.name}`",
+        row.env,
+        row.learner,
+        f"{steps:,}" if steps else "",
+        *(shown(result.score) if result else "" for result in results),
+        middle,
+        "none" if row.target is None else f"{bound} {shown(row.target)}",
+        verdict,
+        f"{median(result.seconds for result in done):.0f} s" if done else "",
+    ]
+
+
+def draw(folder: Path, path: Path) -> bool:
+    """A panel for each env. Whether there was anything to draw."""
+    envs: dict[str, dict[str, comparison.Curves]] = defaultdict(dict)
+    for row in ROWS.values():
+        trials = [Trial(row, seed, folder) for seed in SEEDS]
+        if runs := [Run.open(trial.run) for trial in trials if trial.result()]:
+            # The two sides' returns add up to nothing.
+            seat = "player_1" if row.counts_losses else "*"
+            title = f"{row.env}, first seat" if row.counts_losses else row.env
+            envs[title][row.learner] = comparison.Curves.of(runs, seat)
+    if envs:
+        figure, grid = curve.panels(len(envs))
+        for axes, (title, groups) in zip(grid, envs.items(), strict=True):
+            comparison.draw(axes, groups)
+            axes.set_title(title, fontsize="small")
+        curve.save(figure, path)
+    return bool(envs)
+
+
+def write(page: Path, results: str) -> None:
+    """Put `results` between the page's markers, which are added if it lacks them."""
+    text = page.read_text("utf-8") if page.exists() else "# Scores\n"
+    before, _, rest = text.partition(BEGIN)
+    after = rest.partition(END)[2] or "\n"
+    page.write_text(f"{before.rstrip()}\n\n{BEGIN}\n\n{results}\n\n{END}{after}", "utf-8")
