@@ -29,11 +29,13 @@ class Keeper:
         self._log(pages)
         if held := self._match.status.held_snapshot > self._saved:
             self._save()
-        self._require_finite(math.inf)
+        # Not for later steps than the status's: a good snapshot may be held that it does not show.
+        self._require_finite(self._match.status.steps)
         return held
 
     def finish(self) -> None:
         """Keep the match as it stands, whether or not it has ended."""
+        self._match.refresh()
         while self._saved < self._match.status.steps:
             self._save()
 
@@ -48,7 +50,7 @@ class Keeper:
         sync(self._run.metrics)
         self._require_finite(step)
 
-    def _require_finite(self, until: float) -> None:
+    def _require_finite(self, until: int) -> None:
         """A built-in learner stops itself. This is for the losses that any other reports."""
         if self._divergence and self._divergence[0] <= until:
             raise ArenaError(f"learning diverged: {self._divergence[1]}")

@@ -103,6 +103,11 @@ def settle(
         )
     entries.sort(key=lambda entry: env.seats[entry.seats[0]].index)
     prepare(entries, env.seats, settings, trust, allowed)
+    for entry in entries:
+        if entry.agent.kind == "learner":
+            held = {name: env.seats[name] for name in entry.seats}
+            setup = Setup(seats=held, sides=env.sides, training=True, settings=entry.settings)
+            ALGORITHMS[entry.agent.text].check(setup.seat)
     _place(entries, device, list(env.seats))
 
 
@@ -113,7 +118,7 @@ def prepare(
     trust: bool,
     allowed: Set[str] = frozenset(),
 ) -> None:
-    """Refuse an agent that cannot play its seats, and give the others all their settings."""
+    """Give the players all their settings, and refuse a run that cannot play its seats."""
     allowed = {*allowed, *networks(settings)}
     allowed |= {entry.agent.text for entry in entries if entry.agent.kind == "code"}
     setups = [Setup(seats={name: seats[name] for name in entry.seats}) for entry in entries]
@@ -131,9 +136,7 @@ def prepare(
 
 def _admit(entry: Entry, setup: Setup, trust: bool, allowed: Set[str]) -> None:
     """A run's program stands in for the run."""
-    if entry.agent.kind == "learner":
-        ALGORITHMS[entry.agent.text].check(setup.seat)
-    elif entry.agent.kind == "run":
+    if entry.agent.kind == "run":
         checkpoint = Run.checkpoint_named_by(entry.agent.text)
         saved, _ = checkpoint.find(next(iter(setup.seats.values())))
         entry.trusted = trust or allowed >= set(saved.code)

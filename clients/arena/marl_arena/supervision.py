@@ -83,6 +83,10 @@ class Supervisor:
         if self.status.end.reason != End.REASON_FINISHED:
             raise self._culprit() or ArenaError(self.status.end.detail)
 
+    def refresh(self) -> None:
+        """Bring `status` up to date: `follow` lags while its caller is busy."""
+        self.status = self._matches.get(self.name)
+
     def results(self) -> list[pb.ReadResultsResponse]:
         pages = list(self._matches.results(self.name, self._cursor))
         self._cursor = pages[-1].cursor
