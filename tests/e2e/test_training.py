@@ -92,7 +92,7 @@ def test_a_run_is_never_overwritten_or_misapplied(duo, marl, served):
     for arguments, message in [
         ((*DUO, "--out", path), "already holds a run"),
         (("eval", f"{path}@7"), "It has: 400"),
-        ((*DUO, "--set", f"init={path}", "--seat", "*=ppo"), "is ddpg"),
+        (("train", *SPREAD, "--algo", "ppo", "--set", f"init={path}"), "is ddpg"),
         (("train", "Pendulum-v1", "--algo", "ddpg", "--set", f"init={path}"), "do not fit"),
         (("train", *SPREAD, "--algo=ddpg", f"--set=init={path}", "--set=hidden=[9]"), "hidden=[8]"),
         (("eval", path, "--kw", "N=3"), "do not fit seat agent_0"),
