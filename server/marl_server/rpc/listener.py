@@ -34,6 +34,8 @@ class Listener:
     """Make it, start it and stop it on one event loop."""
 
     def __init__(self, token: str | None, factories: Mapping[str, str]) -> None:
+        # Never undone: or the thread that drops the last server closes the poller under the loop.
+        grpc.aio.init_grpc_aio()
         self._pool, tables = Pool(), Tables()
         self._matches = Matches(self._pool, tables, factories)
         gate = Gate(token, self._matches)
