@@ -1,5 +1,6 @@
 """Views: smaller, grey or stacked forms of a seat's images, for its network and its table."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,24 +14,38 @@ from marl.errors import InputError
 from marl.rows import Rows
 from marl.spaces import Space
 
+_BRIGHTEST = 255
 _SMALLEST_IMAGE = 16
 _LARGEST_SIDE = 4096
 _MOST_FRAMES = 64
 
 
 def is_image(space: Space) -> bool:
-    """Whether it is uint8 [height, width] or [height, width, channels], and not a small board."""
+    """Whether it is uint8 up to 255, with a height, a width and perhaps channels, first or last.
+
+    A smaller grid, or one with a lower bound, is a board: its cells must not be blurred together.
+    """
     return (
         isinstance(space, Box)
         and space.dtype == np.uint8
         and len(space.shape) in (2, 3)
-        and min(space.shape[:2]) >= _SMALLEST_IMAGE
+        and min(image_shape(space.shape)[:2]) >= _SMALLEST_IMAGE
+        and bool(space.high.max(initial=0) == _BRIGHTEST)
     )
+
+
+def has_channels_first(shape: Sequence[int]) -> bool:
+    return len(shape) == 3 and shape[0] < _SMALLEST_IMAGE
+
+
+def image_shape(shape: Sequence[int]) -> tuple[int, ...]:
+    """An image's height, width and channels, however its array is laid out."""
+    return (*shape[1:], shape[0]) if has_channels_first(shape) else (*shape, 1)[:3]
 
 
 @dataclass(frozen=True, kw_only=True)
 class View:
-    """What is done to each image in an observation. It stays uint8, [height, width, channels]."""
+    """What is done to each image in an observation. It becomes uint8 [height, width, channels]."""
 
     size: tuple[int, int] | None = None
     """Height and width. Each new pixel is the mean of those that it covers."""
@@ -51,7 +66,8 @@ class View:
         if not any(is_image(leaf.space) for leaf in spaces.leaves(seat.observation_space)):
             raise InputError(
                 f"resizing, greyscale and frame stacking are for uint8 images, and seat "
-                f"{seat.name} observes {spaces.brief(seat.observation_space)}"
+                f"{seat.name} observes {spaces.brief(seat.observation_space)}. An image goes up "
+                f"to {_BRIGHTEST}, and its sides are at least {_SMALLEST_IMAGE}."
             )
         return replace(seat, observation_space=self._space(seat.observation_space))
 
@@ -62,9 +78,9 @@ class View:
             return Tuple(map(self._space, space))
         if not (isinstance(space, Box) and is_image(space)):
             return space
-        channels = 1 if self.greyscale or len(space.shape) == 2 else space.shape[2]
-        shape = (*(self.size or space.shape[:2]), channels * self.frames)
-        return Box(0, int(space.high.max()), shape, np.uint8)
+        *size, channels = image_shape(space.shape)
+        shape = (*(self.size or size), (1 if self.greyscale else channels) * self.frames)
+        return Box(0, _BRIGHTEST, shape, np.uint8)
 
 
 class Viewer:
@@ -83,13 +99,14 @@ class Viewer:
     def __call__(self, rows: Rows) -> Rows:
         arrays = spaces.flatten(self._space, rows.observation)
         for position, stacks in self._stacks.items():
-            frames = np.stack([self._shrink(image) for image in arrays[position]])
+            frames = _channels_last(arrays[position])
+            if self._view.size or self._view.greyscale:
+                frames = np.stack([self._shrink(image) for image in frames])
             arrays[position] = _stack(frames, stacks, rows) if self._view.frames > 1 else frames
         return replace(rows, observation=spaces.nest(self._space, arrays))
 
     def _shrink(self, image: Array) -> Array:
         size, greyscale = self._view.size, self._view.greyscale
-        image = np.atleast_3d(image)
         if image.shape[2] == 3:
             colour = Image.fromarray(image)
             planes = [colour.convert("L") if greyscale else colour]
@@ -100,6 +117,12 @@ class Viewer:
         if size:
             planes = [plane.resize(size[::-1], Image.Resampling.BOX) for plane in planes]
         return np.dstack([np.asarray(plane) for plane in planes])
+
+
+def _channels_last(images: Array) -> Array:
+    if has_channels_first(images.shape[1:]):
+        return np.moveaxis(images, 1, 3)
+    return images if images.ndim == 4 else images[..., None]
 
 
 def _stack(frames: Array, latest: Array, rows: Rows) -> Array:

@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from marl.experience.views import has_channels_first, image_shape
+
 
 class Dense(nn.Module):
     """An affine layer that starts by multiplying its input's deviation by `gain`."""
@@ -48,31 +50,36 @@ class MLP(nn.Module):
 
 
 class Convolutions(nn.Module):
-    """A flattened [height, width, channels] image to features, by the layers of Mnih et al. (2015).
+    """A flattened image to features, by the layers of Mnih et al. (2015).
 
     They have half the channels, and an image that is too small for a layer goes without it.
+    Where a layer's strides would stop short of the edge, it pads, so that every pixel is seen.
     """
 
     _LAYERS = ((16, 8, 4), (32, 4, 2), (32, 3, 1))  # Channels, kernel, stride.
 
     def __init__(self, shape: Sequence[int], rng: np.random.Generator) -> None:
         super().__init__()
-        height, width, channels = self._shape = (*shape, 1)[:3]
-        self.layers, self._strides = nn.ModuleList(), list[tuple[int, int]]()
+        height, width, channels = image_shape(shape)
+        self._shape = (*shape, 1)[:3]
+        self._axes = (0, 1, 2, 3) if has_channels_first(shape) else (0, 3, 1, 2)
+        self.layers, self._strides = nn.ModuleList(), list[tuple[int, int, list[int]]]()
         for outputs, kernel, stride in self._LAYERS:
             if min(height, width) >= kernel:
                 self.layers.append(Dense(channels * kernel**2, outputs, math.sqrt(2), rng))
-                self._strides.append((kernel, stride))
+                padding = [((kernel - side) % stride + 1) // 2 for side in (height, width)]
+                self._strides.append((kernel, stride, padding))
+                height, width = height + 2 * padding[0], width + 2 * padding[1]
                 height, width = ((side - kernel) // stride + 1 for side in (height, width))
                 channels = outputs
         self.width = height * width * channels
 
     def forward(self, flat: Tensor) -> Tensor:
-        image = flat.reshape(-1, *self._shape).permute(0, 3, 1, 2)
-        for layer, (kernel, stride) in zip(self.layers, self._strides, strict=True):
+        image = flat.reshape(-1, *self._shape).permute(self._axes)
+        for layer, (kernel, stride, padding) in zip(self.layers, self._strides, strict=True):
             assert isinstance(layer, Dense)
             weight = layer.weight.view(len(layer.bias), -1, kernel, kernel)
-            image = nn.functional.conv2d(image, weight, layer.bias, stride).relu_()
+            image = nn.functional.conv2d(image, weight, layer.bias, stride, padding).relu_()
         return image.flatten(1)
 
 

@@ -28,7 +28,7 @@ class Adam:
         weight_decay: float = 0.0,
         max_grad_norm: float | None = None,
     ) -> None:
-        self._parameters: list[Tensor] = list(network.parameters())
+        self._parameters: list[Tensor] = [p for p in network.parameters() if p.requires_grad]
         self._lr = lr
         self._weight_decay = weight_decay
         self._max_grad_norm = max_grad_norm
@@ -38,8 +38,9 @@ class Adam:
 
     def minimise(self, loss: Tensor) -> None:
         """Take one step. No gradient is worked out for other networks that the loss passes."""
+        found = torch.autograd.grad(loss, self._parameters, materialize_grads=True)  # 0 if unused.
         # The kernel reads raw memory, and autograd may give a broadcast view.
-        gradients = [each.contiguous() for each in torch.autograd.grad(loss, self._parameters)]
+        gradients = [each.contiguous() for each in found]
         with torch.no_grad():
             if self._max_grad_norm is not None:
                 norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
@@ -81,10 +82,14 @@ class Target(Generic[Network]):
         self.network = copy.deepcopy(leader).requires_grad_(False)
         self._own: list[Tensor] = list(self.network.parameters())
         self._leader = [parameter.detach() for parameter in leader.parameters()]
+        self._buffered = leader if list(leader.buffers()) else None
 
     def follow(self, tau: float) -> None:
-        """Move this share of the way to the leader."""
+        """Move this share of the way to the leader. Buffers are not learnt, so they are copied."""
         torch._foreach_lerp_(self._own, self._leader, tau)
+        if self._buffered is not None:
+            for own, leading in zip(self.network.buffers(), self._buffered.buffers(), strict=True):
+                own.copy_(leading.detach())
 
     def state(self) -> Mapping[str, Array]:
         return checkpoints.to_arrays(self.network.state_dict())
