@@ -39,10 +39,17 @@ class Algorithm:
         """The defaults, overridden by `values`. Raises InputError for one that is wrong."""
         return self.settings.parse(values)
 
-    def check(self, seat: Seat) -> None:
-        """Raise InputError if the algorithm cannot play this seat."""
+    def check(self, setup: Setup) -> None:
+        """Raise InputError if the algorithm cannot play these seats with these settings."""
+        settings, seat = self.configure(setup.settings), setup.seat
         requirements.numeric_observations(self.name, seat)
         self.actions(self.name, seat)
+        if view := settings.view():
+            view.seat(seat)
+        if settings.pool and setup.training:
+            requirements.two_sides(self.name, setup)
+        if settings.compile and setup.training:
+            requirements.compiler(self.name)
 
     def lessons(self, settings: Settings) -> LessonRequest | None:
         """What a learner with these settings asks for when it trains."""
@@ -50,9 +57,13 @@ class Algorithm:
 
     def build(self, setup: Setup) -> Agent:
         # Importing the learner takes seconds, so what can be refused is refused first.
-        self.configure(setup.settings)
-        self.check(setup.seat)
+        self.check(setup)
+        settings = self.configure(setup.settings)
         learner: type[Agent] = pkgutil.resolve_name(self.learner)
+        if settings.pool and setup.training:
+            from marl.learners.selfplay import SelfPlay
+
+            return SelfPlay(setup, settings, learner)
         return learner(setup)
 
 

@@ -1,17 +1,17 @@
 """The network that a learner's settings and spaces call for."""
 
 from collections.abc import Callable, Sequence
+from types import MethodType
 
 import numpy as np
 import torch
 from gymnasium.spaces import Box, flatdim
 from torch import Tensor, nn
 
-from marl import references
 from marl.agent import Setup
 from marl.description import Seat
-from marl.errors import InputError
 from marl.experience.views import is_image
+from marl.learners.custom import UsersNetwork, is_learning
 from marl.learners.encoding import Encoder
 from marl.learners.networks import MLP, Convolutions, Seeing
 from marl.learners.settings.base import Settings
@@ -46,8 +46,9 @@ class Bodies:
             for leaf in (each.leaves if isinstance(each, Encoder) else [Box(-1, 1, (each,))])
         ]
         widths = [flatdim(leaf) for leaf in leaves]
+        body: nn.Module
         if self._settings.network:
-            body = self._users(self._settings.network, sum(widths), outputs)
+            body = UsersNetwork(self._settings.network, sum(widths), outputs, self._rng)
         else:
             readers = [
                 Convolutions(leaf.shape or (), self._rng) if is_image(leaf) else nn.Identity()
@@ -58,22 +59,22 @@ class Bodies:
             body = MLP(layers, self._activation, self._rng, output_gain=gain)
             if any(map(is_image, leaves)):
                 body = Seeing(widths, readers, body)
-        body.to(self._setup.device).train(self._setup.training)
         if self._settings.compile and self._setup.training:
-            body.compile()  # In place, so the weights keep their names.
-        return body
+            _compile(body.network if isinstance(body, UsersNetwork) else body)
+        return body.to(self._setup.device)
 
-    def _users(self, reference: str, inputs: int, outputs: int) -> nn.Module:
-        kind = references.load(reference)
-        if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
-            raise InputError(f"network={reference} is not a subclass of torch.nn.Module")
-        with torch.random.fork_rng(devices=[]), torch.no_grad():
-            torch.default_generator.manual_seed(int(self._rng.integers(2**63)))
-            body = kind(inputs, outputs).eval()
-            shape = tuple(body(torch.zeros(2, inputs)).shape)
-        if shape != (2, outputs):
-            raise InputError(
-                f"network={reference}, built with ({inputs}, {outputs}), must turn "
-                f"[2, {inputs}] into [2, {outputs}], not {list(shape)}"
-            )
-        return body
+
+def _compile(network: nn.Module) -> None:
+    """Compile the passes that learn, for any number of rows. The weights keep their names.
+
+    Acting and targets stay as they are: each kind of pass would be compiled anew, for seconds.
+    """
+    plain = type(network).forward
+    compiled = torch.compile(plain, dynamic=True)
+
+    def forward(self: nn.Module, features: Tensor) -> Tensor:
+        output: Tensor = (compiled if is_learning(self, features) else plain)(self, features)
+        return output
+
+    # As a method, since a deep copy then runs on its own weights and not on these.
+    network.forward = MethodType(forward, network)

@@ -58,16 +58,19 @@ class Checkpointer:
 
     def save(self) -> dict[str, bytes]:
         weights = to_arrays(self._networks.state_dict())
-        if not all(np.isfinite(array).all() for array in weights.values()):
+        # Only what is learnt: a buffer may well hold an infinity, as an attention mask does.
+        if not all(
+            np.isfinite(weights[name]).all() for name, _ in self._networks.named_parameters()
+        ):
             raise ArenaError("learning diverged: the weights are not finite. Lower lr.")
-        files = {WEIGHTS: _pack(weights, self._purpose)}
+        files = {WEIGHTS: pack(weights, self._purpose)}
         if self.parts:
             training = {
                 f"{owner}/{name}": array
                 for owner, part in self.parts.items()
                 for name, array in part.state().items()
             }
-            files[TRAINING] = _pack(training, _checksum(weights))
+            files[TRAINING] = pack(training, _checksum(weights))
         return files
 
     def load(self, files: Mapping[str, bytes]) -> bool:
@@ -75,7 +78,7 @@ class Checkpointer:
         weights = self._read_weights(files)
         resumes = bool(self.parts) and TRAINING in files
         if resumes:
-            training, belongs_to = _unpack(TRAINING, files[TRAINING])
+            training, belongs_to = unpack(TRAINING, files[TRAINING])
             if belongs_to != _checksum(weights):
                 raise InputError(f"{TRAINING} was not saved with these weights. Load them alone.")
             for owner, part in self.parts.items():
@@ -87,7 +90,7 @@ class Checkpointer:
     def _read_weights(self, files: Mapping[str, bytes]) -> dict[str, Array]:
         if WEIGHTS not in files:
             raise InputError(f"the checkpoint has no {WEIGHTS}. Use another.")
-        weights, purpose = _unpack(WEIGHTS, files[WEIGHTS])
+        weights, purpose = unpack(WEIGHTS, files[WEIGHTS])
         if purpose != self._purpose:
             raise InputError(
                 f"the weights are for {purpose}, not for {self._purpose}. "
@@ -96,7 +99,8 @@ class Checkpointer:
         shapes = {name: tuple(own.shape) for name, own in self._networks.state_dict().items()}
         if shapes != {name: array.shape for name, array in weights.items()}:
             raise InputError(
-                "the weights are for networks of other sizes. Set hidden as it was in their run."
+                "the weights are for networks of other sizes. Set hidden, network, resize, "
+                "greyscale and frames as they were in their run."
             )
         return weights
 
@@ -111,14 +115,15 @@ def fill(tensors: Mapping[str, Tensor], arrays: Mapping[str, Array]) -> None:
         tensor.copy_(torch.tensor(arrays[name]))
 
 
-def _pack(arrays: Mapping[str, Array], belongs_to: str) -> bytes:
+def pack(arrays: Mapping[str, Array], belongs_to: str) -> bytes:
+    """A file of these arrays, with a version, a checksum and a note of what it goes with."""
     header = {"version": VERSION, "for": belongs_to, "sha256": _checksum(arrays)}
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     return safetensors.numpy.save(contiguous, {_KEY: json.dumps(header)})
 
 
-def _unpack(name: str, data: bytes) -> tuple[dict[str, Array], str]:
-    """The inverse of `_pack`, for the file of this name."""
+def unpack(name: str, data: bytes) -> tuple[dict[str, Array], str]:
+    """The inverse of `pack`, for the file of this name."""
     damaged = InputError(f"{name} is damaged, or is not a learner's. Use another checkpoint.")
     try:
         arrays = safetensors.numpy.load(data)

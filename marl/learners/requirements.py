@@ -1,12 +1,16 @@
-"""What learners need of a seat's spaces. Each check raises InputError with a remedy."""
+"""What learners need of their seats and machine. Each check raises InputError with a remedy."""
 
+import os
+import shutil
+import sys
 from typing import NoReturn
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Text, flatdim
 
 from marl import spaces
-from marl.description import Seat
+from marl.agent import Setup
+from marl.description import Names, Seat
 from marl.errors import InputError
 from marl.spaces import Space
 
@@ -52,6 +56,35 @@ def bounded_actions(algorithm: str, seat: Seat) -> None:
         _refuse(algorithm, seat, "a floating-point Box of actions", remedy)
     if isinstance(space, Box) and not space.is_bounded():
         _refuse(algorithm, seat, "bounded actions", "Use ppo, or give the Box finite bounds.")
+
+
+def sides_held(setup: Setup) -> list[Names]:
+    """The agent's own seats, grouped by who wins together."""
+    own = (tuple(name for name in side if name in setup.seats) for side in setup.sides)
+    return list(filter(None, own))
+
+
+def two_sides(algorithm: str, setup: Setup) -> None:
+    if len(sides_held(setup)) < 2:
+        remedy = (
+            f"Give it both, as with --group '*={algorithm}'."
+            if len(setup.sides) > 1
+            else "This env has only one side: leave pool at 0."
+        )
+        raise InputError(
+            f"{algorithm} with a pool plays against itself, so it needs seats of two sides, and "
+            f"it holds only {', '.join(setup.seats)}. {remedy}"
+        )
+
+
+def compiler(algorithm: str) -> None:
+    """The C++ compiler that torch would look for, and miss only at the first update."""
+    usual = {"win32": "cl", "darwin": "clang++"}.get(sys.platform, "g++")
+    if not shutil.which(name := os.environ.get("CXX", usual)):
+        raise InputError(
+            f"{algorithm} with compile=true needs a C++ compiler, and {name!r} is not found. "
+            "Install it, name another in CXX, or leave compile off."
+        )
 
 
 def _is_continuous(space: Space) -> bool:

@@ -59,3 +59,12 @@ def test_each_seat_can_have_its_own_device(env, monkeypatch):
     monkeypatch.setattr(devices, "_count_gpus", lambda: 2)
     entries = settled(env, {"*": "ppo"}, device={"agent_1": "cuda:1", "agent_[01]": "cpu"})
     assert [entry.device for entry in entries] == ["cpu", "cuda:1", "auto"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [({"frames": 4}, "for uint8 images"), ({"pool": 2}, "only one side")],
+)
+def test_a_setting_that_does_not_suit_the_env_is_refused(env, settings, message):
+    with pytest.raises(InputError, match=message):
+        settled(env, {}, {"*": "ppo"}, settings)

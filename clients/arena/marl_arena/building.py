@@ -61,7 +61,7 @@ class Builder:
         elif name.kind == "learner":
             algorithm = ALGORITHMS[name.text]
             settings = algorithm.configure(setup.settings).model_dump(mode="json")
-            algorithm.check(setup.seat)
+            algorithm.check(setup)
             device = devices.resolve(setup.device, self._rank)
             setup = replace(setup, settings=settings, device=device)
             agent = algorithm.build(setup)

@@ -101,15 +101,18 @@ def settle(
         entry.trusted = trust
         admit(entry, env.seats)
     configure(entries, settings, list(env.seats))
+    for entry in entries:
+        if entry.agent.kind == "learner":
+            held = {name: env.seats[name] for name in entry.seats}
+            setup = Setup(seats=held, sides=env.sides, training=True, settings=entry.settings)
+            ALGORITHMS[entry.agent.text].check(setup)
     _place(entries, device, list(env.seats))
 
 
 def admit(entry: Entry, seats: Mapping[str, Seat]) -> None:
-    """Refuse an agent that cannot play its seats. A run's program stands in for the run."""
+    """Refuse a run that cannot play its seats. A run's program stands in for the run."""
     setup = Setup(seats={name: seats[name] for name in entry.seats})
-    if entry.agent.kind == "learner":
-        ALGORITHMS[entry.agent.text].check(setup.seat)
-    elif entry.agent.kind == "run":
+    if entry.agent.kind == "run":
         checkpoint = Run.checkpoint_named_by(entry.agent.text)
         entry.saved_as = checkpoint.agent_for(setup, entry.trusted).agent
         if (itself := notation.parse(entry.saved_as)).kind == "command":

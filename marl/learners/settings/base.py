@@ -32,6 +32,9 @@ class Settings(BaseModel):
     resize: tuple[Side, Side] | None = Field(None, description="Images' new height and width.")
     greyscale: bool = Field(False, description="Make images grey.")
     frames: int = Field(1, ge=1, le=64, description="How many of the latest images are stacked.")
+    pool: int = Field(0, ge=0, description="How many of its past versions it plays against.")
+    pool_every: int = Field(10_000, ge=1, description="Steps between one version and the next.")
+    pool_share: float = Field(0.5, gt=0, le=1, description="Share of episodes against the pool.")
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
@@ -46,6 +49,8 @@ class Settings(BaseModel):
             fault = error.errors()[0]
             name = str(fault["loc"][0])
             rule = fault["msg"].removeprefix("Input ").replace("valid tuple", "list, as in [64,64]")
+            if fault["type"] in ("missing", "too_long"):
+                rule = "should be two numbers, as in [64,64]"
             raise InputError(
                 f"{cls.algorithm} setting {name}={values[name]!r} is not allowed: it {rule}"
             ) from None

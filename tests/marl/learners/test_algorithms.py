@@ -10,7 +10,7 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
 
-from marl import ArenaError, InputError, Seat
+from marl import ArenaError, InputError, Seat, Setup
 from marl.learners import ALGORITHMS
 from tests.marl.learners import toys
 from tests.marl.learners.toys import ONE_UPDATE, SEATS, actions_of, build, exercise, weights
@@ -24,7 +24,7 @@ from marl import InputError, Seat, Setup
 from marl.learners import ALGORITHMS, devices
 seat = Seat("a", 0, Box(0, 1), Box(0, 1))
 for algorithm in ALGORITHMS.values():
-    algorithm.check(seat)
+    algorithm.check(Setup(seats={"a": seat}))
     algorithm.lessons(algorithm.configure({"lr": 3e-4}))
     try:
         algorithm.build(Setup(seats={"a": seat}, settings={"lr": -1}))
@@ -70,7 +70,7 @@ def test_settings_survive_json(algorithm):
 )
 def test_a_refusal_names_the_seat_its_space_and_a_remedy(name, observations, actions, message):
     with pytest.raises(InputError, match=message):
-        ALGORITHMS[name].check(Seat("left", 0, observations, actions))
+        ALGORITHMS[name].check(Setup(seats={"left": Seat("left", 0, observations, actions)}))
 
 
 def test_one_learner_cannot_hold_unlike_seats(algorithm):

@@ -1,13 +1,36 @@
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box, Dict, Discrete
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
-from marl import InputError
+from marl import InputError, Setup, actions
+from marl.learners import ALGORITHMS
 from marl.learners.devices import resolve
 from tests.marl.learners import toys
 from tests.marl.learners.toys import ONE_UPDATE, build, exercise, weights
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+OBSERVATIONS = {
+    "vector": toys.VECTOR,
+    "nested": Dict(eye=Box(0, 255, (16, 16, 3), np.uint8), gear=Discrete(3)),
+}
+
+
+def seats_for(algorithm, observations):
+    """One for each kind of action that the algorithm takes."""
+    seats = []
+    for seat in (toys.STEERING, toys.CHOOSING):
+        with suppress(InputError):
+            ALGORITHMS[algorithm].check(Setup(seats={seat.name: seat}))
+            seats.append(replace(seat, observation_space=observations))
+    assert seats
+    return seats
 
 
 @pytest.fixture
@@ -40,26 +63,70 @@ def test_a_bad_name_is_refused(name):
         resolve(name)
 
 
-def test_networks_and_their_inputs_are_on_the_device(algorithm):
-    """Torch's "meta" device computes shapes and holds no data, so only reading the result fails."""
-    learner = build(algorithm, device="meta")
-    with pytest.raises(NotImplementedError, match="copy out of meta"):
-        learner.act(toys.random_rows(toys.SEATS[algorithm]))
+class Elsewhere(TorchFunctionMode):
+    """Makes torch's "meta" device, which has shapes but no data, as strict as a GPU.
+
+    No operation may mix it with the CPU, and what is properly read back from it is zeros.
+    """
+
+    _READS = frozenset({"cpu", "item", "tolist", "__float__", "__bool__", "__int__"})
+
+    def __init__(self):
+        super().__init__()
+        self.called = set()
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        name, kwargs = function.__name__, kwargs or {}
+        tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
+        if any(each.is_meta for each in tensors):
+            self.called.add(name)
+            if name in self._READS or (name == "numpy" and kwargs.get("force")):
+                args = (torch.zeros(args[0].shape, dtype=args[0].dtype),)
+            elif name not in ("copy_", "__getitem__", "_has_compatible_shallow_copy_type"):
+                assert all(each.is_meta or not each.ndim for each in tensors), f"{name} mixes"
+        elif name in ("linear", "conv2d", "_fused_adam_"):
+            self.called.add(f"{name} on the CPU")
+        return function(*args, **kwargs)
+
+
+@pytest.mark.parametrize("observations", OBSERVATIONS.values(), ids=OBSERVATIONS)
+def test_all_of_training_keeps_to_the_device(algorithm, observations, monkeypatch):
+    monkeypatch.setattr(actions, "conform", lambda space, taken, rows: taken)  # Zeros obey no mask.
+    for seat in seats_for(algorithm, observations):
+        first = build(algorithm, seat, **ONE_UPDATE[algorithm])
+        exercise(first, range(1))
+        state = first.save()
+        with Elsewhere() as mode:
+            learner = build(algorithm, seat, device="meta", **ONE_UPDATE[algorithm])
+            learner.load(state)
+            exercise(learner, range(1, 3))
+            assert learner.save().keys() == state.keys()
+        assert mode.called >= {"linear", "_fused_adam_"}
+        assert not [name for name in mode.called if name.endswith("on the CPU")]
 
 
 @needs_gpu
-@pytest.mark.parametrize(
-    ("name", "seat"), [("ddpg", toys.STEERING), ("ppo", toys.STEERING), ("ppo", toys.CHOOSING)]
-)
-def test_training_moves_to_a_gpu_and_back(name, seat):
-    first, stays, last = (build(name, seat, **ONE_UPDATE[name]) for _ in range(3))
-    exercise(first, range(2))
-    before = torch.cuda.memory_allocated()
-    moved = build(name, seat, device="cuda:0", **ONE_UPDATE[name])
-    assert torch.cuda.memory_allocated() > before
-    for learner in (moved, stays):
-        learner.load(first.save())
-    for got, expected in zip(*(exercise(x, range(2, 4)) for x in (moved, stays)), strict=True):
-        np.testing.assert_allclose([*got.metrics.values()], [*expected.metrics.values()], atol=1e-3)
-    last.load(moved.save())
-    assert weights(last) == weights(moved)
+@pytest.mark.parametrize("observations", OBSERVATIONS.values(), ids=OBSERVATIONS)
+def test_training_moves_to_a_gpu_and_back(algorithm, observations, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    for seat in seats_for(algorithm, observations):
+        first, stays, last = (build(algorithm, seat, **ONE_UPDATE[algorithm]) for _ in range(3))
+        exercise(first, range(2))
+        moved = build(algorithm, seat, device="cuda:0", **ONE_UPDATE[algorithm])
+        for learner in (moved, stays):
+            learner.load(first.save())
+        assert moved.save() == first.save()
+        for got, expected in zip(*(exercise(x, range(2, 4)) for x in (moved, stays)), strict=True):
+            assert got.metrics == pytest.approx(expected.metrics, abs=1e-3)
+        last.load(moved.save())
+        assert last.save() == moved.save()
+
+
+@needs_gpu
+def test_the_users_network_trains_on_a_gpu_and_leaves_its_generator_alone(algorithm):
+    network = f"{Path(toys.__file__).with_name('nets.py')}:Awkward"
+    learner = build(algorithm, device="cuda:0", network=network, **ONE_UPDATE[algorithm])
+    before, untouched = weights(learner), torch.cuda.get_rng_state()
+    exercise(learner, range(2))
+    assert torch.equal(torch.cuda.get_rng_state(), untouched)
+    assert weights(toys.frozen(learner)) == weights(learner) != before
