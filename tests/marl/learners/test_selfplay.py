@@ -5,7 +5,7 @@ import pytest
 import safetensors.numpy
 from gymnasium.spaces import Discrete
 
-from marl import Agent, Decision, InputError, Setup
+from marl import Agent, Decision, InputError, Lesson, Setup
 from marl.learners import ALGORITHMS
 from marl.learners.checkpoints import WEIGHTS
 from marl.learners.selfplay import POOL, SelfPlay, pooled_side
@@ -131,10 +131,22 @@ def pooled(algorithm, seed=0, **settings):
     return ALGORITHMS[algorithm].build(duel(SEATS[algorithm], seed=seed, **settings))
 
 
+class OneLessonEach(toys.Loop):
+    """A lesson is the latest transitions, which stand for every seat's if it is joint."""
+
+    def _teach(self, transitions):
+        if (request := self.agent.lessons) is None:
+            return []
+        seats = self.agent.setup.seats if request.joint else ()
+        present = dict.fromkeys(seats, np.ones(len(transitions), bool))
+        joint = dict.fromkeys(seats, transitions)
+        return [self.agent.learn(Lesson(transitions, joint=joint, present=present))]
+
+
 def play(agent, laps):
     seats = agent.setup.seats.values()
     for lap in laps:
-        agent.step, loop = lap, toys.Loop(agent)
+        agent.step, loop = lap, OneLessonEach(agent)
         firsts = [toys.random_rows(seat, seed=lap, lap=lap) for seat in seats]
         taken = [loop.turn(rows) for rows in firsts]
         for first, actions in zip(firsts, taken, strict=True):

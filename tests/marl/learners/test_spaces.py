@@ -35,7 +35,7 @@ def test_images_are_convolved_and_every_layer_learns(algorithm, space, convolved
     seat = replace(SEATS[algorithm], observation_space=space)
     learner = build(algorithm, seat, **ONE_UPDATE[algorithm])
     before = safetensors.numpy.load(weights(learner))
-    exercise(learner, range(2))
+    exercise(learner, range(3))
     after = safetensors.numpy.load(weights(learner))
     assert any("readers" in name for name in after) == convolved
     assert [name for name in after if np.array_equal(before[name], after[name])] == []
