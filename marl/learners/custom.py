@@ -1,7 +1,7 @@
 """The user's own `torch.nn.Module`, made to keep the promises that the built-in networks keep."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -31,7 +31,7 @@ class UsersNetwork(nn.Module):
     def __init__(self, reference: str, inputs: int, outputs: int, rng: np.random.Generator) -> None:
         super().__init__()
         # A function, so that a deep copy shares the generator, which is in checkpoints.
-        self._seed = lambda: int(rng.integers(2**63))
+        self._seed: Callable[[], int] = lambda: int(rng.integers(2**63))
         kind = _load(reference)
         with _seeded(self._seed(), torch.device("cpu")), torch.no_grad():
             self.network = kind(inputs, outputs).eval()
