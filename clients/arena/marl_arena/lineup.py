@@ -107,7 +107,7 @@ def settle(
         if entry.agent.kind == "learner":
             held = {name: env.seats[name] for name in entry.seats}
             setup = Setup(seats=held, sides=env.sides, training=True, settings=entry.settings)
-            ALGORITHMS[entry.agent.text].check(setup.seat)
+            ALGORITHMS[entry.agent.text].check(setup)
     _place(entries, device, list(env.seats))
 
 
