@@ -54,6 +54,13 @@ def bounded_actions(algorithm: str, seat: Seat) -> None:
         _refuse(algorithm, seat, "bounded actions", "Use ppo, or give the Box finite bounds.")
 
 
+def bounded_or_discrete_actions(algorithm: str, seat: Seat) -> None:
+    """Choices, or real numbers between finite bounds."""
+    plain_actions(algorithm, seat)
+    if not isinstance(seat.action_space, _DISCRETE):
+        bounded_actions(algorithm, seat)
+
+
 def _is_continuous(space: Space) -> bool:
     return isinstance(space, Box) and np.dtype(space.dtype).kind == "f"
 
