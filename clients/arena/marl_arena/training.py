@@ -101,6 +101,11 @@ def _complete(
     settings.env.CopyFrom(encode_env(env.id, env.kwargs))
     settings.grant_state = any(algorithm.uses_state for algorithm in algorithms)
     joint = [name for entry in entries if lineup.wants_joint_table(entry) for name in entry.seats]
+    if joint and env.api == "aec":
+        raise InputError(
+            f"the learner in {joint[0]} needs an env whose seats move at the same time, and "
+            f"those of {env.id} take turns. Use ppo."
+        )
     named = [select_seats(globs, list(env.seats)) for globs in teams]
     for seats in named:
         if not any(name in joint for name in seats):
