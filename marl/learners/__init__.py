@@ -9,7 +9,7 @@ from marl.agent import Agent, LessonRequest, Setup
 from marl.description import Seat
 from marl.learners import requirements
 from marl.learners.settings.base import Settings
-from marl.learners.settings.deterministic import DDPGSettings
+from marl.learners.settings.deterministic import DDPGSettings, MADDPGSettings, TD3Settings
 from marl.learners.settings.stochastic import PPOSettings
 
 __all__ = ["ALGORITHMS", "Algorithm", "Settings"]
@@ -64,6 +64,18 @@ ALGORITHMS: Mapping[str, Algorithm] = {
             copies=16,
             actions=requirements.bounded_actions,
             learner="marl.learners.ddpg:DDPG",
+        ),
+        Algorithm(
+            settings=TD3Settings,
+            copies=16,
+            actions=requirements.bounded_actions,
+            learner="marl.learners.td3:TD3",
+        ),
+        Algorithm(
+            settings=MADDPGSettings,
+            copies=128,
+            actions=requirements.bounded_or_discrete_actions,
+            learner="marl.learners.maddpg:MADDPG",
         ),
         Algorithm(
             settings=PPOSettings,

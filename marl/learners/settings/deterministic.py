@@ -1,9 +1,11 @@
 """Settings of the learners with a deterministic actor."""
 
+from dataclasses import replace
 from typing import Literal
 
 from pydantic import Field
 
+from marl.agent import LessonRequest
 from marl.learners.settings.base import Gamma, ReplaySettings
 
 
@@ -28,3 +30,26 @@ class DDPGSettings(ReplaySettings):
         0.3, ge=0, description="Deviation of each draw of noise, where actions span -1 to 1."
     )
     theta: float = Field(0.15, gt=0, le=1, description="How far `ou` noise decays in a move.")
+    greedy: bool = Field(True, description="When not training, act without noise.")
+
+
+class TD3Settings(DDPGSettings):
+    algorithm = "td3"
+
+    rate: float = Field(0.5, gt=0, description="Lessons per transition that the learner adds.")
+    policy_delay: int = Field(
+        2, ge=1, description="Updates of the critics for each of the actor and the targets."
+    )
+    target_sigma: float = Field(
+        0.2, ge=0, description="Deviation of the noise on the target actor's actions."
+    )
+    target_clip: float = Field(0.5, ge=0, description="That noise is clipped to this size.")
+
+
+class MADDPGSettings(DDPGSettings):
+    algorithm = "maddpg"
+
+    rate: float = Field(0.03125, gt=0, description="Lessons per transition that the learner adds.")
+
+    def lessons(self) -> LessonRequest:
+        return replace(super().lessons(), joint=True)

@@ -1,10 +1,13 @@
+import tomllib
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from gymnasium.spaces import Box
 
 from marl import Seat
+from marl.learners import ALGORITHMS
 from tests.marl.learners.toys import (
     ONE_UPDATE,
     STEERING,
@@ -19,22 +22,28 @@ from tests.marl.learners.toys import (
 )
 
 
-def test_ddpg_learns_to_aim_within_uneven_bounds():
+@pytest.fixture(params=["ddpg", "td3", "maddpg"])
+def algorithm(request):
+    """Alone in its team, each of them must do what DDPG does."""
+    return request.param
+
+
+def test_a_learner_learns_to_aim_within_uneven_bounds(algorithm):
     seat = Seat("a", 0, VECTOR, Box(np.float32([0, 10]), np.float32([1, 30])))
 
     def reward(rows, action):
         aim = (action - [0.5, 20]) / [0.5, 10]
         return -np.abs(aim - 0.8 * rows.observation).mean(axis=1)
 
-    toy, learner = Bandit(seat, reward), build("ddpg", seat, batch_size=64, rate=0.5)
+    toy, learner = Bandit(seat, reward), build(algorithm, seat, batch_size=64, rate=0.5)
     assert toy.play(Loop(frozen(learner)), range(1)) < -0.3
     toy.play(Loop(learner), range(40))
     assert toy.play(Loop(frozen(learner)), range(100, 101)) > -0.1
 
 
 @pytest.mark.parametrize(("ending", "value"), [("terminated", 1), ("truncated", 2)])
-def test_the_critic_bootstraps_through_a_time_limit_only(ending, value):
-    loop = Loop(build("ddpg", gamma=0.5, tau=0.2, batch_size=32, rate=0.25, critic_lr=0.01))
+def test_the_critic_bootstraps_through_a_time_limit_only(algorithm, ending, value):
+    loop = Loop(build(algorithm, gamma=0.5, tau=0.2, batch_size=32, rate=0.25, critic_lr=0.01))
     for lap in range(20):
         loop.turn(random_rows(STEERING, seed=lap, lap=lap))
         loop.turn(random_rows(STEERING, seed=99 + lap, lap=lap, move=1, reward=1, **{ending: True}))
@@ -42,17 +51,23 @@ def test_the_critic_bootstraps_through_a_time_limit_only(ending, value):
 
 
 @pytest.mark.parametrize(("noise", "memory"), [("ou", 0.85), ("gaussian", 0.0)])
-def test_the_noise_setting_decides_whether_exploration_has_a_memory(noise, memory):
+def test_the_noise_setting_decides_whether_exploration_has_a_memory(algorithm, noise, memory):
     other = replace(STEERING, name="agent_1", index=1)
-    learner = build("ddpg", STEERING, other, copies=2_000, noise=noise, sigma=0.1)
+    learner = build(algorithm, STEERING, other, copies=2_000, noise=noise, sigma=0.1)
     rows = random_rows(other, count=2_000, move=1)
     *_, before, after = (learner.act(rows).ravel() for _ in range(30))
     assert np.corrcoef(before, after)[0, 1] == pytest.approx(memory, abs=0.06)
 
 
-def test_without_noise_a_learner_acts_as_it_does_when_frozen():
-    learner, rows = build("ddpg", sigma=0), random_rows(STEERING)
+def test_without_noise_a_learner_acts_as_it_does_when_frozen(algorithm):
+    learner, rows = build(algorithm, sigma=0), random_rows(STEERING)
     assert np.array_equal(learner.act(rows), frozen(learner).act(rows))
+
+
+def test_unless_greedy_a_frozen_learner_keeps_its_noise(algorithm):
+    learner, rows = build(algorithm, sigma=0.2), random_rows(STEERING, count=32)
+    noise = frozen(learner, greedy=False).act(rows) - frozen(learner).act(rows)
+    assert noise.std() == pytest.approx(0.1, abs=0.03)  # The Box is half as wide as the scale.
 
 
 @pytest.mark.parametrize(
@@ -66,8 +81,27 @@ def test_without_noise_a_learner_acts_as_it_does_when_frozen():
     ],
     ids=str,
 )
-def test_a_setting_reaches_the_weights(change):
-    usual, changed = (build("ddpg", **ONE_UPDATE["ddpg"] | each) for each in ({}, change))
+def test_a_setting_reaches_the_weights(algorithm, change):
+    usual, changed = (build(algorithm, **ONE_UPDATE[algorithm] | each) for each in ({}, change))
     for learner in (usual, changed):
-        exercise(learner, range(3))
+        exercise(learner, range(6))
     assert weights(usual) != weights(changed)
+
+
+@pytest.mark.parametrize(
+    ("name", "classic"),
+    [
+        (
+            "ddpg_duo",
+            {"gamma": 0.99, "lr": 1e-3, "critic_lr": 3e-3, "sigma": 0.1, "rate": 1}
+            | {"critic_weight_decay": 1e-4, "critic_max_grad_norm": 1},
+        ),
+        ("maddpg", {"gamma": 0.95, "lr": 1e-4, "critic_lr": 1e-3, "sigma": 0.05}),
+    ],
+)
+def test_an_example_config_has_the_classic_agents_settings(name, classic):
+    path = Path(__file__).parents[3] / f"examples/configs/{name}.toml"
+    config = tomllib.loads(path.read_text("utf-8"))
+    settings = ALGORITHMS[config["algo"]].configure(config["set"]).model_dump()
+    both = {"tau": 1e-3, "noise": "ou", "theta": 0.15, "saturation_penalty": 0}
+    assert settings.items() >= (classic | both).items()
