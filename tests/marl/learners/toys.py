@@ -16,6 +16,7 @@ VECTOR = Box(-1, 1, (2,))
 STEERING = Seat("agent_0", 0, VECTOR, Box(0, 1, (2,)))
 CHOOSING = Seat("agent_0", 0, VECTOR, Discrete(3), masked=True)
 SEATS = {"ddpg": STEERING, "ppo": CHOOSING}
+SEATS |= {"td3": STEERING, "maddpg": STEERING}
 
 
 def build(
@@ -124,8 +125,15 @@ class Loop:
         self._table = [table]
         draws = (round(request.rate * len(transitions)), request.batch_size)
         return [
-            self.agent.learn(Lesson(table[i])) for i in self._rng.integers(0, len(table), draws)
+            self.agent.learn(self._lesson(table[i]))
+            for i in self._rng.integers(0, len(table), draws)
         ]
+
+    def _lesson(self, batch: Transitions) -> Lesson:
+        if not self.agent.lessons.joint:
+            return Lesson(batch)
+        (name,) = self._seats
+        return Lesson(batch, joint={name: batch}, present={name: np.ones(len(batch), bool)})
 
 
 @dataclass(frozen=True)
@@ -163,3 +171,4 @@ ONE_UPDATE = {
     "ddpg": {"rate": 1 / 32, "batch_size": 16, "noise": "ou", "critic_max_grad_norm": 1.0},
     "ppo": {"rollout": 32, "horizon": 1, "epochs": 1},
 }
+ONE_UPDATE |= {"td3": ONE_UPDATE["ddpg"] | {"policy_delay": 3}, "maddpg": ONE_UPDATE["ddpg"]}
