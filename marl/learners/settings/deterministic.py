@@ -49,7 +49,7 @@ class TD3Settings(DDPGSettings):
 class MADDPGSettings(DDPGSettings):
     algorithm = "maddpg"
 
-    rate: float = Field(0.03125, gt=0, description="Lessons per transition that the learner adds.")
+    rate: float = Field(0.02, gt=0, description="Lessons per transition that the learner adds.")
 
     def lessons(self) -> LessonRequest:
         return replace(super().lessons(), joint=True)
