@@ -50,8 +50,8 @@ def test_a_setting_that_its_seat_lacks_is_refused_though_another_has_it(env):
 def test_a_runs_agent_takes_only_the_settings_that_no_learner_does():
     frozen = lineup.Entry(("a",), AgentName("run", "runs/old@1"), saved_as="ppo")
     learner = lineup.Entry(("b",), AgentName("learner", "ddpg"))
-    lineup.configure([frozen, learner], {"hidden": [8], "greedy": False}, ["a", "b"])
-    assert frozen.settings == {"greedy": False}
+    lineup.configure([frozen, learner], {"hidden": [8], "clip": 0.1}, ["a", "b"])
+    assert frozen.settings == {"clip": 0.1}
     assert learner.settings["hidden"] == [8]
 
 
