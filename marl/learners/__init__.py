@@ -10,7 +10,7 @@ from marl.description import Seat
 from marl.learners import requirements
 from marl.learners.settings.base import Settings
 from marl.learners.settings.deterministic import DDPGSettings
-from marl.learners.settings.stochastic import PPOSettings
+from marl.learners.settings.stochastic import A2CSettings, MAPPOSettings, PPOSettings
 
 __all__ = ["ALGORITHMS", "Algorithm", "Settings"]
 
@@ -67,9 +67,23 @@ ALGORITHMS: Mapping[str, Algorithm] = {
         ),
         Algorithm(
             settings=PPOSettings,
-            copies=16,
+            copies=32,
             actions=requirements.plain_actions,
             learner="marl.learners.ppo:PPO",
+        ),
+        Algorithm(
+            settings=MAPPOSettings,
+            copies=256,
+            actions=requirements.plain_actions,
+            learner="marl.learners.mappo:MAPPO",
+            grouped=True,
+            uses_state=True,
+        ),
+        Algorithm(
+            settings=A2CSettings,
+            copies=64,
+            actions=requirements.plain_actions,
+            learner="marl.learners.a2c:A2C",
         ),
     )
 }

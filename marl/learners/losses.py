@@ -39,6 +39,21 @@ def standardise(values: Array) -> Array:
     return np.asarray((values - values.mean()) / (values.std() + 1e-8))
 
 
+def importance_weights(log_prob: Tensor, behaviour: Tensor, limit: float) -> Tensor:
+    """Truncated ratios of the policy's probability to the behaviour's, constants; all are [batch].
+
+    Where `behaviour` is NaN, the action counts as certain. For a choice, no ratio could be lower.
+    """
+    _require_columns(log_prob, behaviour)
+    return (log_prob.detach() - behaviour.nan_to_num(0.0)).exp_().clamp_(max=limit)
+
+
+def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
+    """The mean over the batch of the products; both are [batch]."""
+    _require_columns(values, weights)
+    return torch.dot(values, weights) / len(values)
+
+
 def squared_error(value: Tensor, target: Tensor) -> Tensor:
     """The mean over the batch; both are [batch]."""
     _require_columns(value, target)

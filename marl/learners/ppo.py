@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -13,71 +14,113 @@ from marl.batch import Array, Batch
 from marl.experience.transitions import Transitions
 from marl.learners import losses
 from marl.learners.bodies import Bodies
-from marl.learners.checkpoints import Checkpointer, GeneratorState
+from marl.learners.checkpoints import Checkpointer, GeneratorState, Part
 from marl.learners.encoding import tensor
-from marl.learners.networks import Critic
 from marl.learners.optimisers import Adam
 from marl.learners.policies import LOG_PROB, policy_for
 from marl.learners.rollout import Rollout, continues
 from marl.learners.settings.stochastic import PPOSettings
+from marl.learners.values import Baseline
 from marl.rows import Rows
+from marl.spaces import Space
 
 
 class PPO(Agent):
-    """A stochastic actor and a separate critic, which learn from their own rollouts.
-
-    An action's outcome may arrive after an update, as in a turn-based game. Its ratio is still
-    right, because the probability that it had when it was taken travels with it.
-    """
+    """A stochastic actor and a separate critic, which learn from their own rollouts."""
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.settings = settings = PPOSettings.parse(setup.settings)
         self.view = settings.view()
 
-        self._rng = np.random.default_rng(setup.seed)
-        bodies = Bodies(setup, settings, torch.tanh_, self._rng)
-        self._encode = bodies.encoder(setup.seat)
-        self._actor = policy_for(
-            setup.seat.action_space,
-            lambda outputs: bodies.build([self._encode], outputs, gain=0.01),
-        ).to(setup.device)
-        self._critic = Critic(bodies.build([self._encode], 1))
+        self._actor = actor = Actor(setup, settings)
+        critic = Baseline(actor.bodies.build([actor.encode], 1))
         self._checkpointer = Checkpointer(
-            settings.algorithm, setup.seat, {"actor": self._actor, "critic": self._critic}
+            settings.algorithm, setup.seat, {"actor": actor.policy, "critic": critic}
         )
         if setup.training:
-            self._prepare_training()
+            self._trainer = Trainer(setup, settings, actor, critic)
+            self._checkpointer.parts = self._trainer.parts
 
-    def _prepare_training(self) -> None:
-        setup, settings = self.setup, self.settings
-        self._rollout = Rollout(setup.seat)
-        self._full = max(settings.rollout, settings.horizon * setup.copies * len(setup.seats))
+    def act(self, rows: Rows) -> Array | Decision:
+        return self._actor.act(rows)
+
+    def remember(self, transitions: Transitions) -> Report | None:
+        return self._trainer.remember(transitions, self.step)
+
+    def save(self) -> Mapping[str, bytes]:
+        return self._checkpointer.save()
+
+    def load(self, state: Mapping[str, bytes]) -> None:
+        self._checkpointer.load(state)
+
+
+class Actor:
+    """All that playing needs: a policy of one seat's observation, and the learner's generator."""
+
+    def __init__(self, setup: Setup, settings: PPOSettings) -> None:
+        self.rng = np.random.default_rng(setup.seed)
+        self.bodies = Bodies(setup, settings, torch.tanh_, self.rng)
+        self.encode = self.bodies.encoder(setup.seat)
+        self.policy = policy_for(
+            setup.seat.action_space,
+            lambda outputs: self.bodies.build([self.encode], outputs, gain=0.01),
+        ).to(setup.device)
+        self._greedy = settings.greedy and not setup.training
+
+    def act(self, rows: Rows) -> Array | Decision:
+        with torch.no_grad():
+            features = self.encode(rows.observation)
+            if self._greedy:
+                return self.policy.likeliest(features, rows.mask)
+            return self.policy.sample(features, rows.mask, self.rng)
+
+
+class Trainer:
+    """Gathers rollouts, and improves an actor and a critic on each.
+
+    An action's outcome may arrive after an update, as in a turn-based game. Its ratio is still
+    right, because the probability that it had when it was taken travels with it.
+    """
+
+    def __init__(
+        self,
+        setup: Setup,
+        settings: PPOSettings,
+        actor: Actor,
+        critic: Baseline,
+        state_space: Space | None = None,
+    ) -> None:
+        """`state_space` is that of the transitions' state, if the critic reads it."""
+        self.setup, self.settings = setup, settings
+        self._rng, self._encode = actor.rng, actor.encode
+        self._actor, self._critic = actor.policy, critic
+        self._rollout = Rollout(setup.seat, state_space)
+        self._full = settings.rollout_size(setup)
         # Clipped together, the critic's large gradients would scale the actor's to nothing.
         self._actor_optimiser, self._critic_optimiser = (
             Adam(network, settings.lr, max_grad_norm=settings.max_grad_norm)
             for network in (self._actor, self._critic)
         )
-        self._checkpointer.parts = {
+        self.parts: dict[str, Part] = {
             "generator": GeneratorState(self._rng),
             "rollout": self._rollout,
             "actor_optimiser": self._actor_optimiser,
             "critic_optimiser": self._critic_optimiser,
         }
 
-    def act(self, rows: Rows) -> Array | Decision:
-        with torch.no_grad():
-            features = self._encode(rows.observation)
-            if self.settings.greedy and not self.setup.training:
-                return self._actor.likeliest(features, rows.mask)
-            return self._actor.sample(features, rows.mask, self._rng)
-
-    def remember(self, transitions: Transitions) -> Report | None:
+    def remember(self, transitions: Transitions, step: int) -> Report | None:
         self._rollout.add(transitions)
-        return self._improve(self._rollout.drain()) if len(self._rollout) >= self._full else None
+        if len(self._rollout) < self._full:
+            return None
+        lr = self.settings.lr_at(step, self.setup.steps)
+        self._actor_optimiser.lr = self._critic_optimiser.lr = lr
+        return self._improve(self._rollout.drain())
 
     def _improve(self, rollout: Transitions) -> Report:
         advantage, returns = self._estimate(rollout)
+        # Not needed again, so not worth copying into every minibatch.
+        rollout = replace(rollout, next_observation=None, next_mask=None, next_state=None)
         updates = [
             self._update(rollout[rows], advantage[rows], returns[rows])
             for _ in range(self.settings.epochs)
@@ -87,16 +130,17 @@ class PPO(Agent):
         return Report(losses.finite_metrics(means), updates=len(updates))
 
     def _estimate(self, rollout: Transitions) -> tuple[Array, Array]:
-        """Standardised advantages, and the critic's targets; [rows].
+        """Standardised advantages, and the critic's normalised targets; [rows].
 
         Where a trajectory breaks, the value of its last observation stands for the rest.
         """
-        gamma = self.settings.gamma
-        value = self._values(rollout.observation, len(rollout))
-        next_value = self._values(rollout.next_observation, len(rollout))
+        gamma, goes_on = self.settings.gamma, continues(rollout)
+        value = self._values(rollout.observation, rollout.state, np.arange(len(rollout)))
+        next_value, breaks = np.roll(value, -1), np.flatnonzero(~goes_on)
+        next_value[breaks] = self._values(rollout.next_observation, rollout.next_state, breaks)
         td_error = rollout.reward + gamma * rollout.discount * next_value - value
-        advantage = losses.gae(td_error, continues(rollout), gamma * self.settings.gae_lambda)
-        return losses.standardise(advantage), value + advantage
+        advantage = losses.gae(td_error, goes_on, gamma * self.settings.gae_lambda)
+        return losses.standardise(advantage), self._critic.scale.fit(value + advantage)
 
     def _update(self, taken: Transitions, advantage: Array, returns: Array) -> dict[str, Tensor]:
         settings, device = self.settings, self.setup.device
@@ -107,7 +151,8 @@ class PPO(Agent):
         actor_loss = losses.clipped_surrogate(log_ratio, tensor(advantage, device), settings.clip)
         self._actor_optimiser.minimise(actor_loss - settings.entropy_weight * entropy)
 
-        critic_loss = losses.squared_error(self._critic(features), tensor(returns, device))
+        value = self._critic(features, taken.state)
+        critic_loss = losses.squared_error(value, tensor(returns, device))
         self._critic_optimiser.minimise(settings.value_weight * critic_loss)
         return {
             "critic_loss": critic_loss.detach(),
@@ -116,18 +161,15 @@ class PPO(Agent):
             "kl": losses.approximate_kl(log_ratio.detach()),
         }
 
-    def _values(self, observation: Batch, rows: int) -> Array:
+    def _values(self, observation: Batch, state: Batch, rows: Array) -> Array:
         """A minibatch at a time, since a rollout of frames may not fit in memory as floats."""
         with torch.no_grad():
-            parts = (batch.take(observation, part) for part in self._minibatches(np.arange(rows)))
-            return torch.cat([self._critic(self._encode(part)) for part in parts]).numpy(force=True)
+            outputs = [
+                self._critic(self._encode(batch.take(observation, part)), batch.take(state, part))
+                for part in self._minibatches(rows)
+            ]
+        return self._critic.scale.to_env(torch.cat(outputs))
 
     def _minibatches(self, rows: Array) -> list[Array]:
         """Of even sizes, so that no update rests on a few rows that were left over."""
         return np.array_split(rows, math.ceil(len(rows) / self.settings.batch_size))
-
-    def save(self) -> Mapping[str, bytes]:
-        return self._checkpointer.save()
-
-    def load(self, state: Mapping[str, bytes]) -> None:
-        self._checkpointer.load(state)

@@ -1,19 +1,25 @@
 """An on-policy learner's own recent experience."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
+from marl import spaces
 from marl.batch import Array
 from marl.description import Seat
 from marl.experience.transitions import Transitions, from_columns, to_columns
+from marl.spaces import Space
+
+_STATES = ("state", "next_state")
 
 
 class Rollout:
     """Gathers transitions as they come, from any seats and copies, and gives back trajectories."""
 
-    def __init__(self, seat: Seat) -> None:
-        self._seat = seat
+    def __init__(self, seat: Seat, state_space: Space | None = None) -> None:
+        """The transitions' states are kept only if their space is given."""
+        self._seat, self._state_space = seat, state_space
         self._parts: list[Transitions] = []
         self._rows = 0
 
@@ -21,6 +27,8 @@ class Rollout:
         return self._rows
 
     def add(self, transitions: Transitions) -> None:
+        if self._state_space is None and transitions.state is not None:
+            transitions = replace(transitions, state=None, next_state=None)
         if len(transitions):
             self._parts.append(Transitions.concatenate([transitions]))  # A copy.
             self._rows += len(transitions)
@@ -35,12 +43,31 @@ class Rollout:
         return transitions[np.lexsort((transitions.copy, transitions.seat))]
 
     def state(self) -> Mapping[str, Array]:
-        return to_columns(Transitions.concatenate(self._parts), self._seat) if self._parts else {}
+        if not self._parts:
+            return {}
+        transitions = Transitions.concatenate(self._parts)
+        columns = to_columns(transitions, self._seat)
+        if (space := self._state_space) is not None:
+            for name in _STATES:
+                arrays = spaces.flatten(space, getattr(transitions, name))
+                columns |= zip(_column_names(name, space), arrays, strict=True)
+        return columns
 
     def restore(self, state: Mapping[str, Array]) -> None:
         self._parts, self._rows = [], 0
-        if state:
-            self.add(from_columns(state, self._seat))
+        if not state:
+            return
+        transitions = from_columns(state, self._seat)
+        if (space := self._state_space) is not None:
+            transitions.state, transitions.next_state = (
+                spaces.nest(space, (state[column] for column in _column_names(name, space)))
+                for name in _STATES
+            )
+        self.add(transitions)
+
+
+def _column_names(name: str, space: Space) -> list[str]:
+    return [name + leaf.path for leaf in spaces.leaves(space)]
 
 
 def continues(transitions: Transitions) -> Array:

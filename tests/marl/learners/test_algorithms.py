@@ -82,7 +82,7 @@ def test_one_learner_cannot_hold_unlike_seats(algorithm):
 def test_a_learner_asks_for_the_lessons_that_its_algorithm_announced(algorithm):
     learner = build(algorithm, batch_size=7)
     assert learner.lessons == ALGORITHMS[algorithm].lessons(learner.settings)
-    assert (learner.lessons is None) == (algorithm == "ppo")
+    assert (learner.lessons is None) == (algorithm in ("ppo", "mappo", "a2c"))
     assert build(algorithm, training=False).lessons is None
 
 

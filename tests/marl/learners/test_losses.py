@@ -37,6 +37,14 @@ def test_a_target_bootstraps_unless_terminated_and_carries_no_gradient():
     assert not target.requires_grad
 
 
+def test_importance_weights_are_truncated_constants_even_for_tiny_or_unknown_probabilities():
+    log_prob = torch.tensor([-2.0, -1.0, -1.0, -901.0, -3.0], requires_grad=True)
+    behaviour = torch.tensor([-1.0, -2.0, -900.0, -900.0, np.nan])
+    weights = losses.importance_weights(log_prob, behaviour, limit=2.0)
+    assert weights.tolist() == pytest.approx([np.exp(-1), 2, 2, np.exp(-1), np.exp(-3)])
+    assert not weights.requires_grad
+
+
 def test_the_surrogate_has_no_gradient_once_a_ratio_has_moved_far_enough():
     log_ratio = torch.tensor([1.5, 1.5, 0.5, 0.5]).log().requires_grad_()
     loss = losses.clipped_surrogate(log_ratio, torch.tensor([1.0, -1.0, 1.0, -1.0]), clip=0.2)
@@ -49,6 +57,8 @@ def test_the_surrogate_has_no_gradient_once_a_ratio_has_moved_far_enough():
     "formula",
     [
         losses.squared_error,
+        losses.weighted_mean,
+        lambda a, b: losses.importance_weights(a, b, 1.0),
         lambda a, b: losses.clipped_surrogate(a, b, 0.2),
         lambda a, b: losses.td_target(a, a, b, 0.9),
     ],

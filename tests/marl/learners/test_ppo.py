@@ -2,11 +2,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 from marl import Seat
+from marl.learners import ALGORITHMS
 from tests.marl.learners.toys import (
     CHOOSING,
+    ONE_UPDATE,
     VECTOR,
     Bandit,
     Loop,
@@ -15,6 +18,7 @@ from tests.marl.learners.toys import (
     frozen,
     random_rows,
     rows_of,
+    weights,
 )
 
 QUICK = {"copies": 128, "rollout": 256, "horizon": 1, "epochs": 4, "batch_size": 128, "lr": 3e-3}
@@ -32,15 +36,14 @@ def aim(rows, action):
     return np.abs(action - (0.5 + 0.4 * rows.observation)).max(axis=1) < 0.15
 
 
-@pytest.mark.parametrize(
-    "toy",
-    [
-        Bandit(Seat("a", 0, VECTOR, Discrete(4, start=5), masked=True), highest_legal),
-        Bandit(Seat("a", 0, *[MultiDiscrete([2, 3], start=[1, -1])] * 2), echo),
-        Bandit(Seat("a", 0, VECTOR, Box(0, 1, (2,))), aim),
-    ],
-    ids=["masked", "multi-discrete", "continuous"],
-)
+BANDITS = {
+    "masked": Bandit(Seat("a", 0, VECTOR, Discrete(4, start=5), masked=True), highest_legal),
+    "multi-discrete": Bandit(Seat("a", 0, *[MultiDiscrete([2, 3], start=[1, -1])] * 2), echo),
+    "continuous": Bandit(Seat("a", 0, VECTOR, Box(0, 1, (2,))), aim),
+}
+
+
+@pytest.mark.parametrize("toy", BANDITS.values(), ids=list(BANDITS))
 def test_ppo_solves_a_bandit(toy):
     learner = build("ppo", toy.seat, **QUICK)
     assert toy.play(Loop(frozen(learner, greedy=False, copies=128)), range(1)) < 0.5
@@ -74,7 +77,7 @@ def test_the_critic_bootstraps_through_a_time_limit_only(ending, value):
     for lap in range(30):
         loop.turn(rows_of(seat, same, lap=lap))
         loop.turn(rows_of(seat, same, lap=lap, move=1, reward=1, **{ending: True}))
-    assert loop.agent._values(same, 128) == pytest.approx(value, abs=0.1)
+    assert loop.agent._trainer._values(same, None, np.arange(128)) == pytest.approx(value, abs=0.1)
 
 
 def test_a_ratio_of_tiny_probabilities_is_finite():
@@ -96,6 +99,23 @@ def test_a_rollout_grows_with_the_copies_so_that_trajectories_stay_long():
     learner = build("ppo", copies=256, rollout=64, horizon=3)
     assert exercise(learner, range(2)) == []
     assert len(exercise(learner, range(2, 3))) == 1
+
+
+@pytest.mark.parametrize("name", ["ppo", "mappo", "a2c"])
+@pytest.mark.parametrize(
+    ("steps", "anneal", "share"),
+    [(100, True, 0.25), (70, True, 0), (100, False, 1), (None, True, 1)],
+)
+def test_the_learning_rate_falls_over_the_matchs_budget(name, steps, anneal, share):
+    """Adam's first step moves a weight by the learning rate."""
+    setup = build(name, lr=0.01, anneal=anneal, **ONE_UPDATE[name]).setup
+    learner = ALGORITHMS[name].build(replace(setup, steps=steps))
+    learner.step = 75
+    before = safetensors.numpy.load(weights(learner))
+    exercise(learner, range(1))
+    after = safetensors.numpy.load(weights(learner))
+    moved = max(np.abs(after[key] - before[key]).max() for key in before if "weight" in key)
+    assert moved == pytest.approx(0.01 * share, rel=1e-3)
 
 
 def test_a_frozen_learner_samples_if_it_is_not_greedy():

@@ -52,6 +52,13 @@ def test_an_episode_that_is_played_again_is_a_new_trajectory():
     assert trajectories(*episode, *episode) == [episode, episode]
 
 
+def test_a_state_that_the_learner_does_not_read_is_not_kept():
+    rollout, given = Rollout(STEERING), transition(0, 0, 0)
+    given.state = given.next_state = np.zeros((1, 9))
+    rollout.add(given)
+    assert rollout.drain().state is None
+
+
 def test_a_rollout_keeps_no_array_of_the_callers():
     rollout, given = Rollout(STEERING), transition(0, 0, 0)
     rollout.add(given)

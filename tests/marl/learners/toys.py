@@ -16,6 +16,7 @@ VECTOR = Box(-1, 1, (2,))
 STEERING = Seat("agent_0", 0, VECTOR, Box(0, 1, (2,)))
 CHOOSING = Seat("agent_0", 0, VECTOR, Discrete(3), masked=True)
 SEATS = {"ddpg": STEERING, "ppo": CHOOSING}
+SEATS |= {"a2c": CHOOSING, "mappo": CHOOSING}
 
 
 def build(
@@ -100,7 +101,8 @@ class Loop:
         self.agent = agent
         self.reports: list[Report] = []
         self._seats = agent.setup.seats
-        self._assemblers = {n: Assembler(s, agent.setup.copies) for n, s in self._seats.items()}
+        copies, state_space = agent.setup.copies, agent.setup.state_space
+        self._assemblers = {n: Assembler(s, copies, state_space) for n, s in self._seats.items()}
         self._table: list[Transitions] = []
         self._rng = np.random.default_rng(0)
 
@@ -162,4 +164,6 @@ def exercise(agent: Agent, laps: range) -> list[Report]:
 ONE_UPDATE = {
     "ddpg": {"rate": 1 / 32, "batch_size": 16, "noise": "ou", "critic_max_grad_norm": 1.0},
     "ppo": {"rollout": 32, "horizon": 1, "epochs": 1},
+    "mappo": {"rollout": 32, "horizon": 1, "epochs": 1},
+    "a2c": {"rollout": 32, "horizon": 1},
 }

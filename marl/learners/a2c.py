@@ -1,0 +1,159 @@
+"""A2C: Mnih et al., "Asynchronous methods for deep reinforcement learning", 2016, synchronously.
+
+From replay it corrects as one-step V-trace does (Espeholt et al., "IMPALA", 2018).
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+from torch import Tensor, nn
+
+from marl.agent import Agent, Decision, Lesson, Report, Setup
+from marl.batch import Array
+from marl.experience.transitions import Transitions
+from marl.learners import losses
+from marl.learners.bodies import Bodies
+from marl.learners.checkpoints import Checkpointer, GeneratorState
+from marl.learners.encoding import ActionScale, tensor
+from marl.learners.optimisers import Adam
+from marl.learners.policies import LOG_PROB, UNCLIPPED, policy_for
+from marl.learners.rollout import Rollout, continues
+from marl.learners.settings.stochastic import A2CSettings
+from marl.learners.values import ValueScale
+from marl.rows import Rows
+from marl.spaces import Space
+
+
+class A2C(Agent):
+    """One network with two heads, which takes one step on each rollout or on each lesson."""
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.settings = settings = A2CSettings.parse(setup.settings)
+        self.view = settings.view()
+
+        self._rng = np.random.default_rng(setup.seed)
+        bodies = Bodies(setup, settings, torch.tanh_, self._rng)
+        self._encode = bodies.encoder(setup.seat)
+        self._network = TwoHeads(
+            setup.seat.action_space,
+            lambda outputs: bodies.build([self._encode], outputs, gain=0.01),
+        ).to(setup.device)
+        self._values = ValueScale()
+        self._checkpointer = Checkpointer(
+            settings.algorithm, setup.seat, {"network": self._network, "scale": self._values}
+        )
+        if setup.training:
+            self._prepare_training()
+
+    def _prepare_training(self) -> None:
+        settings, seat = self.settings, self.setup.seat
+        space = seat.action_space
+        self._actions = ActionScale(space) if isinstance(space, Box) else None
+        if request := settings.lessons():
+            draw = {UNCLIPPED: (self._actions.width,)} if self._actions else {}
+            self.lessons = replace(request, extras={LOG_PROB: (), **draw})
+        self._rollout = Rollout(seat)
+        self._optimiser = Adam(
+            self._network,
+            settings.lr,
+            weight_decay=settings.weight_decay,
+            max_grad_norm=settings.max_grad_norm,
+        )
+        self._checkpointer.parts = {
+            "generator": GeneratorState(self._rng),
+            "rollout": self._rollout,
+            "optimiser": self._optimiser,
+        }
+
+    def act(self, rows: Rows) -> Array | Decision:
+        with torch.no_grad():
+            preferences, _ = self._network(self._encode(rows.observation))
+            if self.settings.greedy and not self.setup.training:
+                return self._network.policy.likeliest(preferences, rows.mask)
+            return self._network.policy.sample(preferences, rows.mask, self._rng)
+
+    def remember(self, transitions: Transitions) -> Report | None:
+        if self.settings.replay:
+            return None
+        self._rollout.add(transitions)
+        if len(self._rollout) < self.settings.rollout_size(self.setup):
+            return None
+        rollout = self._rollout.drain()
+        return self._update(rollout, continues(rollout))
+
+    def learn(self, lesson: Lesson) -> Report:
+        taken = self._with_draws(lesson.transitions)
+        return self._update(taken, goes_on=np.zeros(len(taken), bool))
+
+    def _update(self, taken: Transitions, goes_on: Array) -> Report:
+        settings, device = self.settings, self.setup.device
+        preferences, value = self._network(self._encode(taken.observation))
+        log_prob, entropy = self._network.policy.score(preferences, taken)
+        advantage, returns = self._estimate(taken, goes_on, self._values.to_env(value))
+        weight = self._importance(log_prob, taken)
+
+        actor_loss = -losses.weighted_mean(log_prob, weight * tensor(advantage, device))
+        critic_loss = losses.weighted_mean((value - tensor(returns, device)).square(), weight)
+        entropy_loss = -settings.entropy_weight * entropy
+        total_loss = actor_loss + settings.value_weight * critic_loss + entropy_loss
+        self._optimiser.lr = settings.lr_at(self.step, self.setup.steps)
+        self._optimiser.minimise(total_loss)
+        metrics = {
+            "critic_loss": critic_loss,
+            "actor_loss": actor_loss,
+            "entropy_loss": entropy_loss,
+            "total_loss": total_loss,
+            "entropy": entropy,
+        }
+        return Report(losses.finite_metrics(metrics))
+
+    def _estimate(self, taken: Transitions, goes_on: Array, value: Array) -> tuple[Array, Array]:
+        """Standardised advantages, and the critic's normalised targets; [rows]."""
+        gamma = self.settings.gamma
+        with torch.no_grad():
+            _, following = self._network(self._encode(taken.next_observation))
+        td_error = taken.reward + gamma * taken.discount * self._values.to_env(following) - value
+        advantage = losses.gae(td_error, goes_on, gamma * self.settings.gae_lambda)
+        return losses.standardise(advantage), self._values.fit(value + advantage)
+
+    def _importance(self, log_prob: Tensor, taken: Transitions) -> Tensor:
+        if not self.settings.replay:
+            return torch.ones_like(log_prob)
+        behaviour = tensor(taken.extras[LOG_PROB], self.setup.device)
+        return losses.importance_weights(log_prob, behaviour, self.settings.max_importance)
+
+    def _with_draws(self, taken: Transitions) -> Transitions:
+        """Where a teammate gave no unclipped action, the one that the env received stands in."""
+        if self._actions is None:
+            return taken
+        drawn = taken.extras[UNCLIPPED]
+        drawn = np.where(np.isnan(drawn), self._actions.from_env(taken.action), drawn)
+        return replace(taken, extras={**taken.extras, UNCLIPPED: drawn})
+
+    def save(self) -> Mapping[str, bytes]:
+        return self._checkpointer.save()
+
+    def load(self, state: Mapping[str, bytes]) -> None:
+        self._checkpointer.load(state)
+
+
+class TwoHeads(nn.Module):
+    """One body. Its last output is the value, and `policy` reads the others."""
+
+    def __init__(self, space: Space, body: Callable[[int], nn.Module]) -> None:
+        super().__init__()
+
+        def head(outputs: int) -> nn.Module:
+            self.body = body(outputs + 1)
+            return nn.Identity()
+
+        self.policy = policy_for(space, head)
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The policy's logits or means, [rows, outputs], and normalised values, [rows]."""
+        outputs = self.body(features)
+        return outputs[:, :-1], outputs[:, -1]

@@ -1,0 +1,60 @@
+"""State values that a network learns on one scale, whatever the size of the env's rewards."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from marl.batch import Array, Batch
+from marl.learners.encoding import Encoder
+from marl.learners.networks import Critic
+
+_LEAST_DEVIATION = 0.01
+
+
+class ValueScale(nn.Module):
+    """The mean and deviation of all the targets so far, by which a critic is normalised.
+
+    It is a module so that it is saved with the network whose outputs it gives a meaning to.
+    """
+
+    moments: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        # The count, the mean and the variance.
+        self.register_buffer("moments", torch.tensor([0.0, 0.0, 1.0], dtype=torch.float64))
+
+    def fit(self, targets: Array) -> Array:
+        """Take in new targets, and return them as the network should give them; [batch]."""
+        count, mean, variance = self.moments.tolist()
+        count += len(targets)
+        share, shift = len(targets) / count, targets.mean() - mean
+        variance = (1 - share) * (variance + share * shift**2) + share * targets.var()
+        self.moments = torch.tensor([count, mean + share * shift, variance], dtype=torch.float64)
+        mean, deviation = self._mean_and_deviation()
+        return (targets - mean) / deviation
+
+    def to_env(self, outputs: Tensor) -> Array:
+        """The network's outputs as values, in the units of the env's rewards; [batch]."""
+        mean, deviation = self._mean_and_deviation()
+        return mean + deviation * outputs.numpy(force=True).astype(float)
+
+    def _mean_and_deviation(self) -> tuple[float, float]:
+        _, mean, variance = self.moments.tolist()
+        return mean, max(math.sqrt(variance), _LEAST_DEVIATION)
+
+
+class Baseline(nn.Module):
+    """A critic of a seat's features and, given an encoder for it, of the state beside them."""
+
+    def __init__(self, body: nn.Module, encode_state: Encoder | None = None) -> None:
+        super().__init__()
+        self.network, self.scale = Critic(body), ValueScale()
+        self._encode_state = encode_state
+
+    def forward(self, features: Tensor, state: Batch) -> Tensor:
+        """Normalised values, [rows]."""
+        central = [self._encode_state(state)] if self._encode_state else []
+        output: Tensor = self.network(features, *central)
+        return output
