@@ -1,6 +1,6 @@
 """A2C: Mnih et al., "Asynchronous methods for deep reinforcement learning", 2016, synchronously.
 
-From replay it corrects as one-step V-trace does (Espeholt et al., "IMPALA", 2018).
+From replay, each row has the truncated importance weight of its first action.
 """
 
 from collections.abc import Callable, Mapping
@@ -112,13 +112,17 @@ class A2C(Agent):
         return Report(losses.finite_metrics(metrics))
 
     def _estimate(self, taken: Transitions, goes_on: Array, value: Array) -> tuple[Array, Array]:
-        """Standardised advantages, and the critic's normalised targets; [rows]."""
+        """Advantages and the critic's targets, both on the critic's scale; [rows].
+
+        Standardised advantages would be the critic's errors, magnified, once the policy is good.
+        """
         gamma = self.settings.gamma
         with torch.no_grad():
             _, following = self._network(self._encode(taken.next_observation))
         td_error = taken.reward + gamma * taken.discount * self._values.to_env(following) - value
         advantage = losses.gae(td_error, goes_on, gamma * self.settings.gae_lambda)
-        return losses.standardise(advantage), self._values.fit(value + advantage)
+        returns = self._values.fit(value + advantage)
+        return advantage / self._values.deviation, returns
 
     def _importance(self, log_prob: Tensor, taken: Transitions) -> Tensor:
         if not self.settings.replay:

@@ -32,17 +32,19 @@ class ValueScale(nn.Module):
         share, shift = len(targets) / count, targets.mean() - mean
         variance = (1 - share) * (variance + share * shift**2) + share * targets.var()
         self.moments = torch.tensor([count, mean + share * shift, variance], dtype=torch.float64)
-        mean, deviation = self._mean_and_deviation()
-        return (targets - mean) / deviation
+        return (targets - self.mean) / self.deviation
 
     def to_env(self, outputs: Tensor) -> Array:
         """The network's outputs as values, in the units of the env's rewards; [batch]."""
-        mean, deviation = self._mean_and_deviation()
-        return mean + deviation * outputs.numpy(force=True).astype(float)
+        return self.mean + self.deviation * outputs.numpy(force=True).astype(float)
 
-    def _mean_and_deviation(self) -> tuple[float, float]:
-        _, mean, variance = self.moments.tolist()
-        return mean, max(math.sqrt(variance), _LEAST_DEVIATION)
+    @property
+    def mean(self) -> float:
+        return float(self.moments[1])
+
+    @property
+    def deviation(self) -> float:
+        return max(math.sqrt(self.moments[2]), _LEAST_DEVIATION)
 
 
 class Baseline(nn.Module):

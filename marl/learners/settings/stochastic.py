@@ -64,16 +64,18 @@ class A2CSettings(StochasticSettings):
     algorithm = "a2c"
 
     lr: LearningRate = 2e-3
+    gae_lambda: Lambda = 1.0
     rollout: Rollout = 256
-    horizon: Horizon = 8
+    horizon: Horizon = 4
     weight_decay: float = Field(0.0, ge=0, description="L2 penalty on the network.")
     replay: bool = Field(False, description="Learn from the team's table, and not from rollouts.")
     batch_size: int = Field(256, ge=1, description="With `replay`: transitions in a lesson.")
     rate: float = Field(
-        1 / 64, gt=0, description="With `replay`: lessons per transition that the learner adds."
+        1 / 256, gt=0, description="With `replay`: lessons per transition that the learner adds."
     )
-    capacity: int = Field(20_000, ge=1, description="With `replay`: rows that the table holds.")
+    capacity: int = Field(5_000, ge=1, description="With `replay`: rows that the table holds.")
     warmup: int = Field(1_000, ge=1, description="With `replay`: rows added before any lesson.")
+    n_step: int = Field(16, ge=1, description="With `replay`: moves that a transition spans.")
     max_importance: float = Field(
         1.0, gt=0, description="With `replay`: importance weights are truncated at this."
     )
@@ -83,5 +85,10 @@ class A2CSettings(StochasticSettings):
         if not self.replay:
             return None
         return LessonRequest(
-            batch_size=self.batch_size, rate=self.rate, capacity=self.capacity, warmup=self.warmup
+            batch_size=self.batch_size,
+            rate=self.rate,
+            capacity=self.capacity,
+            warmup=self.warmup,
+            n_step=self.n_step,
+            gamma=self.gamma,
         )
