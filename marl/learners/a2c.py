@@ -36,7 +36,7 @@ class A2C(Agent):
         self.view = settings.view()
 
         self._rng = np.random.default_rng(setup.seed)
-        bodies = Bodies(setup, settings, torch.tanh_, self._rng)
+        bodies = Bodies(setup, settings, torch.relu_, self._rng)
         self._encode = bodies.encoder(setup.seat)
         self._network = TwoHeads(
             setup.seat.action_space,
@@ -95,6 +95,8 @@ class A2C(Agent):
         log_prob, entropy = self._network.policy.score(preferences, taken)
         advantage, returns = self._estimate(taken, goes_on, self._values.to_env(value))
         weight = self._importance(log_prob, taken)
+        # An unknown behaviour is only imitated. Fleeing its bad actions leads where it never went.
+        advantage = np.where(np.isnan(taken.extras[LOG_PROB]), advantage.clip(min=0), advantage)
 
         actor_loss = -losses.weighted_mean(log_prob, weight * tensor(advantage, device))
         critic_loss = losses.weighted_mean((value - tensor(returns, device)).square(), weight)

@@ -74,8 +74,8 @@ def test_importance_weights_give_the_value_of_the_policy_and_not_of_the_behaviou
 )
 def test_a2c_learns_from_a_teammate_that_gives_no_probabilities(space, best):
     seat, rng = replace(BLIND, action_space=space), np.random.default_rng(0)
-    learner = build("a2c", seat, replay=True)
-    for _ in range(100):
+    learner = build("a2c", seat, replay=True, hidden=[], lr=0.02)
+    for _ in range(200):
         action = actions.sample(space, 256, None, rng)
         lesson = lesson_of(learner, action, -np.abs(action - best).reshape(256, -1).sum(axis=1))
         learner.learn(lesson)
