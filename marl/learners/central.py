@@ -1,104 +1,61 @@
-"""A critic of a whole team's steps, and a joint lesson in the form that it reads."""
+"""What a central critic sees beyond a seat's own observation."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from dataclasses import replace
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+from gymnasium.spaces import Box, Text
 
-from marl import batch, spaces
 from marl.agent import Setup
 from marl.batch import Array, Batch
-from marl.errors import InputError
 from marl.experience.transitions import Transitions
-from marl.learners import checkpoints
-from marl.learners.actors import Actor
-from marl.learners.bodies import Bodies
-from marl.learners.encoding import tensor
+from marl.experience.views import is_image
+from marl.learners.encoding import Encoder
+from marl.learners.requirements import inputs
+from marl.rows import Rows
+from marl.spaces import Space
 
 
-class Move(NamedTuple):
-    """One seat's part of a critic's input. All of it is zeros in a row where the seat is absent."""
-
-    features: Tensor
-    """[rows, width]."""
-    action: Tensor
-    """[rows, width]."""
-    present: Tensor
-    """[rows, 1]."""
+def is_readable(space: Space | None) -> bool:
+    """Whether it is plain numbers. With a whole screen in each row, a rollout takes gigabytes."""
+    leaves = [] if space is None else inputs(space).values()
+    return bool(leaves) and not any(isinstance(leaf, Text) or is_image(leaf) for leaf in leaves)
 
 
-@dataclass(frozen=True)
-class Steps:
-    """One seat's part of a joint lesson."""
+class Glimpses:
+    """Stands in for the env's state: what the learner's other seats last observed in the episode.
 
-    move: Move
-    mask: Array | None
-    reward: Tensor
-    discount: Tensor
-    """[rows]. 1 if the seat goes on to the next step, or would but for a time limit; else 0."""
-    next_features: Tensor
-    next_mask: Array | None
-
-    @classmethod
-    def read(cls, actor: Actor, steps: Transitions, present: Array, device: str) -> Self:
-        def encoded(encode: Callable[[Batch], Tensor], values: Batch, width: int) -> Tensor:
-            """An absent seat's zeros may lie outside its spaces, so they are never encoded."""
-            if present.all():
-                return encode(values)
-            result = torch.zeros(len(present), width, device=device)
-            if present.any():
-                result[tensor(present, device, torch.bool)] = encode(batch.take(values, present))
-            return result
-
-        move = Move(
-            encoded(actor.encode, steps.observation, actor.encode.width),
-            encoded(actor.head.read, steps.action, actor.head.width),
-            tensor(present[:, None], device),
-        )
-        reward, discount = tensor(steps.reward, device), tensor(steps.discount, device)
-        next_features = encoded(actor.encode, steps.next_observation, actor.encode.width)
-        return cls(move, steps.mask, reward, discount, next_features, steps.next_mask)
-
-    def next_move(self, action: Tensor) -> Move:
-        """With this action; or absent, where the seat's episode has terminated."""
-        stays = self.discount[:, None]
-        return Move(self.next_features * stays, action * stays, stays)
-
-
-class CentralCritic(nn.Module):
-    """Values a team's moves for each of the learner's own seats: [rows, own seats].
-
-    It fits one team alone, so it is saved as a part of training, and not among the weights.
+    A seat's glimpse is taken when its row arrives. Pairing rows by move instead would, in a
+    turn-based game, show the critic what the action led to, and so cancel the action's advantage.
     """
 
-    def __init__(self, setup: Setup, actors: Mapping[str, Actor], bodies: Bodies) -> None:
-        """`actors` has every seat of the team, in the order in which their moves will come."""
-        super().__init__()
-        inputs = [x for each in actors.values() for x in (each.encode, each.head.width, 1)]
-        self.body = bodies.build(inputs, len(setup.seats), gain=0.1)
-        seats = {**setup.seats, **setup.teammates}
-        team = ", ".join(
-            f"{name} ({spaces.brief(seats[name].observation_space)} -> "
-            f"{spaces.brief(seats[name].action_space)})"
-            for name in actors
-        )
-        self._purpose = f"{', '.join(setup.seats)} in the team {team}"
+    def __init__(self, setup: Setup, encode: Encoder) -> None:
+        self._seats, self._encode = setup.seats, encode
+        self._places = {seat.index: place for place, seat in enumerate(setup.seats.values())}
+        copies, seats = setup.copies, len(setup.seats)
+        self.space = Box(-np.inf, np.inf, ((seats - 1) * encode.width,))
+        """The features of the seats that follow, in a circle; zeros for one that has had no row."""
+        # For each copy and seat: its latest row, and the glimpse that was taken then.
+        self._episode = np.full((copies, seats), -1)
+        self._features = np.zeros((copies, seats, encode.width), np.float32)
+        self._glimpse = np.zeros((copies, seats, *self.space.shape), np.float32)
 
-    def forward(self, moves: Iterable[Move]) -> Tensor:
-        value: Tensor = self.body(torch.cat([part for move in moves for part in move], dim=1))
-        return value
+    def begin(self, rows: Rows) -> None:
+        """Note each episode's first row, which no transition announces."""
+        if first := rows[rows.move == 0]:
+            place = self._places[self._seats[rows.seat].index]
+            self._see(place, first.copy, first.episode, first.observation)
 
-    def state(self) -> Mapping[str, Array]:
-        purpose = np.frombuffer(self._purpose.encode(), np.uint8)
-        return checkpoints.to_arrays(self.state_dict()) | {"for": purpose}
+    def complete(self, transitions: Transitions) -> Transitions:
+        """One seat's transitions, with glimpses as their states."""
+        place, copy = self._places[transitions.seat[0]], transitions.copy
+        state = self._glimpse[copy, place]
+        self._see(place, copy, transitions.episode, transitions.next_observation)
+        return replace(transitions, state=state, next_state=self._glimpse[copy, place])
 
-    def restore(self, state: Mapping[str, Array]) -> None:
-        if (purpose := state["for"].tobytes().decode()) != self._purpose:
-            raise InputError(
-                f"the saved critic is for {purpose}, not for {self._purpose}. "
-                "Keep the team as it was, or start a new run from the weights with init."
-            )
-        checkpoints.fill(self.state_dict(), state)
+    def _see(self, place: int, copy: Array, episode: Array, observation: Batch) -> None:
+        self._episode[copy, place] = episode
+        self._features[copy, place] = self._encode(observation).numpy(force=True)
+        others = np.ix_(copy, np.roll(np.arange(len(self._places)), -place)[1:])
+        current = self._episode[others] == episode[:, None]
+        glimpse = self._features[others] * current[..., None]
+        self._glimpse[copy, place] = glimpse.reshape(len(copy), -1)

@@ -14,8 +14,8 @@ from marl.batch import Array
 from marl.learners import losses, requirements
 from marl.learners.actors import Actor
 from marl.learners.bodies import Bodies
-from marl.learners.central import CentralCritic, Move, Steps
 from marl.learners.checkpoints import Checkpointer
+from marl.learners.joint_critic import CentralCritic, Move, Steps
 from marl.learners.settings.deterministic import MADDPGSettings
 from marl.learners.teammates import Teammate, offer
 from marl.learners.trainer import Trainer

@@ -8,8 +8,8 @@ from marl.batch import Array
 from marl.description import Seat
 from marl.learners import checkpoints
 from marl.learners.actors import Actor
-from marl.learners.central import Steps
 from marl.learners.checkpoints import Part
+from marl.learners.joint_critic import Steps
 from marl.learners.optimisers import Adam
 
 # A member may hold several seats, and its teammates are told only of the first.

@@ -17,6 +17,7 @@ STEERING = Seat("agent_0", 0, VECTOR, Box(0, 1, (2,)))
 CHOOSING = Seat("agent_0", 0, VECTOR, Discrete(3), masked=True)
 SEATS = {"ddpg": STEERING, "ppo": CHOOSING}
 SEATS |= {"td3": STEERING, "maddpg": STEERING}
+SEATS |= {"a2c": CHOOSING, "mappo": CHOOSING}
 
 
 def build(
@@ -101,7 +102,8 @@ class Loop:
         self.agent = agent
         self.reports: list[Report] = []
         self._seats = agent.setup.seats
-        self._assemblers = {n: Assembler(s, agent.setup.copies) for n, s in self._seats.items()}
+        copies, state_space = agent.setup.copies, agent.setup.state_space
+        self._assemblers = {n: Assembler(s, copies, state_space) for n, s in self._seats.items()}
         self._table: list[Transitions] = []
         self._rng = np.random.default_rng(0)
 
@@ -170,5 +172,7 @@ def exercise(agent: Agent, laps: range) -> list[Report]:
 ONE_UPDATE = {
     "ddpg": {"rate": 1 / 32, "batch_size": 16, "noise": "ou", "critic_max_grad_norm": 1.0},
     "ppo": {"rollout": 32, "horizon": 1, "epochs": 1},
+    "mappo": {"rollout": 32, "horizon": 1, "epochs": 1},
+    "a2c": {"rollout": 32, "horizon": 1},
 }
 ONE_UPDATE |= {"td3": ONE_UPDATE["ddpg"] | {"policy_delay": 3}, "maddpg": ONE_UPDATE["ddpg"]}
