@@ -29,7 +29,7 @@ class Adam:
         max_grad_norm: float | None = None,
     ) -> None:
         self._parameters: list[Tensor] = list(network.parameters())
-        self._lr = lr
+        self.lr = lr
         self._weight_decay = weight_decay
         self._max_grad_norm = max_grad_norm
         self._means = [torch.zeros_like(parameter) for parameter in self._parameters]
@@ -53,7 +53,7 @@ class Adam:
                 self._squares,
                 [],
                 [self._steps] * len(gradients),
-                lr=self._lr,
+                lr=self.lr,
                 beta1=0.9,
                 beta2=0.999,
                 weight_decay=self._weight_decay,
