@@ -41,6 +41,14 @@ def plain_actions(algorithm: str, seat: Seat) -> None:
         _refuse(algorithm, seat, needs, "Wrap the env so that it takes one of those.")
 
 
+def discrete_actions(algorithm: str, seat: Seat) -> None:
+    """One choice or several, but not a Dict or Tuple of them."""
+    if not isinstance(seat.action_space, _DISCRETE):
+        wrap = "Wrap the env so that it takes one of those."
+        remedy = "Use ddpg or ppo." if _is_continuous(seat.action_space) else wrap
+        _refuse(algorithm, seat, "Discrete, MultiDiscrete or MultiBinary actions", remedy)
+
+
 def bounded_actions(algorithm: str, seat: Seat) -> None:
     """Real numbers, each between two finite bounds."""
     space = seat.action_space
