@@ -19,11 +19,11 @@ from tests.marl.learners.toys import ONE_UPDATE, SEATS, actions_of, build, exerc
 def test_settings_seats_and_the_cpu_are_checked_without_torch():
     script = """
 import sys
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Discrete
 from marl import InputError, Seat, Setup
 from marl.learners import ALGORITHMS, devices
-seat = Seat("a", 0, Box(0, 1), Box(0, 1))
 for algorithm in ALGORITHMS.values():
+    seat = Seat("a", 0, Box(0, 1), Discrete(2) if algorithm.name == "dqn" else Box(0, 1))
     algorithm.check(seat)
     algorithm.lessons(algorithm.configure({"lr": 3e-4}))
     try:

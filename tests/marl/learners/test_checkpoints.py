@@ -12,7 +12,7 @@ from marl import InputError
 from marl.learners import ALGORITHMS, checkpoints
 from marl.learners.checkpoints import TRAINING, WEIGHTS
 from tests.marl.learners import toys
-from tests.marl.learners.toys import ONE_UPDATE, SEATS, build, exercise, weights
+from tests.marl.learners.toys import ONE_UPDATE, build, exercise, weights
 
 CARRY_ON = """
 import sys, torch
@@ -50,7 +50,7 @@ def test_ten_updates_and_ten_more_in_a_new_process_are_twenty_bit_for_bit(tmp_pa
 
 
 @pytest.mark.parametrize("observations", [toys.VECTOR, Discrete(3)], ids=str)
-@pytest.mark.parametrize("seat", SEATS.values(), ids=["continuous", "masked"])
+@pytest.mark.parametrize("seat", [toys.STEERING, toys.CHOOSING], ids=["continuous", "masked"])
 def test_an_unfinished_rollout_is_resumed(seat, observations):
     seat = replace(seat, observation_space=observations)
     learner, resumed = (build("ppo", seat, seed=s, rollout=96, horizon=1) for s in (0, 1))

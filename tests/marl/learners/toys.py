@@ -15,7 +15,7 @@ from marl.learners import ALGORITHMS
 VECTOR = Box(-1, 1, (2,))
 STEERING = Seat("agent_0", 0, VECTOR, Box(0, 1, (2,)))
 CHOOSING = Seat("agent_0", 0, VECTOR, Discrete(3), masked=True)
-SEATS = {"ddpg": STEERING, "ppo": CHOOSING}
+SEATS = {"ddpg": STEERING, "dqn": CHOOSING, "ppo": CHOOSING}
 
 
 def build(
@@ -161,5 +161,6 @@ def exercise(agent: Agent, laps: range) -> list[Report]:
 
 ONE_UPDATE = {
     "ddpg": {"rate": 1 / 32, "batch_size": 16, "noise": "ou", "critic_max_grad_norm": 1.0},
+    "dqn": {"rate": 1 / 32, "batch_size": 16, "epsilon_decay": 0.04},
     "ppo": {"rollout": 32, "horizon": 1, "epochs": 1},
 }
