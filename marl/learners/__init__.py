@@ -10,6 +10,7 @@ from marl.description import Seat
 from marl.learners import requirements
 from marl.learners.settings.base import Settings
 from marl.learners.settings.deterministic import DDPGSettings
+from marl.learners.settings.dqn import DQNSettings
 from marl.learners.settings.stochastic import PPOSettings
 
 __all__ = ["ALGORITHMS", "Algorithm", "Settings"]
@@ -64,6 +65,12 @@ ALGORITHMS: Mapping[str, Algorithm] = {
             copies=16,
             actions=requirements.bounded_actions,
             learner="marl.learners.ddpg:DDPG",
+        ),
+        Algorithm(
+            settings=DQNSettings,
+            copies=16,
+            actions=requirements.discrete_actions,
+            learner="marl.learners.dqn:DQN",
         ),
         Algorithm(
             settings=PPOSettings,
