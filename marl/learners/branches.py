@@ -6,7 +6,7 @@ each branch, and the outputs grow with the sum of the parts' sizes and not with 
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from marl.batch import Array
 from marl.learners.encoding import choices, tensor
@@ -54,3 +54,19 @@ def best_choice(values: Tensor, legal: Tensor) -> Tensor:
 def value_of(values: Tensor, choice: Tensor) -> Tensor:
     """The value of whole actions: [rows, parts, choices] and [rows, parts] to [rows]."""
     return values.gather(2, choice.unsqueeze(2)).mean(dim=(1, 2))
+
+
+class Dueling(nn.Module):
+    """The head of Wang et al. (2016): [rows, 1 + parts × choices] to [rows, parts, choices].
+
+    The first input is the observation's value, and the rest are advantages. The value takes up the
+    error that all actions share, which would otherwise drown the small differences between them.
+    """
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self._shape = shape
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        value, advantages = outputs[:, :1, None], outputs[:, 1:].reshape(-1, *self._shape)
+        return value + advantages - advantages.mean(dim=2, keepdim=True)

@@ -1,6 +1,7 @@
 """DQN: Mnih et al., "Human-level control through deep reinforcement learning", 2015.
 
-With the target of van Hasselt et al., "Deep reinforcement learning with double Q-learning", 2016.
+With the target of van Hasselt et al., "Deep reinforcement learning with double Q-learning", 2016,
+and a dueling head.
 """
 
 from collections.abc import Mapping
@@ -14,7 +15,7 @@ from marl.batch import Array
 from marl.experience.transitions import Transitions
 from marl.learners import losses
 from marl.learners.bodies import Bodies
-from marl.learners.branches import Branches, best_choice, value_of
+from marl.learners.branches import Branches, Dueling, best_choice, value_of
 from marl.learners.checkpoints import Checkpointer, GeneratorState
 from marl.learners.encoding import tensor
 from marl.learners.exploration import EpsilonGreedy
@@ -40,8 +41,8 @@ class DQN(Agent):
         bodies = Bodies(setup, settings, torch.relu_, rng)
         self._encode = bodies.encoder(setup.seat)
         self._critic = nn.Sequential(
-            bodies.build([self._encode], self._branches.width, gain=0.1),
-            nn.Unflatten(1, self._branches.shape),
+            bodies.build([self._encode], 1 + self._branches.width, gain=0.1),
+            Dueling(self._branches.shape),
         )
         self._checkpointer = Checkpointer(settings.algorithm, setup.seat, {"critic": self._critic})
         if setup.training:

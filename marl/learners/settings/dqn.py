@@ -13,17 +13,19 @@ class DQNSettings(ReplaySettings):
 
     hidden: Widths = (128, 128)
     batch_size: int = Field(128, ge=1, description="Transitions in a lesson.")
-    rate: float = Field(0.125, gt=0, description="Lessons per transition that the learner adds.")
-    lr: float = Field(2e-3, gt=0, description="Adam's learning rate.")
+    rate: float = Field(0.0625, gt=0, description="Lessons per transition that the learner adds.")
+    lr: float = Field(3e-3, gt=0, description="Adam's learning rate.")
     anneal: bool = Field(True, description="Lower `lr` evenly to 0 over the match's steps.")
-    gamma: Gamma = 0.99
-    n_step: int = Field(5, ge=1, le=100, description="Moves whose rewards a target adds up.")
+    gamma: Gamma = 0.995
+    n_step: int = Field(8, ge=1, le=100, description="Moves whose rewards a target adds up.")
     double: bool = Field(
         True, description="The network picks the next action, and the target network values it."
     )
-    tau: float = Field(0.02, gt=0, le=1, description="How far the target moves in an update.")
+    tau: float = Field(0.1, gt=0, le=1, description="How far the target moves in an update.")
     epsilon: float = Field(1.0, ge=0, le=1, description="The first chance of a random action.")
-    epsilon_decay: float = Field(5e-4, ge=0, description="How far that chance falls in an update.")
+    epsilon_decay: float = Field(
+        2.5e-4, ge=0, description="How far that chance falls in an update."
+    )
     epsilon_min: float = Field(0.05, ge=0, le=1, description="Where it stops falling.")
     priority_exponent: float = Field(
         0.0, ge=0, le=1, description="Rows are drawn by their error to this power; 0 is uniform."

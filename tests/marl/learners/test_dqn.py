@@ -8,6 +8,7 @@ from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Tuple
 from marl import InputError, Lesson, Seat, Setup
 from marl.experience.assembler import Assembler
 from marl.learners import ALGORITHMS
+from marl.learners.branches import Dueling
 from marl.learners.checkpoints import WEIGHTS
 from marl.learners.priorities import importance_weights, priority
 from tests.marl.learners.toys import (
@@ -33,8 +34,12 @@ def believing(values, target=None, seat=PAIR, steps=None, **settings):
     setup = Setup(seats={seat.name: seat}, training=True, steps=steps, settings=settings)
     learner = ALGORITHMS["dqn"].build(setup)
     for network, outputs in (learner._critic, values), (learner._target.network, target or values):
-        network[0].output.bias.data[:] = torch.tensor(outputs)
+        network[0].output.bias.data[:] = torch.tensor([np.mean(outputs), *outputs])
     return learner
+
+
+def beliefs(network):
+    return network(torch.zeros(1, 2)).flatten().tolist()
 
 
 def lesson(rewards=(1,), next_mask=(1, 1), ending="truncated", probabilities=None):
@@ -91,8 +96,13 @@ def test_the_target_network_values_the_action_that_double_q_picks(double, target
 def test_no_gradient_flows_through_the_target_which_trails_by_tau():
     learner = believing([0, 10], lr=0.5, tau=0.1)
     learner.learn(lesson())
-    assert learner._critic[0].output.bias.tolist() == pytest.approx([0.5, 10])
-    assert learner._target.network[0].output.bias.tolist() == pytest.approx([0.05, 10])
+    # Adam's first step moves both the observation's value and the action's advantage by lr.
+    assert beliefs(learner._critic) == pytest.approx([1, 10], abs=1e-5)
+    assert beliefs(learner._target.network) == pytest.approx([0.1, 10], abs=1e-5)
+
+
+def test_a_dueling_head_centres_each_parts_advantages_on_the_value():
+    assert Dueling((2, 2))(torch.tensor([[10.0, 1, 3, 7, 7]])).tolist() == [[[9, 11], [10, 10]]]
 
 
 def test_the_target_starts_from_the_weights_that_are_given():
@@ -131,10 +141,10 @@ def test_full_importance_weights_undo_the_chances_and_no_priority_is_zero():
     [(True, 100, 0.25), (True, 50, 0), (True, None, 1), (False, 100, 1)],
 )
 def test_the_learning_rate_falls_to_zero_over_a_budget(anneal, steps, moved):
-    learner = believing([0, 0], steps=steps, lr=1, anneal=anneal)
+    learner = believing([0, 0], steps=steps, lr=0.5, anneal=anneal)
     learner.step = 75
     learner.learn(lesson())
-    assert learner._critic[0].output.bias[0].item() == pytest.approx(moved)
+    assert beliefs(learner._critic)[0] == pytest.approx(moved)
 
 
 def test_epsilon_falls_by_the_update_and_is_resumed():
