@@ -10,6 +10,7 @@ from marl.description import Seat
 from marl.learners import requirements
 from marl.learners.settings.base import Settings
 from marl.learners.settings.deterministic import DDPGSettings, MADDPGSettings, TD3Settings
+from marl.learners.settings.dqn import DQNSettings
 from marl.learners.settings.stochastic import A2CSettings, MAPPOSettings, PPOSettings
 
 __all__ = ["ALGORITHMS", "Algorithm", "Settings"]
@@ -87,6 +88,12 @@ ALGORITHMS: Mapping[str, Algorithm] = {
             copies=128,
             actions=requirements.bounded_or_discrete_actions,
             learner="marl.learners.maddpg:MADDPG",
+        ),
+        Algorithm(
+            settings=DQNSettings,
+            copies=16,
+            actions=requirements.discrete_actions,
+            learner="marl.learners.dqn:DQN",
         ),
         Algorithm(
             settings=PPOSettings,
