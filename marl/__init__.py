@@ -1,5 +1,6 @@
 """What an agent is written against: rows in, actions out, and lessons from a shared table."""
 
+from marl import ratings
 from marl.agent import Agent, Decision, Lesson, LessonRequest, Report, Setup
 from marl.description import Seat
 from marl.errors import ArenaError, InputError
@@ -20,4 +21,5 @@ __all__ = [
     "Setup",
     "Transitions",
     "View",
+    "ratings",
 ]
