@@ -248,7 +248,10 @@ global___Start = Start
 
 @typing.final
 class Clock(google.protobuf.message.Message):
-    """The time that a player has, on the server's clock. A turn with no acting row is not timed."""
+    """The time that a player has, on the server's clock. A turn with no acting row is not timed.
+    Only a tournament has a clock. There a late or wrong Act is not Rejected but forfeits the game: the
+    seat gets a void row, and a random stand-in finishes for it.
+    """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -954,14 +957,20 @@ class Leave(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     REASON_FIELD_NUMBER: builtins.int
+    WRONG_ACTION_FIELD_NUMBER: builtins.int
     reason: builtins.str
     """Why, if something went wrong. The other players are told."""
+    wrong_action: builtins.bool
+    """The player chose an action that it cannot even send. In a tournament that is "illegal", where
+    any other leaving is "crashed".
+    """
     def __init__(
         self,
         *,
         reason: builtins.str = ...,
+        wrong_action: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["reason", b"reason"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["reason", b"reason", "wrong_action", b"wrong_action"]) -> None: ...
 
 global___Leave = Leave
 
@@ -1009,7 +1018,7 @@ class End(google.protobuf.message.Message):
     detail: builtins.str
     """The same for people. It names the seat that left, or holds the env's traceback."""
     more: builtins.bool
-    """Whether another Start follows on this stream."""
+    """Whether the stream goes on, as in a tournament: another Start follows, or a last End."""
     def __init__(
         self,
         *,

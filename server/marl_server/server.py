@@ -2,8 +2,10 @@
 
 import asyncio
 import functools
+import os
 import threading
 from collections.abc import Coroutine, Mapping
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import uvloop
@@ -38,12 +40,14 @@ def serve(
     listen: str = "127.0.0.1:0",
     *,
     envs: Mapping[str, str] | None = None,
+    data: str | os.PathLike[str] | None = None,
     token: str | None = None,
     insecure: bool = False,
 ) -> Server:
     """Start a server on a background thread. Port 0 picks a free one.
 
     `envs` adds to the catalogue: a `MODULE:FACTORY` or `file.py:FACTORY` for each new id.
+    Tournaments are kept in the folder `data`, or else only in memory.
     With a `token`, only its holders and those with tickets are served. An address beyond loopback
     needs one, unless `insecure` says that anyone who can reach it may do anything.
     """
@@ -58,7 +62,7 @@ def serve(
     heap.keep_freed_memory()
 
     async def start() -> Server:
-        listener = Listener(token, factories)
+        listener = Listener(token, factories, Path(data).absolute() if data else None)
         return Server(listener, await listener.start(listen))
 
     return _run(start())

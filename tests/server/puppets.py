@@ -14,6 +14,7 @@ from marl.wire.lessons import encode_request
 from marl.wire.rows import decode_rows
 from marl.wire.tensors import decode_tensor, decode_tensors
 from marl_server.matches.registry import Matches
+from marl_server.matches.seating import Seating
 from marl_server.matches.session import Session
 from marl_server.tables import Tables
 from marl_server.workers.pool import Pool
@@ -90,7 +91,9 @@ class Puppet:
 
     def __init__(self, stage, ticket=None):
         self._stage = stage
-        self.session = Session(stage.matches, stage.matches.holder(ticket) if ticket else None)
+        self.session = Session(
+            Seating(stage.matches, stage.matches.holder(ticket) if ticket else None)
+        )
         self._responses = self.session.responses()
         self.policy, self.state = ones, {}
         self.kinds, self.turns, self.end = [], [], None

@@ -8,18 +8,33 @@ if TYPE_CHECKING:
     from marl_arena.evaluation import evaluate
     from marl_arena.policy import Policy, load
     from marl_arena.results import Comparison, Evaluation, Training
+    from marl_arena.tournaments.following import Tournament
+    from marl_arena.tournaments.running import tournament
     from marl_arena.training import train
 
-__all__ = ["Comparison", "Evaluation", "Policy", "Training", "compare", "evaluate", "load", "train"]
+__all__ = [
+    "Comparison",
+    "Evaluation",
+    "Policy",
+    "Tournament",
+    "Training",
+    "compare",
+    "evaluate",
+    "load",
+    "tournament",
+    "train",
+]
 
 _HOMES = {
     "Comparison": "results",
     "Evaluation": "results",
     "Policy": "policy",
+    "Tournament": "tournaments.following",
     "Training": "results",
     "compare": "comparison",
     "evaluate": "evaluation",
     "load": "policy",
+    "tournament": "tournaments.running",
     "train": "training",
 }
 

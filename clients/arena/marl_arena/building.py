@@ -4,7 +4,7 @@ import json
 import os
 import random
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,11 +12,14 @@ import numpy as np
 
 from marl.agent import Agent, Decision, RandomAgent, Setup
 from marl.batch import Batch
+from marl.description import Seat
 from marl.errors import InputError
+from marl.experience.views import Viewer
 from marl.learners import ALGORITHMS, devices
 from marl.rows import Rows
 from marl_arena import inheritance, notation
 from marl_arena.notation import AgentName
+from marl_arena.runs.checkpoint import Checkpoint
 from marl_arena.runs.run import Run
 from marl_client import agents
 
@@ -37,6 +40,22 @@ class Frozen(Agent):
         return self._state
 
 
+class Ensemble(Agent):
+    """Several frozen agents as one player, each in its own seats and with its own view."""
+
+    def __init__(self, setup: Setup, members: Iterable[Agent]) -> None:
+        super().__init__(setup)
+        self._members = {
+            name: (member, Viewer(member.view, seat, setup.copies) if member.view else None)
+            for member in members
+            for name, seat in member.setup.seats.items()
+        }
+
+    def act(self, rows: Rows) -> Batch | Decision:
+        member, viewer = self._members[rows.seat]
+        return member.act(viewer(rows) if viewer else rows)
+
+
 class Builder:
     """Builds one agent, and then knows what to tell the server about it."""
 
@@ -52,6 +71,15 @@ class Builder:
                 agent.load(weights)
             return agent
         checkpoint = Run.checkpoint_named_by(self._name.text)
+        shares: dict[int, dict[str, Seat]] = {}
+        for name, seat in setup.seats.items():
+            # In training a group shares one set of weights, which it saves as its own.
+            share = 0 if setup.training else checkpoint.agents.index(checkpoint.find(seat)[0])
+            shares.setdefault(share, {})[name] = seat
+        members = [self._frozen(checkpoint, replace(setup, seats=s)) for s in shares.values()]
+        return members[0] if len(members) == 1 else Ensemble(setup, members)
+
+    def _frozen(self, checkpoint: Checkpoint, setup: Setup) -> Agent:
         saved = checkpoint.agent_for(setup, self._trusted)
         frozen = replace(setup, training=False, settings={**saved.settings, **setup.settings})
         self.about["frozen"] = "true"

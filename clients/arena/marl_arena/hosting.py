@@ -31,7 +31,7 @@ def read_token(file: str | os.PathLike[str] | None) -> str | None:
 
 def own_env(env: str, server: str | None) -> dict[str, str]:
     """What a private server must add to its catalogue, if `env` is MODULE:FACTORY."""
-    if _given(server):
+    if given(server):
         return {}
     if env.endswith(".py"):
         raise InputError(f"say what in the file builds the env, as in {env}:make_env")
@@ -45,10 +45,11 @@ def hosted(
     envs: Mapping[str, str],
     listen: str | None = None,
     insecure: bool = False,
+    data: Path | None = None,
 ) -> Iterator[Connection]:
     """The operator's connection. Without `server` or MARL_SERVER, to a private one with `envs`."""
     with ExitStack() as stack:
-        if address := _given(server):
+        if address := given(server):
             if listen or insecure:
                 flag = "--listen" if listen else "--insecure"
                 raise InputError(f"{flag} is for a private server, but {address} is to be used")
@@ -58,7 +59,7 @@ def hosted(
             token = read_token(token_file) if token_file else own
             private = stack.enter_context(
                 marl_server.serve(
-                    listen or "127.0.0.1:0", envs=envs, token=token, insecure=insecure
+                    listen or "127.0.0.1:0", envs=envs, data=data, token=token, insecure=insecure
                 )
             )
             host, port = addresses.split(private.address)
@@ -74,5 +75,6 @@ def public_address(address: str, listen: str | None) -> str:
     return address
 
 
-def _given(server: str | None) -> str | None:
+def given(server: str | None) -> str | None:
+    """The server to use, if it is not to be a private one."""
     return server or os.environ.get("MARL_SERVER")

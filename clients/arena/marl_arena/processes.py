@@ -1,7 +1,9 @@
 """Starting an agent in a process of its own, finding out why it stopped, and ending it."""
 
 import contextlib
+import hashlib
 import json
+import os
 import re
 import shlex
 import signal
@@ -15,6 +17,7 @@ from marl.errors import ArenaError, InputError
 from marl_arena.lineup import Entry
 
 _LOG_LINES = 10
+_LOG_BYTES = 4 << 20
 # Ends a process group when its own input closes, which happens however we die. It works from
 # outside, so it needs no help from the agent: that may be any program, in any state.
 _REAPER = ("/bin/sh", "-c", 'read -r _; kill -s KILL -- "-$0"')
@@ -22,9 +25,20 @@ _REAPER = ("/bin/sh", "-c", 'read -r _; kill -s KILL -- "-$0"')
 
 class AgentProcess:
     def __init__(
-        self, entry: Entry, server: str, ticket: str, logs: Path, *, rank: int, threads: int
+        self,
+        entry: Entry,
+        server: str,
+        ticket: str,
+        logs: Path,
+        *,
+        rank: int,
+        threads: int,
+        name: str | None = None,
     ) -> None:
-        """`rank` spreads learners over the GPUs, and `threads` is its share of the cores."""
+        """`rank` spreads learners over the GPUs, and `threads` is its share of the cores.
+
+        Its log is named after `name`, or else after its first seat.
+        """
         self.entry = entry
         self._scratch = tempfile.TemporaryDirectory(prefix="marl-")
         self._failure = Path(self._scratch.name, "failure")
@@ -36,7 +50,7 @@ class AgentProcess:
             command, folder = children.python_command("marl_arena.player", _as_json(orders)), None
             variables |= children.python_environment(threads)
         logs.mkdir(parents=True, exist_ok=True)
-        self._log = logs / f"{_file_name(entry.seats[0])}.log"
+        self._log = log_of(logs, name or entry.seats[0])
         with self._log.open("ab") as log:
             try:
                 self._process = subprocess.Popen(
@@ -81,6 +95,15 @@ class AgentProcess:
         said = f". Its log {self._log} ends:\n" + "\n".join(tail) if tail else ", and said nothing"
         return ArenaError(f"{who} {how} before the match ended{said}")
 
+    def trim_log(self) -> None:
+        """Cut the middle out of a log that has grown large, so that no agent can fill the disk."""
+        with contextlib.suppress(FileNotFoundError), self._log.open("a+b") as log:
+            if log.seek(0, os.SEEK_END) > _LOG_BYTES:
+                log.seek(-_LOG_BYTES // 64, os.SEEK_END)
+                tail = log.read(_LOG_BYTES // 64)
+                log.truncate(_LOG_BYTES // 4)
+                log.write(b"\n[the log was cut here]\n" + tail)
+
     def kill(self) -> None:
         """End it and whatever it started. An empty log is removed."""
         self._reaper.communicate()
@@ -99,5 +122,8 @@ def _as_json(orders: object) -> str:
         raise InputError(f"an agent's settings must be plain data: {error}") from None
 
 
-def _file_name(text: str) -> str:
-    return re.sub(r"[^\w-]", "_", text)[:100]
+def log_of(logs: Path, name: str) -> Path:
+    """A name that is not safe as a file's is made so, and stays unlike every other."""
+    safe = re.sub(r"[^\w@-]|^-", "_", name, flags=re.ASCII)[:100]
+    mark = "" if safe == name else "." + hashlib.sha256(name.encode()).hexdigest()[:8]
+    return logs / f"{safe}{mark}.log"

@@ -119,8 +119,10 @@ class _Diary:
         self.step = self.updates = 0
 
     def started(self, start: pb.Start, agent: Agent) -> None:
-        self._agent = agent
+        self._agent, again = agent, bool(self.earned)
         self.earned = {seat.name: np.zeros(start.copies) for seat in start.seats}
+        if again:  # A tournament's next match.
+            return
         settings = json.loads(self._about["settings"])
         self._saved = SavedAgent(list(self.earned), self._about["agent"], settings)
         if self._path:
@@ -128,7 +130,9 @@ class _Diary:
             self._run = Run(self._path, decode_description(start.env), None, asked)
             self._stack.enter_context(self._run.created())
         display.say(f"joined {start.match} as {', '.join(self.earned)}")
-        meter = display.Meter(start.steps or None, "steps", self.earned, shown=True)
+        meter = display.Meter(
+            start.steps or None, "steps", [seat.name for seat in start.env.seats], shown=True
+        )
         self._meter = self._stack.enter_context(meter)
 
     def saw(self, step: int, rows: list[Rows]) -> None:

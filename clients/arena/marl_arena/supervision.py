@@ -69,8 +69,10 @@ class Supervisor:
                     entry, self._address, ticket, folder / "logs", rank=rank, threads=threads
                 )
             )
-        if remote := [player for player in players if player not in local]:
-            self._invite(remote, public_address or self._address, folder / "tickets.csv")
+        if remote := {
+            " ".join(e.seats): ticket for e, ticket in players if e.agent.kind == "remote"
+        }:
+            invite(remote, "seats", public_address or self._address, folder / "tickets.csv")
 
     def follow(self) -> Iterator[list[pb.ReadResultsResponse]]:
         """The new results, a few times a second. Raises if the match does not reach its budget."""
@@ -122,14 +124,15 @@ class Supervisor:
         for process in self._processes:
             process.exited(within=max(0.0, deadline - time.monotonic()))
 
-    def _invite(self, remote: Sequence[tuple[Entry, str]], address: str, path: Path) -> None:
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerow(("seats", "ticket", "command"))
-        for entry, ticket in remote:
-            seats = " ".join(entry.seats)
-            line = shlex.join(["marl", "agent", "AGENT", "--server", address])
-            writer.writerow((as_cell(seats), ticket, f"{line} --ticket {ticket}"))
-            display.say(f"{seats} waits for: {line} --ticket {ticket}")
-        with replacing(path, secret=True) as file:
-            file.write(text.getvalue().encode())
+
+def invite(tickets: Mapping[str, str], heading: str, address: str, path: Path) -> None:
+    """Show, and keep in a file, how each remote player joins."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow((heading, "ticket", "command"))
+    for who, ticket in tickets.items():
+        line = shlex.join(["marl", "agent", "AGENT", "--server", address, "--ticket", ticket])
+        writer.writerow((as_cell(who), ticket, line))
+        display.say(f"{who} waits for: {line}")
+    with replacing(path, secret=True) as file:
+        file.write(text.getvalue().encode())

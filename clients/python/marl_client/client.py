@@ -85,12 +85,13 @@ class Client:
         ticket: str | None = None,
         device: str = "cpu",
         settings: Mapping[str, Any] | None = None,
-    ) -> Agent:
+    ) -> Agent | None:
         """Play until the match has reached its budget, and return the agent as it then is.
 
         `agent` is a `marl.Agent` class, or a function `act(observation, mask)`. It takes the seats
         of `match` that match the globs in `seat`, by default all that are free; or, with no
         `match`, those of `ticket` or MARL_TICKET. Raises `ArenaError` if the match ends early.
+        A tournament's ticket plays all its matches, each with a new agent, and there may be none.
         """
         build = as_builder(agent)
         stream, join = open_stream(self._connection, match, as_list(seat), ticket)

@@ -14,10 +14,14 @@ def match_settings(**fields: Any) -> pb.MatchSettings:
     """`MatchSettings`, with a number that it cannot hold named. None leaves a field unset."""
     least = {"copies": 1, "workers": 1, "steps": 1, "episodes": 1, "seed": 0}
     for name, low in least.items():
-        value, high = fields.get(name), 2**31 if name in ("copies", "workers") else 2**63
-        if value is not None and not (hasattr(value, "__index__") and low <= value < high):
-            raise InputError(f"{name} must be a whole number from {low} up, not {value!r}")
+        if (value := fields.get(name)) is not None:
+            require_whole(name, value, low, 2**31 if name in ("copies", "workers") else 2**63)
     return pb.MatchSettings(**fields)
+
+
+def require_whole(name: str, value: Any, low: int, beyond: int) -> None:
+    if not (hasattr(value, "__index__") and low <= value < beyond):
+        raise InputError(f"{name} must be a whole number from {low} up, not {value!r}")
 
 
 class Matches:

@@ -40,29 +40,44 @@ def play(
     settings: Mapping[str, Any],
     about: Mapping[str, str],
     witness: Witness | None = None,
-) -> Agent:
-    """Play until the match ends, and return the agent. If anything raises, the others are told."""
+) -> Agent | None:
+    """Play until the last End, and return the last agent: each Start builds a new one.
+
+    If anything raises, the server is told why.
+    """
+    agent, match = None, ""
     try:
         stream.send(pb.PlayRequest(join=join))
-        start = stream.receive().start
-        setup = _setup(start, device, settings)
-        agent = build(setup)
-        if not isinstance(agent, Agent):
-            raise InputError(f"{type(agent).__name__} is not a subclass of marl.Agent")
-        if start.state:
-            agent.load(dict(start.state))
-        if witness:
-            witness.started(start, agent)
-        study = Study(agent, setup)
-        stream.send(pb.PlayRequest(ready=pb.Ready(lessons=study.request(), about=about)))
-        end = _Loop(stream, agent, setup, study, witness).run()
+        while True:
+            response = stream.receive()
+            if response.HasField("start"):
+                start, match = response.start, response.start.match
+                setup = _setup(start, device, settings)
+                agent = _build(build, setup, start)
+                if witness:
+                    witness.started(start, agent)
+                study = Study(agent, setup)
+                stream.send(pb.PlayRequest(ready=pb.Ready(lessons=study.request(), about=about)))
+                response = _Loop(stream, agent, setup, study, witness).run()
+            if not response.end.more:
+                break
     except BaseException as error:
-        stream.send(pb.PlayRequest(leave=pb.Leave(reason=_reason(error))))
+        leave = pb.Leave(reason=_reason(error), wrong_action=isinstance(error, ActionError))
+        stream.send(pb.PlayRequest(leave=leave))
         raise
     finally:
         stream.close()
-    if end.reason != pb.End.REASON_FINISHED:
-        raise EndedEarlyError(f"match {start.match!r} ended early: {end.detail}")
+    if response.end.reason != pb.End.REASON_FINISHED:
+        raise EndedEarlyError(f"match {match!r} ended early: {response.end.detail}")
+    return agent
+
+
+def _build(build: Callable[[Setup], Agent], setup: Setup, start: pb.Start) -> Agent:
+    agent = build(setup)
+    if not isinstance(agent, Agent):
+        raise InputError(f"{type(agent).__name__} is not a subclass of marl.Agent")
+    if start.state:
+        agent.load(dict(start.state))
     return agent
 
 
@@ -78,7 +93,8 @@ class _Loop:
             if agent.view
         }
 
-    def run(self) -> pb.End:
+    def run(self) -> pb.PlayResponse:
+        """Play one match, and return its End."""
         while True:
             response = self._stream.receive()
             match response.WhichOneof("message"):
@@ -89,7 +105,7 @@ class _Loop:
                 case "rejected":
                     raise ActionError(response.rejected.reason)
                 case "end":
-                    return response.end
+                    return response
 
     def _turn(self, turn: pb.Turn) -> None:
         seats, state_space = self._setup.seats, self._setup.state_space

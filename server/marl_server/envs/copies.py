@@ -40,9 +40,13 @@ class Schedule:
     """int64. The first episode of each copy, in order of copy."""
     episodes: int | None = None
     """No episode from this number on is played. A copy that has none left falls silent."""
+    fixed: Array | None = None
+    """int64. Each episode's seed, if they are not to be derived from `seed`."""
 
     def seeds(self, episodes: Array) -> Array:
-        """The env's seed for each episode. All are below 2³¹, and none repeats within a match."""
+        """The env's seed for each episode. Those derived are below 2³¹, and never repeat."""
+        if self.fixed is not None:
+            return self.fixed.take(episodes, mode="clip")  # Some are asked for beyond the budget.
         key = hashlib.sha256(f"episodes {self.seed}".encode()).digest()
         bits = np.uint64((1 << 31) - 1)
         mixed = episodes.astype(np.uint64)

@@ -1,9 +1,11 @@
 """The loop of a match that has begun: rows out to the players, their actions in to the envs."""
 
 import asyncio
+import math
 from collections.abc import Mapping, Sequence
 
 from marl import batch
+from marl.batch import Array
 from marl.description import EnvDescription
 from marl.errors import ArenaError
 from marl.rows import Rows
@@ -12,7 +14,8 @@ from marl.v1 import play_pb2 as pb
 from marl.wire.rows import write_rows
 from marl_server.envs.copies import Actions, Outcome, Schedule
 from marl_server.matches.ledger import Ledger
-from marl_server.matches.player import Answer, Player, derive_seed
+from marl_server.matches.opening import Opening
+from marl_server.matches.player import Answer, Player
 from marl_server.matches.recorder import Recorder
 from marl_server.matches.results import Results
 from marl_server.matches.standin import StandIn
@@ -26,14 +29,21 @@ class Ticks:
     """Advances a match. Players are always dealt with in seat order, never in order of arrival."""
 
     def __init__(
-        self, settings: match_pb2.MatchSettings, env: EnvDescription, schedule: Schedule, crew: Crew
+        self,
+        settings: match_pb2.MatchSettings,
+        env: EnvDescription,
+        schedule: Schedule,
+        crew: Crew,
+        opening: Opening | None = None,
     ) -> None:
         self.tick = self.steps = self.episodes = 0
         self.results = Results()
         self.state_space = env.state_space if settings.grant_state else None
         self.ledger = Ledger(env, schedule, self.state_space, settings.grant_info)
         self._env, self._crew, self._budget = env, crew, schedule.episodes
-        self._stand_in = StandIn(env.seats, schedule.stride, derive_seed(settings.seed, "stand-in"))
+        self._stand_in = StandIn(env.seats, schedule)
+        self._opening = opening
+        self._last: Array | None = None  # Each copy's last episode, once the match winds down.
         self._recorder = Recorder(env, schedule) if settings.record else None
         self._teams: Sequence[Team] = ()
         self._team_of: dict[Player, Team] = {}
@@ -45,12 +55,19 @@ class Ticks:
 
     async def ask(self, outcome: Outcome) -> dict[str, Actions]:
         """Send out an outcome's rows, and return the actions for those that act."""
-        rows = self._with_resigned(self._stand_in.divert(outcome.rows))
+        rows = outcome.rows
+        if self._last is not None:
+            rows = {seat: r[r.episode <= self._last[r.copy]] for seat, r in rows.items()}
+            rows = {seat: some for seat, some in rows.items() if some}
+        if self._opening:
+            rows = self._opening.divert(rows, self._stand_in)
+        rows = self._with_resigned(self._stand_in.divert(rows))
         for some in rows.values():
             self.ledger.note(some)
         actions = await self._exchange(rows)
         self._stand_in.add_actions(actions)
-        if not actions and (self._budget is None or self.episodes < self._budget):
+        over = self._last is not None or self.episodes >= (self._budget or math.inf)
+        if not (actions or over):
             raise ArenaError("the env has unfinished episodes, but no seat is left to move")
         return actions
 
@@ -67,6 +84,11 @@ class Ticks:
             records = self._recorder.finish(finished) if self._recorder else []
             self.results.add_episodes(self.steps, finished, records)
         return outcome
+
+    def wind_down(self) -> None:
+        """Finish the episodes that are open, and show the players no others."""
+        if self._last is None:
+            self._last = self.ledger.current.copy()
 
     async def void(self) -> None:
         """Play the last turn, in which every open episode gets its void row."""

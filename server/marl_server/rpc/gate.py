@@ -9,9 +9,10 @@ import grpc
 
 from marl.errors import AccessError, ArenaError, ForbiddenError
 from marl.wire.errors import encode_error
-from marl_server.matches.match import Match
-from marl_server.matches.player import Player
 from marl_server.matches.registry import Matches
+from marl_server.matches.seating import Seating
+from marl_server.matches.session import Place
+from marl_server.tournaments.registry import Tournaments
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 Handler: TypeAlias = "grpc.RpcMethodHandler[Any, Any]"
@@ -21,11 +22,11 @@ _OPEN_TO_TICKETS = {"/marl.v1.MatchService/Play"}
 
 
 class Gate(grpc.aio.ServerInterceptor):
-    def __init__(self, token: str | None, matches: Matches) -> None:
-        self._token, self._matches = token, matches
+    def __init__(self, token: str | None, matches: Matches, tournaments: Tournaments) -> None:
+        self._token, self._matches, self._tournaments = token, matches, tournaments
 
-    def identify(self, context: Context) -> tuple[Match, Player] | None:
-        """The player whose ticket the caller holds, or None for the operator."""
+    def identify(self, context: Context) -> Place | None:
+        """What the caller's ticket opens, or None for the operator."""
         header = next(
             (v for k, v in context.invocation_metadata() or () if k == "authorization"), ""
         )
@@ -36,7 +37,9 @@ class Gate(grpc.aio.ServerInterceptor):
             raise AccessError("this server needs its token, or a ticket, as a Bearer authorization")
         if self._token and hmac.compare_digest(secret.encode(), self._token.encode()):
             return None
-        return self._matches.holder(secret)
+        return self._tournaments.holder(secret) or Seating(
+            self._matches, self._matches.holder(secret)
+        )
 
     async def intercept_service(
         self,

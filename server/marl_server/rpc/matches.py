@@ -13,6 +13,7 @@ from marl.v1.play_pb2 import PlayRequest, PlayResponse
 from marl.wire.files import to_chunks
 from marl.wire.parts import Joiner, split
 from marl_server.matches.registry import Matches
+from marl_server.matches.seating import Seating
 from marl_server.matches.session import Session
 from marl_server.matches.snapshot import Snapshot
 from marl_server.rpc.gate import Context, Gate
@@ -50,7 +51,7 @@ class MatchService(MatchServiceServicer):
     async def Play(
         self, request_iterator: AsyncIterator[PlayRequest], context: Context
     ) -> AsyncIterator[PlayResponse]:
-        session = Session(self._matches, self._gate.identify(context))
+        session = Session(self._gate.identify(context) or Seating(self._matches, None))
         reader = asyncio.create_task(_read(request_iterator, session))
         try:
             async for response in session.responses():

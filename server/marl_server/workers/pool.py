@@ -17,6 +17,8 @@ class Pool:
         self._closing: set[asyncio.Task[None]] = set()
 
     async def acquire(self) -> LocalWorker:
+        if self._closing and not self._idle:  # Closing copies is far quicker than a new process.
+            await asyncio.wait(self._closing, timeout=0.2, return_when=asyncio.FIRST_COMPLETED)
         while self._idle:
             if (worker := self._idle.pop()).idle:
                 return worker

@@ -45,6 +45,10 @@ Server = Annotated[
 TokenFile = Annotated[
     Path | None, Option(metavar="FILE", help="Holds the operator's token; or set MARL_TOKEN.")
 ]
+Listen = Annotated[
+    str | None, Option(metavar="HOST:PORT", help="Where the private server listens.")
+]
+Insecure = Annotated[bool, Option("--insecure", help="Let the private server do without a token.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 
 

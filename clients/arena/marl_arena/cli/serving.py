@@ -3,6 +3,7 @@
 import logging
 import signal
 import threading
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -18,6 +19,7 @@ def serve(
         list[str] | None,
         Option(metavar="NAME=MODULE:FACTORY", help="Host an env of your own. May be repeated."),
     ] = None,
+    data: Annotated[Path | None, Option(metavar="DIR", help="Keep tournaments here.")] = None,
     token_file: options.TokenFile = None,
     insecure: Annotated[
         bool, Option("--insecure", help="Listen beyond loopback without a token.")
@@ -31,6 +33,6 @@ def serve(
     terminated = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: terminated.set())
     envs, token = options.pairs("--env", env), read_token(token_file)
-    with marl_server.serve(listen, envs=envs, token=token, insecure=insecure) as server:
+    with marl_server.serve(listen, envs=envs, data=data, token=token, insecure=insecure) as server:
         print(f"listening on {server.address}", flush=True)
         terminated.wait()

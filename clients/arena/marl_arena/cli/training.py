@@ -51,13 +51,9 @@ def train(
     ] = None,
     trust: options.Trust = False,
     server: options.Server = None,
-    listen: Annotated[
-        str | None, Option(metavar="HOST:PORT", help="Where the private server listens.")
-    ] = None,
+    listen: options.Listen = None,
     token_file: options.TokenFile = None,
-    insecure: Annotated[
-        bool, Option("--insecure", help="Let the private server do without a token.")
-    ] = False,
+    insecure: options.Insecure = False,
     json: options.Json = False,
 ) -> None:
     """Train agents, each in a process of its own, and keep the run."""

@@ -1,0 +1,143 @@
+"""`marl tournament`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+import marl_arena
+from marl_arena.cli import options, output
+
+if TYPE_CHECKING:
+    from marl_arena.tournaments.following import Tournament
+
+
+def _number(help: str) -> object:
+    return Option(metavar="N", help=help)
+
+
+def _seconds(help: str) -> object:
+    return Option(metavar="S", help=help)
+
+
+def tournament(
+    words: Annotated[
+        list[str] | None,
+        Argument(metavar="ENV NAME=AGENT...", help="With --resume: entrants to add or replace."),
+    ] = None,
+    resume: Annotated[
+        Path | None, Option(metavar="DIR", help="Play the games that this tournament lacks.")
+    ] = None,
+    blocks: Annotated[
+        int | None,
+        _number("Blocks for each pairing; by default 20. A block is every seating once."),
+    ] = None,
+    format: Annotated[
+        str | None,
+        Option(metavar="F", help="duel, roles, free-for-all or coop; by the env's sides."),
+    ] = None,
+    only: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=GLOB", help="In roles: it enters only the side with these seats."),
+    ] = None,
+    move_time: Annotated[float | None, _seconds("For a move; by default 10. 0: no clock.")] = None,
+    reserve: Annotated[float | None, _seconds("For each game, beyond the move time.")] = None,
+    startup_time: Annotated[float | None, _seconds("To join, and to load; by default 60.")] = None,
+    wait: Annotated[float | None, _seconds("For an absent remote entrant; by default 300.")] = None,
+    opening_moves: Annotated[int | None, _number("Random steps that open each block.")] = None,
+    sprt: Annotated[
+        str | None, Option(metavar="ELO0,ELO1", help="Stop once the first of two has been tested.")
+    ] = None,
+    gauntlet: Annotated[
+        str | None, Option(metavar="NAME", help="Play it against the rest.")
+    ] = None,
+    concurrency: Annotated[int | None, _number("Matches at once; by default one per core.")] = None,
+    copies: Annotated[int | None, _number("Games at once in a match; needs --move-time 0.")] = None,
+    kw: options.Kw = None,
+    no_fast: options.NoFast = False,
+    seed: Annotated[int | None, _number("By default random, and secret.")] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="The folder for the results.")] = None,
+    device: Annotated[str, Option(metavar="D", help="cpu, cuda:N or auto.")] = "cpu",
+    trust: options.Trust = False,
+    server: options.Server = None,
+    listen: options.Listen = None,
+    token_file: options.TokenFile = None,
+    insecure: options.Insecure = False,
+    json: options.Json = False,
+) -> None:
+    """Find out which agents are better, and how sure that is."""
+    given = list(words or ())
+    env = given.pop(0) if given and not resume and "=" not in given[0] else None
+    entrants = options.pairs("NAME=AGENT", given)
+    if len(entrants) < len(given):
+        names = [text.partition("=")[0] for text in given]
+        raise typer.BadParameter(
+            f"{max(names, key=names.count)!r} is given twice", param_hint="NAME"
+        )
+    result = marl_arena.tournament(
+        env,
+        entrants,
+        resume=resume,
+        blocks=blocks,
+        format=format,
+        only=options.pairs("--only", only),
+        move_time=move_time,
+        reserve=reserve,
+        startup_time=startup_time,
+        wait=wait,
+        opening_moves=opening_moves,
+        sprt=_hypotheses(sprt) if sprt else None,
+        gauntlet=gauntlet,
+        concurrency=concurrency,
+        copies=copies,
+        kw=options.values("--kw", kw),
+        no_fast=no_fast or None,
+        seed=seed,
+        out=out,
+        device=device,
+        trust=trust,
+        server=server,
+        listen=listen,
+        token_file=token_file,
+        insecure=insecure,
+    )
+    for warning in result.warnings:
+        typer.echo(f"warning: {warning}", err=True)
+    (output.as_json if json else _show)(result)
+
+
+def _hypotheses(text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is not two numbers", param_hint="--sprt") from None
+
+
+def _show(result: "Tournament") -> None:
+    coop, by_role = result.format == "coop", result.format == "roles"
+
+    def number(value: float | None, form: str) -> str:
+        return "-" if value is None else format(value, form)
+
+    print(f"{result.format}: {result.games:,} games, {result.distinct_games:,} of them distinct")
+    rows = [
+        {
+            "entrant": one.name,
+            **({"side": one.role} if by_role else {}),
+            "return" if coop else "Elo": number(
+                one.mean_return if coop else one.rating, ".2f" if coop else "+.0f"
+            ),
+            "95% from": number(one.low, ".2f" if coop else "+.0f"),
+            "to": number(one.high, ".2f" if coop else "+.0f"),
+            "games": one.games,
+            **({} if coop else {"won": one.wins, "drawn": one.draws, "lost": one.losses}),
+            "forfeits": one.forfeits,
+        }
+        for one in result.standings
+    ]
+    output.table(list(rows[0]), (list(row.values()) for row in rows))
+    if test := result.sprt:
+        decided = f"accepts {test.decision}" if test.decision else "is undecided"
+        print(f"the sequential test {decided} after {test.blocks:,} blocks: LLR {test.llr:.2f}")
+    print(f"the report is {Path(result.folder, 'report.html')}")

@@ -1,0 +1,1 @@
+"""Running a tournament: its entrants, its progress and its reports."""

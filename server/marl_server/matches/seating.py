@@ -1,0 +1,44 @@
+"""A client's place in a match."""
+
+from marl.errors import ForbiddenError, InputError
+from marl.v1 import play_pb2 as pb
+from marl_server.matches.match import Match
+from marl_server.matches.player import Player
+from marl_server.matches.registry import Matches
+from marl_server.matches.session import Line
+
+
+class Seating:
+    """Implements `Place`."""
+
+    _match: Match
+    _player: Player
+
+    def __init__(self, matches: Matches, holder: tuple[Match, Player] | None) -> None:
+        """`holder` is whom the client's ticket names; None for the operator."""
+        self._matches, self._holder = matches, holder
+
+    def join(self, join: pb.Join, line: Line) -> None:
+        who: Player | list[str]
+        if self._holder:
+            match, who = self._holder
+            if join.match not in ("", match.settings.name) or set(join.seats) - set(who.seats):
+                raise ForbiddenError("a ticket opens only its own seats: send an empty Join")
+        elif join.match:
+            match, who = self._matches.get(join.match), list(join.seats)
+        else:
+            raise InputError("a Join needs a match's name, or a ticket in the call's metadata")
+        self._match, self._player = match, match.join(who, line.send)
+
+    def receive(self, request: pb.PlayRequest) -> None:
+        if self._match.end:
+            return  # It crossed with the End.
+        if request.HasField("act"):
+            self._player.act(request.act)
+        elif request.HasField("ready"):
+            self._match.ready(self._player, request.ready)
+        else:
+            self._player.saved(request.saved)
+
+    def leave(self, how: str, *, at_fault: bool) -> None:
+        self._match.leave(self._player, how)

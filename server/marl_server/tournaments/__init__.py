@@ -1,0 +1,1 @@
+"""Tournaments: who plays whom, the matches in which they do, and the store of results."""

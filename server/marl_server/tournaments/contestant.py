@@ -1,0 +1,148 @@
+"""An entrant in one match: a player on the clock, whose faults forfeit instead of ending it."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from marl import batch, spaces
+from marl.actions import conform
+from marl.agent import Decision
+from marl.batch import Array
+from marl.description import Seat
+from marl.errors import InputError
+from marl.ratings.games import Forfeit
+from marl.rows import Rows
+from marl.v1 import play_pb2 as pb
+from marl.wire.decisions import decode_decision
+from marl.wire.spaces import decode_batch
+from marl_server.matches.player import Answer, Player
+
+
+class Contestant(Player):
+    """A forfeit is answered to the match as a resignation, so a stand-in finishes the game."""
+
+    def __init__(
+        self,
+        seats: dict[str, Seat],
+        send: Callable[[pb.PlayResponse], None],
+        clock: pb.Clock | None,
+        on_late: Callable[[], None],
+    ) -> None:
+        super().__init__(seats, reserved=True, send=send)
+        self.forfeits: dict[int, dict[str, Forfeit]] = defaultdict(dict)
+        """By episode and seat."""
+        self.out: Forfeit | None = None
+        """Why it can play no more in this match."""
+        self._clock, self._on_late = clock, on_late
+        self._loop = asyncio.get_running_loop()
+        self._started = asyncio.Event()
+        self._timer: asyncio.TimerHandle | None = None
+        self._open: tuple[int, Mapping[str, Rows], asyncio.Future[Answer]] | None = None
+        self._asked_at = self._reserve = 0.0
+        self._episode = self._tick = -1
+
+    def start(self, start: pb.Start, seconds: float) -> None:
+        self.tell(pb.PlayResponse(start=start))
+        if seconds:
+            self._timer = self._loop.call_later(seconds, self._late, f"not ready in {seconds:g} s")
+
+    async def started(self) -> None:
+        """Wait until it is ready, or out."""
+        await self._started.wait()
+
+    def set_ready(self) -> None:
+        if not self._started.is_set():
+            self.ready = pb.Ready()
+            self.stop_clock()
+            self._started.set()
+
+    def ask(self, response: pb.PlayResponse, acting: Mapping[str, Rows]) -> asyncio.Future[Answer]:
+        answer, self._tick = self._loop.create_future(), response.turn.tick
+        self._open = self._tick, acting, answer
+        self.tell(response)
+        if self.out or not acting:  # A turn without a move is not timed, so nobody waits for it.
+            self._forfeit_open_turn()
+        elif self._clock:
+            if (episode := next(iter(acting.values())).episode.item()) != self._episode:
+                self._episode, self._reserve = episode, self._clock.reserve_seconds
+            allowed, self._asked_at = self._clock.move_seconds + self._reserve, self._loop.time()
+            self._timer = self._loop.call_later(allowed, self._late, f"no move in {allowed:.3g} s")
+        return answer
+
+    def act(self, act: pb.Act) -> None:
+        if self._open is None or 0 < act.tick < self._tick:
+            return  # It answers a turn for which nobody waited, or one of an earlier match.
+        tick, acting, _ = self._open
+        if self._clock:
+            self._reserve -= max(0.0, self._loop.time() - self._asked_at - self._clock.move_seconds)
+        given = {actions.seat: actions for actions in act.actions if act.tick == tick}
+        self._answer({seat: self._judge(given.get(seat), rows) for seat, rows in acting.items()})
+
+    def drop(self, why: Forfeit) -> None:
+        """It forfeits the games in which it is asked to move, now or later."""
+        self.out = self.out or why
+        self._started.set()
+        self._forfeit_open_turn()
+
+    def stop_clock(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    def _late(self, detail: str) -> None:
+        self.drop(Forfeit("late", detail))
+        self._on_late()
+
+    def _forfeit_open_turn(self) -> None:
+        self.stop_clock()
+        if self._open:
+            acting = self._open[1]
+            self._answer(
+                {seat: self._resign(r, self.out) for seat, r in acting.items() if self.out}
+            )
+
+    def _answer(self, decisions: dict[str, Decision]) -> None:
+        assert self._open
+        (_, _, answer), self._open = self._open, None
+        self.stop_clock()
+        if not answer.done():
+            answer.set_result(Answer(decisions, pb.Progress(), None, {}))
+
+    def _judge(self, given: pb.Actions | None, rows: Rows) -> Decision:
+        if given is None:
+            return self._resign(rows, Forfeit("illegal", f"no action came for {rows.seat}'s turn"))
+        try:
+            decision = decode_decision(given, self.seats[rows.seat], rows)
+        except InputError as error:
+            return self._judge_singly(given, rows, Forfeit("illegal", str(error)))
+        if decision.resign is not None:
+            self._charge(rows[decision.resign], Forfeit("resigned", "it gave up"))
+        return decision
+
+    def _judge_singly(self, given: pb.Actions, rows: Rows, fault: Forfeit) -> Decision:
+        """Forfeit only the games with a wrong action; or all, if no one row is to blame."""
+        space = self.seats[rows.seat].action_space
+        try:
+            actions = decode_batch(given.action, space)
+        except InputError:
+            return self._resign(rows, fault)
+        if given.resign or any(a.shape[:1] != (len(rows),) for a in batch.arrays(actions)):
+            return self._resign(rows, fault)
+        legal, wrong = spaces.zeros(space, len(rows)), np.zeros(len(rows), bool)
+        for row in (slice(i, i + 1) for i in range(len(rows))):
+            try:
+                batch.put(legal, row, conform(space, batch.take(actions, row), rows[row]))
+            except InputError as error:
+                wrong[row] = True
+                self._charge(rows[row], Forfeit("illegal", str(error)))
+        return Decision(legal, resign=wrong) if wrong.any() else self._resign(rows, fault)
+
+    def _resign(self, rows: Rows, why: Forfeit) -> Decision:
+        self._charge(rows, why)
+        everywhere: Array = np.ones(len(rows), bool)
+        return Decision(spaces.zeros(self.seats[rows.seat].action_space, len(rows)), {}, everywhere)
+
+    def _charge(self, rows: Rows, why: Forfeit) -> None:
+        for episode in rows.episode.tolist():
+            self.forfeits[episode].setdefault(rows.seat, why)

@@ -1,0 +1,159 @@
+"""The server's tournaments, by name and by ticket."""
+
+import hmac
+import math
+import secrets
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from marl.description import EnvDescription
+from marl.errors import InputError, LimitError, NotFoundError, TakenError, suggestion
+from marl.v1 import tournament_pb2 as pb
+from marl.wire.envs import decode_kwargs
+from marl_server.envs.copies import Recipe
+from marl_server.matches.player import NAME, NAME_RULE
+from marl_server.matches.registry import MAX_COPIES
+from marl_server.tournaments.entrant import Entrant
+from marl_server.tournaments.formats import Arrangement, Pairing
+from marl_server.tournaments.store import Store
+from marl_server.tournaments.tournament import Tournament
+from marl_server.workers.pool import Pool
+
+MAX_GAMES = 2_000_000
+
+
+class Tournaments:
+    def __init__(self, pool: Pool, factories: Mapping[str, str], data: Path | None) -> None:
+        """Each is stored in `data` as NAME.sqlite or, without a folder, in memory."""
+        self._pool, self._factories, self._data = pool, factories, data
+        self._tournaments: dict[str, Tournament] = {}
+        self._opening: set[str] = set()
+
+    def get(self, name: str) -> Tournament:
+        if name not in self._tournaments:
+            raise NotFoundError(f"no tournament {name!r}.{suggestion(name, self._tournaments)}")
+        return self._tournaments[name]
+
+    def holder(self, ticket: str) -> Entrant | None:
+        for tournament in self._tournaments.values():
+            for entrant in tournament.entrants.values():
+                if hmac.compare_digest(entrant.ticket.encode(), ticket.encode()):
+                    return entrant
+        return None
+
+    async def create(
+        self, settings: pb.TournamentSettings, entrants: Sequence[pb.Entrant]
+    ) -> Tournament:
+        if self._stored(settings.name):
+            raise TakenError(f"a tournament {settings.name!r} exists already. Resume it.")
+        settings.copies = settings.copies or 1
+        if not settings.HasField("seed"):
+            settings.seed = secrets.randbits(63)
+        return await self._open(settings, entrants, None)
+
+    async def resume(self, name: str, entrants: Sequence[pb.Entrant], blocks: int) -> Tournament:
+        store = self._stored(name)
+        if not (store and (settings := store.settings())):
+            raise NotFoundError(f"no tournament {name!r} is stored on this server")
+        settings.blocks = blocks or settings.blocks
+        return await self._open(settings, entrants, store)
+
+    async def close(self) -> None:
+        while self._tournaments:
+            _, tournament = self._tournaments.popitem()
+            await tournament.stop("the server was stopped")
+            tournament.store.close()
+
+    def _path(self, name: str) -> Path | None:
+        if not NAME.fullmatch(name):
+            raise InputError(f"{name!r} cannot name a tournament: {NAME_RULE}")
+        return self._data / f"{name}.sqlite" if self._data else None
+
+    def _stored(self, name: str) -> Store | None:
+        if name in self._tournaments:
+            return self._tournaments[name].store
+        if not ((path := self._path(name)) and path.exists()):
+            return None
+        return store if (store := Store(path)).settings() else None
+
+    async def _open(
+        self, settings: pb.TournamentSettings, new: Sequence[pb.Entrant], store: Store | None
+    ) -> Tournament:
+        """Nothing is stored or stopped until all has been checked."""
+        name = settings.name
+        if name in self._opening:
+            raise TakenError(f"the tournament {name!r} is being opened by another call")
+        self._opening.add(name)
+        try:
+            kwargs = decode_kwargs(settings.env)
+            recipe = Recipe(settings.env.id, kwargs, self._factories, fast=not settings.no_fast)
+            env: EnvDescription = await self._pool.call("describe", recipe)
+            _check_names([entrant.name for entrant in new])
+            old = [entrant for entrant, _ in store.entrants()] if store else []
+            pairings = _plan(settings, env, {entrant.name: entrant for entrant in (*old, *new)})
+            if name in self._tournaments:
+                await self._tournaments[name].stop("the tournament is being resumed")
+            store = store or Store(self._path(name))
+            store.enter(settings, [(entrant, secrets.token_hex(16)) for entrant in new])
+            self._tournaments[name] = Tournament(settings, env, recipe, pairings, store, self._pool)
+            return self._tournaments[name]
+        finally:
+            self._opening.remove(name)
+
+
+def _check_names(names: Sequence[str]) -> None:
+    for position, name in enumerate(names):
+        if not (0 < len(name) <= 100 and name.isprintable()):
+            raise InputError(f"{name!r} cannot name an entrant: use 1 to 100 printable characters")
+        if name in names[:position]:
+            raise InputError(f"two entrants are named {name!r}")
+
+
+def _plan(
+    settings: pb.TournamentSettings, env: EnvDescription, entrants: Mapping[str, pb.Entrant]
+) -> list[Pairing]:
+    """Check the settings, fill in the format, and return who meets."""
+    if len(entrants) < 2:
+        raise InputError(f"a tournament needs at least two entrants, and has {len(entrants)}")
+    arrangement = Arrangement.of(env, settings.format)
+    settings.format = arrangement.format
+    _check_numbers(settings)
+    for entrant in entrants.values():
+        arrangement.entered(entrant.only)
+    if (gauntlet := settings.gauntlet) and gauntlet not in entrants:
+        raise NotFoundError(
+            f"no entrant {gauntlet!r} for the gauntlet.{suggestion(gauntlet, entrants)}"
+        )
+    if settings.sprt and (len(entrants) != 2 or settings.format != "duel"):
+        raise InputError("a sequential test needs a duel between exactly two entrants")
+
+    pairings, games = [], 0
+    for pairing in arrangement.pairings({name: e.only for name, e in entrants.items()}):
+        if gauntlet in ("", *pairing.names):
+            pairings.append(pairing)
+            games += len(pairing.seatings) * settings.blocks
+        if games > MAX_GAMES:
+            raise LimitError(f"a tournament has at most {MAX_GAMES:,} games. Play fewer blocks.")
+    return pairings
+
+
+def _check_numbers(settings: pb.TournamentSettings) -> None:
+    clock = settings.clock
+    times = {
+        "move time": clock.move_seconds,
+        "reserve": clock.reserve_seconds,
+        "start-up time": settings.startup_seconds,
+        "wait": settings.wait_seconds,
+    }
+    for name, seconds in times.items():
+        if not 0 <= seconds < 1e9:
+            raise InputError(f"the {name} must be 0 seconds or more, not {seconds:g}")
+    if not settings.blocks:
+        raise InputError("a tournament needs at least one block")
+    if settings.copies > MAX_COPIES:
+        raise LimitError(f"a match has at most {MAX_COPIES:,} copies, not {settings.copies:,}")
+    if settings.copies > 1 and settings.HasField("clock"):
+        raise InputError("a match on the clock has one copy. For --copies, give --move-time 0.")
+    elos = list(settings.sprt)
+    if elos and not (len(elos) == 2 and all(map(math.isfinite, elos)) and elos[0] < elos[1]):
+        raise InputError(f"a sequential test needs ELO0,ELO1 with ELO0 below ELO1, not {elos}")

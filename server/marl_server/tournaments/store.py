@@ -1,0 +1,150 @@
+"""A tournament's one record of results: an SQLite file, written as each game ends."""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import json_format
+
+from marl.errors import ArenaError, InputError
+from marl.ratings.games import Forfeit, Game
+from marl.v1 import tournament_pb2 as pb
+
+VERSION = 1
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE settings (json TEXT NOT NULL);
+CREATE TABLE entrants (name TEXT PRIMARY KEY, ticket TEXT NOT NULL, json TEXT NOT NULL);
+CREATE TABLE games (
+    id INTEGER PRIMARY KEY,
+    pairing TEXT NOT NULL,  -- JSON, as are seats, returns, forfeits and record
+    block INTEGER NOT NULL,
+    block_size INTEGER NOT NULL,
+    seats TEXT NOT NULL,
+    returns TEXT NOT NULL,
+    forfeits TEXT NOT NULL,
+    digest TEXT NOT NULL,
+    record TEXT,  -- with the seed and the actions; NULL if the game was forfeited unplayed
+    replaced INTEGER NOT NULL DEFAULT 0  -- 1 once one of its entrants has been replaced
+);
+CREATE TABLE voids (pairing TEXT NOT NULL, block INTEGER NOT NULL, reason TEXT NOT NULL);
+PRAGMA user_version = {VERSION};
+COMMIT;
+"""
+_COLUMNS = "pairing, block, block_size, seats, returns, forfeits, digest"
+
+
+class Store:
+    def __init__(self, path: Path | None) -> None:
+        """Open the file, or create it. Without a path the store is in memory."""
+        self._name = path or "the tournament's store"
+        try:
+            if path:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.touch(mode=0o600)  # It holds the tickets and the seed.
+            self._db = sqlite3.connect(path or ":memory:")
+            self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
+            (version,) = self._db.execute("PRAGMA user_version").fetchone()
+            if not version:
+                self._db.executescript(_SCHEMA)
+        except (OSError, sqlite3.Error) as error:
+            raise InputError(f"cannot open {self._name}: {error}") from None
+        if version not in (0, VERSION):
+            raise InputError(f"{path} has format {version}, and this version reads {VERSION}")
+
+    def close(self) -> None:
+        self._db.close()
+
+    def settings(self) -> pb.TournamentSettings | None:
+        rows = self._read("SELECT json FROM settings")
+        return json_format.Parse(rows[0][0], pb.TournamentSettings()) if rows else None
+
+    def entrants(self) -> list[tuple[pb.Entrant, str]]:
+        """Each with its ticket, in order of entry."""
+        rows = self._read("SELECT json, ticket FROM entrants ORDER BY rowid")
+        return [(json_format.Parse(text, pb.Entrant()), ticket) for text, ticket in rows]
+
+    def enter(
+        self, settings: pb.TournamentSettings, entrants: Iterable[tuple[pb.Entrant, str]]
+    ) -> None:
+        """Set the settings, and add or replace entrants. One that is replaced keeps its ticket."""
+        with self._transaction() as db:
+            db.execute("DELETE FROM settings")
+            db.execute("INSERT INTO settings VALUES (?)", [_as_json(settings)])
+            for entrant, ticket in entrants:
+                db.execute(
+                    "INSERT INTO entrants VALUES (?, ?, ?) "
+                    "ON CONFLICT (name) DO UPDATE SET json = excluded.json",
+                    (entrant.name, ticket, _as_json(entrant)),
+                )
+                db.execute(
+                    "UPDATE games SET replaced = 1 "
+                    "WHERE ? IN (SELECT value FROM json_each(pairing))",
+                    [entrant.name],
+                )
+
+    def add(self, games: Iterable[tuple[Game, str | None]]) -> list[Game]:
+        """Store games with their records, all or none, and return them with their ids."""
+        stored = []
+        with self._transaction() as db:
+            for game, record in games:
+                forfeits = {seat: asdict(forfeit) for seat, forfeit in game.forfeits.items()}
+                texts = map(json.dumps, (game.seats, game.returns, forfeits))
+                row = (json.dumps(game.pairing), game.block, game.block_size, *texts, game.digest)
+                insert = f"INSERT INTO games ({_COLUMNS}, record) VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+                stored.append(replace(game, id=db.execute(insert, (*row, record)).lastrowid or 0))
+        return stored
+
+    def games(self) -> list[Game]:
+        """Those that count, in the order in which they ended."""
+        rows = self._read(f"SELECT id, {_COLUMNS} FROM games WHERE NOT replaced ORDER BY id")
+        return [
+            Game(
+                id=id,
+                pairing=tuple(json.loads(pairing)),
+                block=block,
+                block_size=size,
+                seats=json.loads(seats),
+                returns=json.loads(returns),
+                forfeits={seat: Forfeit(**why) for seat, why in json.loads(forfeits).items()},
+                digest=digest,
+            )
+            for id, pairing, block, size, seats, returns, forfeits, digest in rows
+        ]
+
+    def record(self, game: int) -> str:
+        return str(self._read("SELECT record FROM games WHERE id = ?", [game])[0][0] or "")
+
+    def add_voids(self, pairing: Sequence[str], blocks: Iterable[int], reason: str) -> None:
+        with self._transaction() as db:
+            rows = [(json.dumps(pairing), block, reason) for block in blocks]
+            db.executemany("INSERT INTO voids VALUES (?, ?, ?)", rows)
+
+    def voids(self) -> tuple[int, str]:
+        """How many there have been, and the latest's reason."""
+        count, _, reason = self._read("SELECT count(*), max(rowid), reason FROM voids")[0]
+        return count, reason or ""
+
+    def _read(self, query: str, values: Sequence[object] = ()) -> list[Any]:
+        with self._transaction() as db:
+            return db.execute(query, values).fetchall()
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with self._db:
+                yield self._db
+        except sqlite3.Error as error:
+            raise StoreError(f"cannot use {self._name}: {error}") from None
+
+
+class StoreError(ArenaError):
+    """The disk is full, or the file is damaged."""
+
+
+def _as_json(message: pb.TournamentSettings | pb.Entrant) -> str:
+    return json_format.MessageToJson(message, preserving_proto_field_name=True, indent=None)
