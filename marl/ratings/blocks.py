@@ -18,11 +18,15 @@ class Series:
 
     @cached_property
     def repeats(self) -> bool:
-        """Whether there are several blocks, and all are one block again, or the start of it."""
-        first = {game.digest for game in self.blocks[self._fullest]}
-        return len(self.blocks) > 1 and all(
-            game.digest in first for games in self.blocks.values() for game in games
-        )
+        """Whether there are several blocks, and all are one block again, or the start of it.
+
+        Forfeiting every game is not repetition: it would shrink many losses to one block's.
+        """
+        first = self.blocks[self._fullest]
+        if len(self.blocks) == 1 or all(game.forfeits for game in first):
+            return False
+        digests = {game.digest for game in first}
+        return all(game.digest in digests for games in self.blocks.values() for game in games)
 
     @property
     def evidence(self) -> Mapping[int, list[Game]]:

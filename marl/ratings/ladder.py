@@ -60,7 +60,7 @@ class _Scale:
         self._scored = reach(points > 0)
         same_tier = self._scored & self._scored.T
         sizes = same_tier.sum(axis=1)
-        self._anchor = sizes == sizes.max()
+        self._anchor: Array = sizes == sizes.max()
         strength = fit(points + _concession((points + points.T) * ~same_tier))
         self._strength = strength - strength[self._anchor].mean()
 
@@ -72,11 +72,11 @@ class _Scale:
 
     def bounded(self, samples: Sequence[Sample], independent: Array) -> Group:
         """`independent` is the points, scaled to the independent games that they are worth."""
-        has_floor = self._scored[:, self._anchor].all(axis=1)
-        has_ceiling = self._scored[self._anchor].all(axis=0)
-        inner = np.flatnonzero(has_floor & has_ceiling)
+        has_floor = np.asarray(self._scored[:, self._anchor].all(axis=1))
+        has_ceiling = np.asarray(self._scored[self._anchor].all(axis=0))
+        inner = np.flatnonzero(has_floor & has_ceiling).tolist()
         margin = np.zeros(len(self._names))
-        if len(inner):
+        if inner:
             margin[inner] = margins(samples, [self._names[i] for i in inner], self._strength[inner])
 
         contrasts = np.eye(len(self._names)) - self._anchor / self._anchor.sum()

@@ -183,12 +183,7 @@ def _mean(values: Sequence[float]) -> float | None:
 
 
 def _repeat_warnings(series: Iterable[Series]) -> Iterator[str]:
-    # Opening moves would not help an entrant that forfeits in the same way every time.
-    repeating = [
-        " with ".join(map(repr, one.pairing))
-        for one in series
-        if one.repeats and any(not game.forfeits for game in next(iter(one.evidence.values())))
-    ]
+    repeating = [" with ".join(map(repr, one.pairing)) for one in series if one.repeats]
     if repeating:
         yield (
             f"Every block was identical for {_some(repeating)}. Such a pairing is one block's "
