@@ -181,4 +181,6 @@ def test_a_frozen_learner_plays_what_one_without_epsilon_does():
 )
 def test_actions_that_are_not_choices_are_refused(space, remedy):
     with pytest.raises(InputError, match=f"dqn needs Discrete, .* agent_0 has .*{remedy}"):
-        ALGORITHMS["dqn"].check(replace(CHOOSING, action_space=space, masked=False))
+        ALGORITHMS["dqn"].check(
+            Setup(seats={"a": replace(CHOOSING, action_space=space, masked=False)})
+        )
