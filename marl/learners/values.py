@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -32,11 +33,11 @@ class ValueScale(nn.Module):
         share, shift = len(targets) / count, targets.mean() - mean
         variance = (1 - share) * (variance + share * shift**2) + share * targets.var()
         self.moments = torch.tensor([count, mean + share * shift, variance], dtype=torch.float64)
-        return (targets - self.mean) / self.deviation
+        return np.asarray((targets - self.mean) / self.deviation)
 
     def to_env(self, outputs: Tensor) -> Array:
         """The network's outputs as values, in the units of the env's rewards; [batch]."""
-        return self.mean + self.deviation * outputs.numpy(force=True).astype(float)
+        return np.asarray(self.mean + self.deviation * outputs.numpy(force=True).astype(float))
 
     @property
     def mean(self) -> float:
