@@ -15,6 +15,7 @@ PPO = PPOSettings(
     rollout=_ROLLOUT,
     batch_size=_ROLLOUT // PPO_MINIBATCHES,
     epochs=4,
+    anneal=False,
 )
 
 DDPG_ENV = "Pendulum-v1"
