@@ -26,12 +26,12 @@ def agree(requests: Mapping[str, pb.LessonRequest], seats: Sequence[Seat], api: 
     (first, wanted), *_ = wishes.items()
     extras: dict[str, tuple[int, ...]] = {}
     for member, wish in wishes.items():
-        for (name, theirs), ours in zip(_terms(wanted).items(), _terms(wish).values(), strict=True):
-            if ours != theirs:
-                raise InputError(
-                    f"{first} and {member} share a table, but one wants {name}={theirs} and the "
-                    f"other {name}={ours}. Give them the same, or put them in different teams."
-                )
+        if theirs := _unmet(wanted, wish):
+            raise InputError(
+                f"{first} and {member} share a table, but one wants {theirs} and the other "
+                f"{_unmet(wish, wanted)}. Give them the same, or put them in different teams, "
+                "as --no-share does."
+            )
         for name, shape in wish.layout.extras.items():
             if extras.setdefault(name, shape) != shape:
                 raise InputError(
@@ -55,6 +55,14 @@ def require_alike(seats: Sequence[Seat]) -> None:
                 f"a team with unequal spaces cannot share a table: {both}. "
                 "Put them in different teams."
             )
+
+
+def _unmet(wish: Agreement, other: Agreement) -> str:
+    """The terms of one wish that the other does not share."""
+    own, others = _terms(wish), _terms(other)
+    if 1 in (wish.layout.n_step, other.layout.n_step):
+        del own["gamma"]  # A table of single moves has none.
+    return ", ".join(f"{name}={value}" for name, value in own.items() if value != others[name])
 
 
 def _terms(wish: Agreement) -> dict[str, object]:

@@ -144,6 +144,7 @@ def with_n_step():
     [
         (lessons(capacity=7), InputError, "capacity=100 and the other capacity=7"),
         (lessons(warmup=7), InputError, "warmup=7"),
+        (lessons(capacity=7, warmup=7), InputError, "the other capacity=7, warmup=7. Give"),
         (lessons(priority_exponent=0.5), InputError, "priority_exponent=0.5"),
         (lessons(extras={"odds": (3,)}), InputError, "extra 'odds'"),
         (lessons(batch_size=0), InputError, "batch_size"),
