@@ -24,6 +24,7 @@ from marl_client.matches import Matches
 
 _EXIT_SECONDS = 3.0
 _MOST_THREADS = 4
+_SEEKS_GPU = ("learner", "auto")
 
 
 def unique_name(purpose: str) -> str:
@@ -63,6 +64,8 @@ class Supervisor:
         local = [player for player in players if player[0].agent.kind != "remote"]
         # The share must not depend on the workers, since the threads change a learner's rounding.
         threads = min(max(1, (children.cores() - 1) // max(1, len(local))), _MOST_THREADS)
+        # Ranks deal out the GPUs, so no other player may stand between two learners that want one.
+        local.sort(key=lambda player: (player[0].agent.kind, player[0].device) != _SEEKS_GPU)
         for rank, (entry, ticket) in enumerate(local):
             self._processes.append(
                 AgentProcess(
