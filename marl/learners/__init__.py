@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from marl.agent import Agent, LessonRequest, Setup
+from marl.agent import Agent, Setup
 from marl.description import Seat
 from marl.learners import requirements
 from marl.learners.settings.base import Settings
@@ -30,7 +30,7 @@ class Algorithm:
     grouped: bool = False
     """Whether `--algo` gives one learner all the seats of a role and side, and not one seat."""
     uses_state: bool = False
-    """Whether its training match should grant the env's global state."""
+    """Whether its training match should grant the env's global state, if a critic can read it."""
 
     @property
     def name(self) -> str:
@@ -51,10 +51,6 @@ class Algorithm:
             requirements.two_sides(self.name, setup)
         if settings.compile and setup.training:
             requirements.compiler(self.name)
-
-    def lessons(self, settings: Settings) -> LessonRequest | None:
-        """What a learner with these settings asks for when it trains."""
-        return settings.lessons()
 
     def build(self, setup: Setup) -> Agent:
         # Importing the learner takes seconds, so what can be refused is refused first.

@@ -3,22 +3,13 @@
 from dataclasses import replace
 
 import numpy as np
-from gymnasium.spaces import Box, Text
+from gymnasium.spaces import Box
 
 from marl.agent import Setup
 from marl.batch import Array, Batch
 from marl.experience.transitions import Transitions
-from marl.experience.views import is_image
 from marl.learners.encoding import Encoder
-from marl.learners.requirements import inputs
 from marl.rows import Rows
-from marl.spaces import Space
-
-
-def is_readable(space: Space | None) -> bool:
-    """Whether it is plain numbers. With a whole screen in each row, a rollout takes gigabytes."""
-    leaves = [] if space is None else inputs(space).values()
-    return bool(leaves) and not any(isinstance(leaf, Text) or is_image(leaf) for leaf in leaves)
 
 
 class Glimpses:

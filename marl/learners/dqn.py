@@ -21,6 +21,7 @@ from marl.learners.encoding import tensor
 from marl.learners.exploration import EpsilonGreedy
 from marl.learners.optimisers import Adam, Target
 from marl.learners.priorities import importance_weights, priority
+from marl.learners.settings.base import progress
 from marl.learners.settings.dqn import DQNSettings
 from marl.rows import Rows
 
@@ -109,8 +110,7 @@ class DQN(Agent):
 
     @property
     def _progress(self) -> float:
-        """The share of the match's steps that have been played; 0 if it has no budget."""
-        return min(1.0, self.step / self.setup.steps) if self.setup.steps else 0.0
+        return progress(self.step, self.setup.steps)
 
     def save(self) -> Mapping[str, bytes]:
         return self._checkpointer.save()

@@ -10,10 +10,11 @@ from marl.batch import Array
 from marl.errors import InputError
 from marl.experience.transitions import Transitions
 from marl.learners import checkpoints
-from marl.learners.central import Glimpses, is_readable
+from marl.learners.central import Glimpses
 from marl.learners.checkpoints import Checkpointer
 from marl.learners.encoding import Encoder
 from marl.learners.ppo import Actor, Trainer
+from marl.learners.requirements import is_readable
 from marl.learners.settings.stochastic import MAPPOSettings
 from marl.learners.values import Baseline
 from marl.rows import Rows

@@ -12,6 +12,7 @@ from marl import spaces
 from marl.agent import Setup
 from marl.description import Names, Seat
 from marl.errors import InputError
+from marl.experience.views import is_image
 from marl.spaces import Space
 
 _DISCRETE = Discrete | MultiDiscrete | MultiBinary
@@ -27,6 +28,12 @@ def inputs(space: Space) -> dict[int, Space]:
         for position, leaf in enumerate(spaces.leaves(space))
         if not leaf.path.endswith("/action_mask")
     }
+
+
+def is_readable(space: Space | None) -> bool:
+    """Whether a central critic reads it. With a screen in each row, a rollout takes gigabytes."""
+    leaves = [] if space is None else inputs(space).values()
+    return bool(leaves) and not any(isinstance(leaf, Text) or is_image(leaf) for leaf in leaves)
 
 
 def numeric_observations(algorithm: str, seat: Seat) -> None:

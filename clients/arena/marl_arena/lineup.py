@@ -205,6 +205,11 @@ def wants_joint_table(entry: Entry) -> bool:
     return lessons is not None and lessons.joint
 
 
+def is_opaque(entry: Entry) -> bool:
+    """Whether it may ask for lessons that cannot be known here."""
+    return entry.agent.kind in ("remote", "command") or _is_class(entry)
+
+
 def _settings_of(entry: Entry) -> Sequence[str]:
     algorithm = ALGORITHMS.get(entry.saved_as or entry.agent.text)
     return list(algorithm.settings.model_fields) if algorithm else []

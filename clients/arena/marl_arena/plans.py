@@ -9,6 +9,7 @@ from typing import Any
 from marl.description import EnvDescription, select_seats
 from marl.errors import InputError
 from marl.learners import ALGORITHMS
+from marl.learners.requirements import is_readable
 from marl.v1 import match_pb2 as pb
 from marl.wire.envs import encode_env, encode_groups
 from marl_arena import evaluation, hosting, lineup
@@ -112,7 +113,7 @@ def complete(
     usual = min((algorithm.copies for algorithm in algorithms), default=_COPIES)
     settings.copies = settings.copies or evaluation.affordable(usual, env)
     settings.env.CopyFrom(encode_env(env.id, env.kwargs))
-    settings.grant_state = any(algorithm.uses_state for algorithm in algorithms)
+    settings.grant_state = is_readable(env.state_space) and any(a.uses_state for a in algorithms)
     joint = [name for entry in entries if lineup.wants_joint_table(entry) for name in entry.seats]
     if joint and env.api == "aec":
         raise InputError(
@@ -120,8 +121,10 @@ def complete(
             f"those of {env.id} take turns. Use ppo."
         )
     named = [select_seats(globs, list(env.seats)) for globs in teams]
+    # These may ask for a joint table too, which only their `Ready` will tell.
+    unknown = [name for entry in entries if lineup.is_opaque(entry) for name in entry.seats]
     for seats in named:
-        if not any(name in joint for name in seats):
+        if {*joint, *unknown}.isdisjoint(seats):
             require_alike([env.seats[name] for name in seats])
     rest = [name for name in joint if not any(name in seats for seats in named)]
     settings.teams.extend(encode_groups(filter(None, [*named, rest])))

@@ -14,6 +14,14 @@ Widths = Annotated[
 ]
 Side = Annotated[int, Field(ge=16, le=4096)]
 Gamma = Annotated[float, Field(ge=0, le=1, description="Discount per move of the seat.")]
+LearningRate = Annotated[float, Field(gt=0, description="Adam's learning rate.")]
+Anneal = Annotated[bool, Field(description="Lower `lr` evenly to 0 over the match's steps.")]
+Rate = Annotated[float, Field(gt=0, description="Lessons per transition that the learner adds.")]
+
+
+def progress(step: int, steps: int | None) -> float:
+    """The share of a match's budget of steps that has been played; 0 if it has none."""
+    return min(1.0, step / steps) if steps else 0.0
 
 
 class Settings(BaseModel):
@@ -67,7 +75,7 @@ class ReplaySettings(Settings):
     """For a learner that takes lessons from its team's table."""
 
     batch_size: int = Field(256, ge=1, description="Transitions in a lesson.")
-    rate: float = Field(0.25, gt=0, description="Lessons per transition that the learner adds.")
+    rate: Rate = 0.25
     capacity: int = Field(200_000, ge=1, description="Rows that the team's table holds.")
     warmup: int = Field(1_000, ge=1, description="Rows added to the table before any lesson.")
 

@@ -6,13 +6,13 @@ from typing import Literal
 from pydantic import Field
 
 from marl.agent import LessonRequest
-from marl.learners.settings.base import Gamma, ReplaySettings
+from marl.learners.settings.base import Gamma, LearningRate, Rate, ReplaySettings
 
 
 class DDPGSettings(ReplaySettings):
     algorithm = "ddpg"
 
-    lr: float = Field(1e-3, gt=0, description="Adam's learning rate.")
+    lr: LearningRate = 1e-3
     critic_lr: float | None = Field(None, gt=0, description="The critic's own, if not 3 × `lr`.")
     gamma: Gamma = 0.95
     tau: float = Field(0.05, gt=0, le=1, description="How far the targets move in an update.")
@@ -36,7 +36,7 @@ class DDPGSettings(ReplaySettings):
 class TD3Settings(DDPGSettings):
     algorithm = "td3"
 
-    rate: float = Field(0.5, gt=0, description="Lessons per transition that the learner adds.")
+    rate: Rate = 0.5
     policy_delay: int = Field(
         2, ge=1, description="Updates of the critics for each of the actor and the targets."
     )
@@ -49,7 +49,7 @@ class TD3Settings(DDPGSettings):
 class MADDPGSettings(DDPGSettings):
     algorithm = "maddpg"
 
-    rate: float = Field(0.02, gt=0, description="Lessons per transition that the learner adds.")
+    rate: Rate = 0.02
 
     def lessons(self) -> LessonRequest:
         return replace(super().lessons(), joint=True)

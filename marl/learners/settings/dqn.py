@@ -5,7 +5,7 @@ from dataclasses import replace
 from pydantic import Field
 
 from marl.agent import LessonRequest
-from marl.learners.settings.base import Gamma, ReplaySettings, Widths
+from marl.learners.settings.base import Anneal, Gamma, LearningRate, Rate, ReplaySettings, Widths
 
 
 class DQNSettings(ReplaySettings):
@@ -13,9 +13,9 @@ class DQNSettings(ReplaySettings):
 
     hidden: Widths = (128, 128)
     batch_size: int = Field(128, ge=1, description="Transitions in a lesson.")
-    rate: float = Field(0.0625, gt=0, description="Lessons per transition that the learner adds.")
-    lr: float = Field(3e-3, gt=0, description="Adam's learning rate.")
-    anneal: bool = Field(True, description="Lower `lr` evenly to 0 over the match's steps.")
+    rate: Rate = 0.0625
+    lr: LearningRate = 3e-3
+    anneal: Anneal = True
     gamma: Gamma = 0.995
     n_step: int = Field(8, ge=1, le=100, description="Moves whose rewards a target adds up.")
     double: bool = Field(

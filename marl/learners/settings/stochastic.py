@@ -5,9 +5,8 @@ from typing import Annotated
 from pydantic import Field
 
 from marl.agent import LessonRequest, Setup
-from marl.learners.settings.base import Gamma, Settings
+from marl.learners.settings.base import Anneal, Gamma, LearningRate, Settings, progress
 
-LearningRate = Annotated[float, Field(gt=0, description="Adam's learning rate.")]
 Lambda = Annotated[float, Field(ge=0, le=1, description="Decay of the advantage's trace.")]
 Rollout = Annotated[int, Field(ge=1, description="Least transitions in a rollout, in all.")]
 Horizon = Annotated[
@@ -15,20 +14,19 @@ Horizon = Annotated[
 ]
 Epochs = Annotated[int, Field(ge=1, description="Passes over each rollout.")]
 Minibatch = Annotated[int, Field(ge=1, description="Transitions in a minibatch, at most.")]
-EntropyWeight = Annotated[float, Field(ge=0, description="Weight of the policy's entropy.")]
 
 
 class StochasticSettings(Settings):
     """For an actor and a critic that can learn from their own rollouts."""
 
     lr: LearningRate = 1e-3
-    anneal: bool = Field(True, description="Lower `lr` in a line, to 0 at the match's last step.")
+    anneal: Anneal = True
     gamma: Gamma = 0.99
     gae_lambda: Lambda = 0.95
     rollout: Rollout = 2_048
     horizon: Horizon = 16
     value_weight: float = Field(0.5, ge=0, description="Weight of the critic's squared error.")
-    entropy_weight: EntropyWeight = 0.01
+    entropy_weight: float = Field(0.01, ge=0, description="Weight of the policy's entropy.")
     max_grad_norm: float | None = Field(
         0.5, gt=0, description="Each network's gradient is clipped to this norm."
     )
@@ -39,7 +37,7 @@ class StochasticSettings(Settings):
 
     def lr_at(self, step: int, steps: int | None) -> float:
         """The learning rate at this step of a match, which may have no budget of steps."""
-        return self.lr * max(0.0, 1 - step / steps) if self.anneal and steps else self.lr
+        return self.lr * (1 - progress(step, steps)) if self.anneal else self.lr
 
 
 class PPOSettings(StochasticSettings):

@@ -25,7 +25,7 @@ from marl.learners import ALGORITHMS, devices
 for algorithm in ALGORITHMS.values():
     seat = Seat("a", 0, Box(0, 1), Discrete(2) if algorithm.name == "dqn" else Box(0, 1))
     algorithm.check(Setup(seats={"a": seat}))
-    algorithm.lessons(algorithm.configure({"lr": 3e-4}))
+    algorithm.configure({"lr": 3e-4}).lessons()
     try:
         algorithm.build(Setup(seats={"a": seat}, settings={"lr": -1}))
     except InputError:
@@ -79,9 +79,9 @@ def test_one_learner_cannot_hold_unlike_seats(algorithm):
         build(algorithm, SEATS[algorithm], other)
 
 
-def test_a_learner_asks_for_the_lessons_that_its_algorithm_announced(algorithm):
+def test_a_learner_asks_for_the_lessons_that_its_settings_announce(algorithm):
     learner = build(algorithm, batch_size=7)
-    assert learner.lessons == ALGORITHMS[algorithm].lessons(learner.settings)
+    assert learner.lessons == learner.settings.lessons()
     assert (learner.lessons is None) == (algorithm in ("ppo", "mappo", "a2c"))
     assert build(algorithm, training=False).lessons is None
 

@@ -7,8 +7,9 @@ from gymnasium.spaces import Box, Dict, Discrete, Text
 from marl import InputError, Seat, Setup, spaces
 from marl.experience.assembler import Assembler
 from marl.learners import ALGORITHMS
-from marl.learners.central import Glimpses, is_readable
+from marl.learners.central import Glimpses
 from marl.learners.encoding import Encoder
+from marl.learners.requirements import is_readable
 from tests.marl.learners.toys import Loop, build, rows_of, weights
 
 PAIR = [Seat(f"agent_{i}", i, Discrete(2), Discrete(2)) for i in range(2)]
