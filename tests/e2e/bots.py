@@ -54,7 +54,7 @@ class Tally(RandomAgent):
     def remember(self, transitions):
         self.moves += len(transitions)
         diverged = self.step >= self.settings.get("diverge", np.inf)
-        return marl.Report(metrics={"loss": np.nan if diverged else 1.0})
+        return marl.Report({"loss": np.nan if diverged else 1.0, "budget": self.setup.steps or 0})
 
     def save(self):
         return {"weights": str(self.moves).encode(), "rest": b"of its training"}

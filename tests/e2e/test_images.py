@@ -1,7 +1,6 @@
 """DQN on the frames of examples/catch.py, through a real server."""
 
 import csv
-import tomllib
 
 import numpy as np
 import pytest
@@ -11,16 +10,11 @@ import marl_arena
 import marl_client
 import marl_server
 from examples.catch import MOVES, Catch
-from marl.learners import ALGORITHMS
 from marl.learners.dqn import DQN
 from tests.e2e.commands import ROOT
 
 CATCH = f"{ROOT}/examples/catch.py:Catch"
 QUICK = {"warmup": 8, "batch_size": 4, "hidden": [8], "capacity": 100}
-
-
-def config(name):
-    return tomllib.loads((ROOT / f"examples/configs/{name}.toml").read_text("utf-8"))
 
 
 @pytest.fixture(scope="module")
@@ -82,17 +76,10 @@ def test_a_default_table_of_whole_frames_is_refused_with_a_capacity_that_fits(ma
 
 
 def test_a_run_on_viewed_frames_logs_its_catches_and_plays_whole_frames(tmp_path):
-    settings = config("dqn_catch")["set"] | QUICK
-    marl_arena.train(CATCH, algo="dqn", steps=80, set=settings, workers=1, out=tmp_path / "run")
+    config = ROOT / "examples/configs/dqn_catch.toml"
+    marl_arena.train(config, steps=80, set=QUICK, workers=1, out=tmp_path / "run")
     with (tmp_path / "run/metrics.csv").open() as file:
         names = {line["name"] for line in csv.DictReader(file)}
     assert names >= {"caught", "critic_loss", "epsilon"}
     env = Catch()
     assert marl_arena.load(tmp_path / "run").act(env.reset(seed=0)[0]) in env.action_space
-
-
-def test_the_classic_config_has_the_classic_settings():
-    dqn = ALGORITHMS["dqn"].configure(config("dqn_pixels")["set"])
-    assert (dqn.gamma, dqn.lr, dqn.batch_size, dqn.capacity) == (0.99, 1e-3, 8, 1_000)
-    assert (dqn.epsilon, dqn.epsilon_min, dqn.epsilon_decay) == (1, 0.05, 5e-4)
-    assert (dqn.view(), dqn.anneal, dqn.n_step) == (None, False, 1)

@@ -138,6 +138,22 @@ def test_a_users_algorithm_learns_in_a_team_and_a_finished_run_only_grows(marl, 
     assert Path("run/metrics.csv").read_bytes() == logged
 
 
+def test_a_resumed_learners_schedules_follow_the_new_total(marl, served):
+    marl(*TALLY, "--steps", 30, "--json").json()
+    marl(*RESUME, "--steps", 60).json()
+    steps, budgets = metrics.read(Path("run/metrics.csv"))["budget"]["agent_0"].T
+    assert (set(budgets[steps <= 30]), set(budgets[steps > 30])) == ({30}, {60})
+
+
+def test_central_critics_and_a_joint_table_resume(marl, served):
+    seats = ("--group", "adversary_*=mappo", "--seat", "agent_0=maddpg")
+    flags = ("--set", "rollout=64", "--set", "warmup=64", "--copies", 4, "--steps", 200)
+    first = marl("train", "mpe/simple_tag-v4", *seats, *flags, "--out", "run", "--json").json()
+    longer = marl(*RESUME, "--steps", 400).json()
+    for before, after in zip(first["learners"], longer["learners"], strict=True):
+        assert after["updates"] > before["updates"] > 0
+
+
 def test_a_nan_loss_stops_the_run_and_leaves_the_last_good_checkpoint(marl, served):
     result = marl(*TALLY, "--steps", 10**9, "--checkpoint-every", 30, "--set", "diverge=70")
     assert result.status == 1

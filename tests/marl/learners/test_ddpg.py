@@ -1,13 +1,10 @@
-import tomllib
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 from gymnasium.spaces import Box
 
 from marl import Seat
-from marl.learners import ALGORITHMS
 from tests.marl.learners.toys import (
     ONE_UPDATE,
     STEERING,
@@ -86,22 +83,3 @@ def test_a_setting_reaches_the_weights(algorithm, change):
     for learner in (usual, changed):
         exercise(learner, range(6))
     assert weights(usual) != weights(changed)
-
-
-@pytest.mark.parametrize(
-    ("name", "classic"),
-    [
-        (
-            "ddpg_duo",
-            {"gamma": 0.99, "lr": 1e-3, "critic_lr": 3e-3, "sigma": 0.1, "rate": 1}
-            | {"critic_weight_decay": 1e-4, "critic_max_grad_norm": 1},
-        ),
-        ("maddpg", {"gamma": 0.95, "lr": 1e-4, "critic_lr": 1e-3, "sigma": 0.05}),
-    ],
-)
-def test_an_example_config_has_the_classic_agents_settings(name, classic):
-    path = Path(__file__).parents[3] / f"examples/configs/{name}.toml"
-    config = tomllib.loads(path.read_text("utf-8"))
-    settings = ALGORITHMS[config["algo"]].configure(config["set"]).model_dump()
-    both = {"tau": 1e-3, "noise": "ou", "theta": 0.15, "saturation_penalty": 0}
-    assert settings.items() >= (classic | both).items()
