@@ -111,7 +111,8 @@ class Entrant(google.protobuf.message.Message):
     """Free text, kept for the operator: how to start it."""
     supervised: builtins.bool
     """Whether the operator restarts it. It is then disconnected when it is late, and waited for until
-    it is withdrawn.
+    it is withdrawn. It may die with the operator, so a game from which it drops counts only once it
+    has joined again, or the operator has called GetTournament or WithdrawEntrant.
     """
     @property
     def only(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
@@ -148,6 +149,7 @@ class Tournament(google.protobuf.message.Message):
         NEEDED_FIELD_NUMBER: builtins.int
         ticket: builtins.str
         connected: builtins.bool
+        """False too while one that was late has not been heard from."""
         joins: builtins.int
         """How often it has joined since the tournament was created or resumed."""
         needed: builtins.bool

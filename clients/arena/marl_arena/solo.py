@@ -72,9 +72,11 @@ def join(
     builder = Builder(name, trusted=True, alone=True)  # `build` has vetted a run's code by then.
 
     def build(setup: Setup) -> Agent:
-        entry = lineup.Entry(tuple(setup.seats), name)
-        lineup.prepare([entry], setup.seats, settings, trust)
-        return builder(replace(setup, settings=entry.settings))
+        apart = name.kind == "run" and not setup.training  # Each seat then has its own weights.
+        groups = [(seat,) for seat in setup.seats] if apart else [tuple(setup.seats)]
+        entries = [lineup.Entry(group, name) for group in groups]
+        lineup.prepare(entries, setup.seats, settings, trust)
+        return builder(replace(setup, settings=entries[0].settings))
 
     with ExitStack() as stack:
         stack.enter_context(redirect_stdout(sys.stderr))  # Standard output is for the result.

@@ -7,7 +7,6 @@ from typing import Protocol
 from marl.errors import ArenaError, InputError, OutOfOrderError, UnsupportedError
 from marl.v1 import play_pb2 as pb
 
-# A client that reads has only a few messages on their way to it.
 _BACKLOG = 16
 _REASON_LENGTH = 1000
 
@@ -36,6 +35,7 @@ class Session:
     def __init__(self, place: Place) -> None:
         self._place, self._joined = place, False
         self._outbox: asyncio.Queue[pb.PlayResponse | ArenaError | None] = asyncio.Queue()
+        self._unanswered = 0  # A client that is merely slow sends only answers.
         self.closed = False
 
     async def responses(self) -> AsyncIterator[pb.PlayResponse]:
@@ -43,6 +43,7 @@ class Session:
         while response := await self._outbox.get():
             if isinstance(response, ArenaError):
                 raise response
+            self._unanswered += 1
             yield response
             if response.HasField("end") and not response.end.more:
                 return
@@ -85,7 +86,8 @@ class Session:
             self._joined = True
         elif kind not in ("ready", "act", "saved"):
             raise OutOfOrderError(f"a {kind.title()} came after the Join")
-        elif self._outbox.qsize() > _BACKLOG:
+        elif self._unanswered <= 0 and self._outbox.qsize() > _BACKLOG:
             raise OutOfOrderError("the client goes on sending, and reads no answers")
         else:
+            self._unanswered -= 1
             self._place.receive(request)

@@ -31,7 +31,9 @@ class TournamentService(TournamentServiceServicer):
     async def GetTournament(
         self, request: pb.GetTournamentRequest, context: Context
     ) -> pb.GetTournamentResponse:
-        return pb.GetTournamentResponse(tournament=self._tournaments.get(request.name).status())
+        tournament = self._tournaments.get(request.name)
+        tournament.attend()
+        return pb.GetTournamentResponse(tournament=tournament.status())
 
     async def ReadGames(
         self, request: pb.ReadGamesRequest, context: Context

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -60,8 +60,8 @@ class Bout:
             for name, entrant in self._entrants.items()
         }
         self._copies = copies = min(settings.copies, len(booking.blocks))
-        # A bot can remember a deal, so a block shares a seed only if there is nothing to remember.
-        seeds = booking.seeds(settings.seed, "env", by_seating=env.hides_information)
+        # A bot can remember a deal, so games share a seed only if there is nothing to remember.
+        seeds = booking.seeds(settings.seed, "env", by_block=not env.hides_information)
         self._schedule = Schedule(0, copies, np.arange(copies), len(seeds), fixed=np.array(seeds))
         self._crew = Crew(venue.pool, list(env.seats), copies, workers=1)
         self._match = match_pb2.MatchSettings(copies=copies, record=True)
@@ -91,18 +91,18 @@ class Bout:
         settings = self._venue.settings
         if not settings.opening_moves:
             return None
-        seeds = self.booking.seeds(settings.seed, "opening", by_seating=False)
+        seeds = self.booking.seeds(settings.seed, "opening", by_block=True)
         return Opening(settings.opening_moves, seeds, self._venue.env.seats)
 
     async def _start(self) -> bool:
         """Whether all are ready. One that is not forfeits a game; one that never is, the match."""
         settings = self._venue.settings
+        first = replace(self.booking, blocks=self.booking.blocks[:1])
         for name, contestant in self._contestants.items():
             start = pb.Start(copies=self._copies, ticket=self._entrants[name].ticket)
             start.MergeFrom(self._venue.start)
             start.seats.extend(map(encode_seat, contestant.seats.values()))
-            first = Booking(self.booking.series, self.booking.blocks[:1])
-            (start.seed,) = first.seeds(settings.seed, f"player {name}", by_seating=True)
+            (start.seed,) = first.seeds(settings.seed, f"player {name}", by_block=False)
             contestant.start(start, settings.startup_seconds)
         for contestant in self._contestants.values():
             await contestant.started()
@@ -113,8 +113,7 @@ class Bout:
         if failed:
             hopeless = {n: why for n, why in failed.items() if self._is_hopeless(n)}
             lost = self.unplayed[:] if hopeless else self.unplayed[:1]
-            self._venue.keep(unplayed(Booking(self.booking.series, lost), hopeless or failed))
-            del self.unplayed[: len(lost)]
+            await self._keep(unplayed(replace(self.booking, blocks=lost), hopeless or failed))
         return not failed
 
     def _is_hopeless(self, name: str) -> bool:
@@ -131,7 +130,7 @@ class Bout:
                 ticks.wind_down()
             outcome = await ticks.step(actions)
             if outcome.finished:
-                self._keep_finished()
+                await self._keep(self._finished())
             actions = await ticks.ask(outcome)
 
     @staticmethod
@@ -140,16 +139,22 @@ class Bout:
             contestant.out in by_seat.values() for by_seat in contestant.forfeits.values()
         )
 
-    def _keep_finished(self) -> None:
+    async def _keep(self, results: Results) -> None:
+        # Entrants die with the command that started them, and that is no fault of theirs.
+        for entrant in self._entrants.values():
+            await entrant.accounted_for.wait()
+        self._venue.keep(results)
+        played = {game.block for game, _ in results}
+        self.unplayed = [block for block in self.unplayed if block not in played]
+
+    def _finished(self) -> Results:
         results: Results = []
         more = True
         while more:
             page = self._ticks.results.page(self._cursor)
             self._cursor, more = page.cursor, page.more
             results += [(self._game(json.loads(record)), record) for record in page.records]
-        self._venue.keep(results)
-        played = {game.block for game, _ in results}
-        self.unplayed = [block for block in self.unplayed if block not in played]
+        return results
 
     def _game(self, record: Mapping[str, object]) -> Game:
         episode, returns = record["episode"], record["returns"]

@@ -18,6 +18,7 @@ from marl.v1 import play_pb2 as pb
 from marl.wire.decisions import decode_decision
 from marl.wire.spaces import decode_batch
 from marl_server.matches.player import Answer, Player
+from marl_server.tournaments.clock import Clock
 
 
 class Contestant(Player):
@@ -35,18 +36,14 @@ class Contestant(Player):
         """By episode and seat."""
         self.out: Forfeit | None = None
         """Why it can play no more in this match."""
-        self._clock, self._on_late = clock, on_late
-        self._loop = asyncio.get_running_loop()
+        self.clock, self._on_late = Clock(clock, asyncio.get_running_loop(), self._late), on_late
         self._started = asyncio.Event()
-        self._timer: asyncio.TimerHandle | None = None
         self._open: tuple[int, Mapping[str, Rows], asyncio.Future[Answer]] | None = None
-        self._asked_at = self._reserve = 0.0
-        self._episode = self._tick = -1
 
     def start(self, start: pb.Start, seconds: float) -> None:
-        self.tell(pb.PlayResponse(start=start))
-        if seconds:
-            self._timer = self._loop.call_later(seconds, self._late, f"not ready in {seconds:g} s")
+        if not self.out:
+            self.tell(pb.PlayResponse(start=start))
+            self.clock.time_loading(seconds)
 
     async def started(self) -> None:
         """Wait until it is ready, or out."""
@@ -55,28 +52,23 @@ class Contestant(Player):
     def set_ready(self) -> None:
         if not self._started.is_set():
             self.ready = pb.Ready()
-            self.stop_clock()
+            self.clock.stop()
             self._started.set()
 
     def ask(self, response: pb.PlayResponse, acting: Mapping[str, Rows]) -> asyncio.Future[Answer]:
-        answer, self._tick = self._loop.create_future(), response.turn.tick
-        self._open = self._tick, acting, answer
+        answer = asyncio.get_running_loop().create_future()
+        self._open = response.turn.tick, acting, answer
         self.tell(response)
         if self.out or not acting:  # A turn without a move is not timed, so nobody waits for it.
             self._forfeit_open_turn()
-        elif self._clock:
-            if (episode := next(iter(acting.values())).episode.item()) != self._episode:
-                self._episode, self._reserve = episode, self._clock.reserve_seconds
-            allowed, self._asked_at = self._clock.move_seconds + self._reserve, self._loop.time()
-            self._timer = self._loop.call_later(allowed, self._late, f"no move in {allowed:.3g} s")
+        else:
+            self.clock.time_move(next(iter(acting.values())).episode.item(0))
         return answer
 
     def act(self, act: pb.Act) -> None:
-        if self._open is None or 0 < act.tick < self._tick:
+        if self._open is None or 0 < act.tick < self._open[0]:
             return  # It answers a turn for which nobody waited, or one of an earlier match.
         tick, acting, _ = self._open
-        if self._clock:
-            self._reserve -= max(0.0, self._loop.time() - self._asked_at - self._clock.move_seconds)
         given = {actions.seat: actions for actions in act.actions if act.tick == tick}
         self._answer({seat: self._judge(given.get(seat), rows) for seat, rows in acting.items()})
 
@@ -86,16 +78,12 @@ class Contestant(Player):
         self._started.set()
         self._forfeit_open_turn()
 
-    def stop_clock(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-
     def _late(self, detail: str) -> None:
         self.drop(Forfeit("late", detail))
         self._on_late()
 
     def _forfeit_open_turn(self) -> None:
-        self.stop_clock()
+        self.clock.stop()
         if self._open:
             acting = self._open[1]
             self._answer(
@@ -105,7 +93,7 @@ class Contestant(Player):
     def _answer(self, decisions: dict[str, Decision]) -> None:
         assert self._open
         (_, _, answer), self._open = self._open, None
-        self.stop_clock()
+        self.clock.stop()
         if not answer.done():
             answer.set_result(Answer(decisions, pb.Progress(), None, {}))
 

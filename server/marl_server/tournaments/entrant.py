@@ -1,5 +1,6 @@
 """An entrant through all its matches: whether it is there, and where its messages go."""
 
+import asyncio
 import time
 from collections.abc import Callable
 
@@ -10,6 +11,8 @@ from marl.v1 import play_pb2 as pb
 from marl.v1 import tournament_pb2
 from marl_server.matches.session import Line
 from marl_server.tournaments.contestant import Contestant
+
+_IDLE_VISITS = 3
 
 
 class Entrant:
@@ -22,29 +25,30 @@ class Entrant:
         self.joins = self.failed_starts = 0
         self.absent_since = time.monotonic()
         self.withdrawn: Forfeit | None = None
+        self.accounted_for = asyncio.Event()
+        """Clear from when it drops until its supervisor, if it has one, proves to be alive."""
+        self.accounted_for.set()
+        self._idle_visits = 0
         self._line: Line | None = None
         self._contestant: Contestant | None = None
         self._overdue = False
         self._end: pb.End | None = None
 
     @property
-    def connected(self) -> bool:
-        return self._line is not None
-
-    @property
     def present(self) -> bool:
         """One that was late is absent until it is heard from, or it would be late again."""
-        return self.connected and not self._overdue
+        return self._line is not None and not self._overdue
 
     def sit(self, seats: dict[str, Seat], clock: pb.Clock | None) -> Contestant:
         assert self._line
+        self._idle_visits = 0
         self._contestant = Contestant(seats, self._line.send, clock, self._was_late)
         return self._contestant
 
     def rise(self, end: pb.End) -> None:
         """Leave its match, which has ended."""
         if self._contestant:
-            self._contestant.stop_clock()
+            self._contestant.clock.stop()
             self._contestant.tell(pb.PlayResponse(end=end))
             self._contestant = None
 
@@ -59,6 +63,8 @@ class Entrant:
             raise TakenError(f"{self.entry.name!r} has joined already, on another stream")
         self._line, self._overdue = line, False
         self.joins += 1
+        self._idle_visits += 1
+        self.accounted_for.set()
         if self._end:
             line.send(pb.PlayResponse(end=self._end))
         self._changed()
@@ -80,6 +86,11 @@ class Entrant:
         if self._contestant:
             self._contestant.send = None
             self._contestant.drop(Forfeit("illegal" if at_fault else "crashed", f"it {how}"))
+        if self.entry.supervised:
+            self.accounted_for.clear()
+            if self._idle_visits >= _IDLE_VISITS:  # Two such would be restarted for ever.
+                why = f"before any match, {_IDLE_VISITS} times running, it {how}"
+                self.withdrawn = Forfeit("crashed", why)
         self._changed()
 
     def _was_late(self) -> None:

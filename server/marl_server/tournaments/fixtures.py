@@ -2,9 +2,10 @@
 
 import json
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 
 from marl.description import Names
 from marl.ratings.games import Game
@@ -36,11 +37,13 @@ class Booking:
 
     series: Series
     blocks: Sequence[int]
+    voids: int = 0
+    """How often they have been begun in vain."""
 
-    def seeds(self, secret: int, purpose: str, *, by_seating: bool) -> list[int]:
-        """They depend on who meets, and not on who else has entered or what has been played."""
-        seating = self.series.seating if by_seating else None
-        keys = (json.dumps([purpose, self.series.pairing, block, seating]) for block in self.blocks)
+    def seeds(self, secret: int, purpose: str, *, by_block: bool) -> list[int]:
+        """One for each block, or else for each try at each game. No other pairing changes them."""
+        game = None if by_block else (self.series.seating, self.voids)
+        keys = (json.dumps([purpose, self.series.pairing, block, game]) for block in self.blocks)
         return [derive_seed(secret, key) for key in keys]
 
 
@@ -76,17 +79,18 @@ class Fixtures:
             return None
         series = min(possible, key=lambda series: series.blocks[0] // self._per_match)
         first = series.blocks[0]
+        stop = self._end_of_round(first)
         # A game that has been voided is played alone, so that it spoils no others.
-        stop = first + 1 if self._voids[series, first] else self._end_of_round(first)
-        booked = [block for block in series.blocks[: self._per_match] if block < stop]
+        fresh = takewhile(lambda b: b < stop and not self._voids[series, b], series.blocks)
+        booked = list(fresh) or [first]
         del series.blocks[: len(booked)]
-        return Booking(series, booked)
+        return Booking(series, booked, self._voids[series, first])
 
-    def take_all_of(self, entrants: Container[str]) -> list[Booking]:
-        """Remove, and return, all the games that any of these entrants has left."""
+    def take_all_of(self, entrants: Set[str], unless_with: Set[str] = frozenset()) -> list[Booking]:
+        """Remove, and return, the games that any of these entrants has left."""
         taken = []
         for series in self._series:
-            if series.blocks and any(name in entrants for name in series.seats.values()):
+            if series.blocks and series.entrants & entrants and not series.entrants & unless_with:
                 taken.append(Booking(series, series.blocks))
                 series.blocks = []
         return taken

@@ -101,10 +101,14 @@ class Tournaments:
             self._opening.remove(name)
 
 
+def check_name(name: object) -> None:
+    if not (isinstance(name, str) and 0 < len(name) <= 100 and name.isprintable()):
+        raise InputError(f"{name!r} cannot name an entrant: use 1 to 100 printable characters")
+
+
 def _check_names(names: Sequence[str]) -> None:
     for position, name in enumerate(names):
-        if not (0 < len(name) <= 100 and name.isprintable()):
-            raise InputError(f"{name!r} cannot name an entrant: use 1 to 100 printable characters")
+        check_name(name)
         if name in names[:position]:
             raise InputError(f"two entrants are named {name!r}")
 

@@ -62,7 +62,13 @@ class Tournament:
         if name not in self.entrants:
             raise NotFoundError(f"no entrant {name!r}.{suggestion(name, self.entrants)}")
         self.entrants[name].withdrawn = Forfeit("crashed", reason)
+        self.attend()
         self._changed.set()
+
+    def attend(self) -> None:
+        """Note that the operator is alive, and so has not taken its entrants down with it."""
+        for entrant in self.entrants.values():
+            entrant.accounted_for.set()
 
     async def stop(self, why: str) -> None:
         self._finish(End.REASON_DELETED, why)
@@ -79,7 +85,7 @@ class Tournament:
                 pb.Tournament.Presence(
                     entrant=entrant.entry,
                     ticket=entrant.ticket,
-                    connected=entrant.connected,
+                    connected=entrant.present,
                     joins=entrant.joins,
                     needed=name in needed and not entrant.withdrawn,
                 )
@@ -110,7 +116,7 @@ class Tournament:
                 task.result()
                 self._settle(self._bouts.pop(task))
             if not self._bouts and self._is_decided():
-                self._fixtures.take_all_of(self.entrants)
+                self._fixtures.take_all_of(self.entrants.keys())
             self._book()
             patience = None if self._bouts else self._forfeit_the_absent()
             if not (self._bouts or self._fixtures):
@@ -136,7 +142,8 @@ class Tournament:
         if bout.voided:
             self.store.add_voids(series.pairing, bout.voided, bout.void_reason)
             self._voids_in_a_row += 1
-            if self._voids_in_a_row >= _HOPELESS_VOIDS:
+            nothing_else = not (self.games or self._bouts or self._fixtures)
+            if self._voids_in_a_row >= _HOPELESS_VOIDS or nothing_else:
                 raise ArenaError(f"the env fails in every game: {bout.void_reason}")
 
     def _keep(self, results: Results) -> None:
@@ -157,9 +164,10 @@ class Tournament:
         absent = Forfeit("absent", f"it was away for over {wait:g} s")
         faults = {name: absent for name, seconds in left.items() if seconds <= 0}
         faults |= {name: e.withdrawn for name, e in self.entrants.items() if e.withdrawn}
-        for booking in self._fixtures.take_all_of(faults):
+        awaited = left.keys() - faults.keys()  # They win nothing before they have come.
+        for booking in self._fixtures.take_all_of(faults.keys(), unless_with=awaited):
             self._keep(unplayed(booking, faults))
-        return min((seconds for seconds in left.values() if seconds > 0), default=None)
+        return min((left[name] for name in awaited), default=None)
 
     def _is_decided(self) -> bool:
         if not self.settings.sprt:

@@ -115,27 +115,10 @@ def _hypotheses(text: str) -> list[float]:
 
 
 def _show(result: "Tournament") -> None:
-    coop, by_role = result.format == "coop", result.format == "roles"
-
-    def number(value: float | None, form: str) -> str:
-        return "-" if value is None else format(value, form)
+    from marl_arena.tournaments.live import standings
 
     print(f"{result.format}: {result.games:,} games, {result.distinct_games:,} of them distinct")
-    rows = [
-        {
-            "entrant": one.name,
-            **({"side": one.role} if by_role else {}),
-            "return" if coop else "Elo": number(
-                one.mean_return if coop else one.rating, ".2f" if coop else "+.0f"
-            ),
-            "95% from": number(one.low, ".2f" if coop else "+.0f"),
-            "to": number(one.high, ".2f" if coop else "+.0f"),
-            "games": one.games,
-            **({} if coop else {"won": one.wins, "drawn": one.draws, "lost": one.losses}),
-            "forfeits": one.forfeits,
-        }
-        for one in result.standings
-    ]
+    rows = standings(result, intervals=True)
     output.table(list(rows[0]), (list(row.values()) for row in rows))
     if test := result.sprt:
         decided = f"accepts {test.decision}" if test.decision else "is undecided"

@@ -15,6 +15,7 @@ from marl_arena.notation import AgentName
 from marl_arena.runs.run import Run
 from marl_client.agents import as_builder
 from marl_server.tournaments.formats import Arrangement
+from marl_server.tournaments.registry import check_name
 
 Given: TypeAlias = str | os.PathLike[str] | Callable[..., Any]
 """An agent in the usual notation; or a function or `marl.Agent` class, to run on a thread."""
@@ -39,9 +40,12 @@ def parse(given: Mapping[str, Given], only: Mapping[str, str]) -> list[Entrant]:
             raise NotFoundError(f"--only names no entrant {name!r}.{suggestion(name, given)}")
     entrants = []
     for name, agent in given.items():
+        check_name(name)
         sides = [only[name]] if name in only else []
         if callable(agent):
             entrants.append(Entrant(name, as_builder(agent), sides))
+        elif not isinstance(agent, str | os.PathLike):
+            raise InputError(f"entrant {name!r}: give a name, a function or a class, not {agent!r}")
         elif (text := os.fspath(agent)).endswith("@all") and Run.is_named_by(text):
             run = Run.named_by(text)
             Run.checkpoint_named_by(str(run.path))  # Refuses a run that has none.

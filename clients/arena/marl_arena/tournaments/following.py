@@ -57,8 +57,7 @@ def follow(
                     board.show(status, lambda: _assess(status, catch_up(), intervals=False))
                     time.sleep(_POLL_SECONDS)
         finally:
-            with contextlib.suppress(ArenaError):
-                tournament.stop()  # First, or the entrants would forfeit for being ended.
+            halt(tournament)  # First, or the entrants would forfeit for being ended.
             keeper.close(_EXIT_SECONDS)
         result = _report(tournament.status(), catch_up(), folder)
         if interrupted.is_set():
@@ -66,6 +65,12 @@ def follow(
         elif status.end.reason != End.REASON_FINISHED:
             raise ArenaError(status.end.detail)
     return result
+
+
+def halt(tournament: tournaments.Tournament) -> None:
+    """Stop it, if the server is there and has it."""
+    with contextlib.suppress(ArenaError):
+        tournament.stop()
 
 
 def _assess(status: pb.Tournament, games: list[Game], *, intervals: bool) -> Assessment:

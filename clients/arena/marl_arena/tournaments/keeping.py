@@ -22,6 +22,8 @@ from marl_client.tournaments import Tournament
 Recipe = Entry | Callable[[Setup], Agent]
 
 _TRIES = 3
+_BUSY_SECONDS = 5.0
+"""One that takes longer to join is probably stuck, and holds up no other's start."""
 
 
 class AgentThread:
@@ -75,6 +77,7 @@ class Keeper:
         self._recipes, self._logs = recipes, logs
         self._launches: dict[str, _Launch] = {}
         self._misfires = dict.fromkeys(recipes, 0)
+        self._withdrawn: set[str] = set()
 
     def tend(self) -> pb.Tournament:
         """Start those that are due, and return where the tournament stands."""
@@ -92,7 +95,8 @@ class Keeper:
                 launch.agent.exited(within=0.2)  # It may be writing its traceback.
                 self._launches.pop(name).agent.kill()
         # A few at a time, so that those who play are not starved into being late.
-        due = [n for n, p in local.items() if p.needed and n not in self._launches]
+        passed = self._launches.keys() | self._withdrawn
+        due = [name for name, presence in local.items() if presence.needed and name not in passed]
         for name in due[: max(0, children.cores() - starting)]:
             self._launch(name, local[name])
         return status
@@ -108,10 +112,9 @@ class Keeper:
 
     def _is_starting(self, name: str, exited: bool, settings: pb.TournamentSettings) -> bool:
         """For one that has not joined. It is ended if it has failed to, and soon given up."""
-        limit = settings.startup_seconds
-        slow = 0 < limit < time.monotonic() - self._launches[name].at
-        if not (exited or slow):
-            return True
+        limit, age = settings.startup_seconds, time.monotonic() - self._launches[name].at
+        if not (exited or 0 < limit < age):
+            return age < _BUSY_SECONDS
         self._launches.pop(name).agent.kill()
         self._misfires[name] += 1
         if self._misfires[name] >= _TRIES:
@@ -120,8 +123,6 @@ class Keeper:
         return False
 
     def _launch(self, name: str, presence: pb.Tournament.Presence) -> None:
-        if self._misfires[name] >= _TRIES:
-            return
         recipe, ticket, address = self._recipes[name], presence.ticket, self._connection.address
         agent: AgentProcess | AgentThread
         if isinstance(recipe, Entry):
@@ -138,5 +139,5 @@ class Keeper:
         self._launches[name] = _Launch(agent, time.monotonic(), presence.joins)
 
     def _withdraw(self, name: str, reason: str) -> None:
-        self._misfires[name] = _TRIES
+        self._withdrawn.add(name)
         self._tournament.withdraw(name, reason)

@@ -19,7 +19,7 @@ from marl_arena.supervision import invite, unique_name
 from marl_arena.tournaments import entrants as entering
 from marl_arena.tournaments.entrants import Entrant, Given
 from marl_arena.tournaments.folder import PRIVATE_NAME, Pointer, vacant
-from marl_arena.tournaments.following import Tournament, follow
+from marl_arena.tournaments.following import Tournament, follow, halt
 from marl_arena.tournaments.keeping import Recipe
 from marl_client import envs, tournaments
 from marl_client.matches import require_whole
@@ -109,6 +109,7 @@ def tournament(
         starter = _Starter(description, pointer.format, trust or pointer.trust, device)
         recipes = starter.recipes(new)
         hosted = tournaments.Tournament(connection, pointer.name)
+        stack.callback(halt, hosted)  # A shared server would go on waiting for the entrants.
         if resume is None:
             settings.env.CopyFrom(encode_env(description.id, description.kwargs))
             status = hosted.create(settings, [entrant.message() for entrant in new])
@@ -117,7 +118,6 @@ def tournament(
         else:
             status = _resume(hosted, new, blocks or 0)
             old = [p for p in status.entrants if p.needed and p.entrant.name not in recipes]
-            stack.callback(hosted.stop)
             recipes |= starter.recipes([entering.stored(presence.entrant) for presence in old])
         remote = {
             p.entrant.name: p.ticket
