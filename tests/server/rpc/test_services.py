@@ -16,19 +16,20 @@ import marl_client
 import marl_server
 from marl.agent import RandomAgent
 from marl.errors import ArenaError, InputError, TakenError
-from marl.v1 import env_pb2, match_pb2, replay_pb2
+from marl.v1 import env_pb2, match_pb2, replay_pb2, tournament_pb2
 from marl.v1 import play_pb2 as pb
 from marl.v1.match_pb2_grpc import MatchServiceStub
 from marl.wire.envs import encode_env, encode_groups
 from marl_client.connection import Connection, bearer
 from marl_client.matches import Matches
+from marl_client.tournaments import Tournament
 from marl_server.matches import results
 from tests.server.toys import ENVS
 
 TOKEN = "open sesame"
 METHODS = {
     f"/{service.full_name}/{method.name}": method
-    for module in (env_pb2, match_pb2, replay_pb2)
+    for module in (env_pb2, match_pb2, replay_pb2, tournament_pb2)
     for service in module.DESCRIPTOR.services_by_name.values()
     for method in service.methods
 }
@@ -88,6 +89,17 @@ def test_token_opens_every_call_and_a_ticket_only_play(channel, matches):
         assert status(channel, path, ticket) == expected, path
     matches.delete("m")
     assert status(channel, "/marl.v1.MatchService/Play", ticket) == "UNAUTHENTICATED"
+
+
+def test_an_entrants_ticket_opens_only_play(channel, connection):
+    settings = tournament_pb2.TournamentSettings(
+        env=encode_env("Counter", {}), blocks=1, wait_seconds=1e6
+    )
+    entrants = [tournament_pb2.Entrant(name=name) for name in "ab"]
+    ticket = Tournament(connection, "t").create(settings, entrants).entrants[0].ticket
+    for path in METHODS:
+        expected = "INVALID_ARGUMENT" if path.endswith("/Play") else "PERMISSION_DENIED"
+        assert status(channel, path, ticket) == expected, path
 
 
 @pytest.mark.parametrize("path", [path for path in METHODS if METHODS[path].client_streaming])

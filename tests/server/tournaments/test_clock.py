@@ -1,0 +1,71 @@
+from types import SimpleNamespace
+
+from marl.v1 import play_pb2 as pb
+from marl_server.tournaments.clock import Clock
+
+
+class Watch:
+    """A clock, and a loop whose time passes when the test says so."""
+
+    def __init__(self, **rule):
+        self.now, self._timers, self.late = 0.0, {}, []
+        self.clock = Clock(pb.Clock(**rule) if rule else None, self, self.late.append)
+
+    def time(self):
+        return self.now
+
+    def call_later(self, seconds, callback, *arguments):
+        self._timers[key := object()] = self.now + seconds, lambda: callback(*arguments)
+        return SimpleNamespace(cancel=lambda: self._timers.pop(key, None))
+
+    def elapse(self, seconds, *, stalled=False):
+        end = self.now + seconds
+        while due := [key for key, (at, _) in self._timers.items() if at <= end]:
+            at, callback = self._timers.pop(due[0])
+            self.now = end if stalled else at
+            callback()
+        self.now = end
+
+    def move(self, episode, seconds):
+        """Whether a move that takes so long is in time."""
+        self.late.clear()
+        self.clock.time_move(episode)
+        self.elapse(seconds)
+        self.clock.stop()
+        return not self.late
+
+
+def test_slow_moves_draw_on_the_reserve_and_quick_ones_add_nothing():
+    watch = Watch(move_seconds=1, reserve_seconds=5)
+    assert [watch.move(0, seconds) for seconds in (4, 0, 0, 2.5, 1.6)] == [True] * 4 + [False]
+    assert watch.late == ["no move in 1.5 s"]
+
+
+def test_each_game_has_a_whole_reserve():
+    watch = Watch(move_seconds=1, reserve_seconds=5)
+    assert [watch.move(0, 5.9), watch.move(1, 5.9), watch.move(2, 6.1)] == [True, True, False]
+
+
+def test_without_a_rule_only_loading_is_timed():
+    watch = Watch()
+    assert watch.move(0, 1e6)
+    watch.clock.time_loading(3)
+    watch.elapse(3)
+    assert watch.late == ["not ready in 3 s"]
+
+
+def test_a_server_that_stood_still_reads_the_answer_and_takes_nothing_from_the_next_move():
+    watch = Watch(move_seconds=1)
+    watch.clock.time_move(0)
+    watch.elapse(600, stalled=True)
+    assert not watch.late
+    watch.clock.stop()
+    assert watch.move(0, 0.9)
+
+
+def test_a_stall_gives_a_sleeper_at_most_one_more_move_time():
+    watch = Watch(move_seconds=1)
+    watch.clock.time_move(0)
+    watch.elapse(600, stalled=True)
+    watch.elapse(1)
+    assert watch.late
