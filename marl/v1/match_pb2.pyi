@@ -36,6 +36,7 @@ class MatchSettings(google.protobuf.message.Message):
     GRANT_STATE_FIELD_NUMBER: builtins.int
     NO_FAST_FIELD_NUMBER: builtins.int
     SNAPSHOT_EVERY_FIELD_NUMBER: builtins.int
+    GRACE_SECONDS_FIELD_NUMBER: builtins.int
     name: builtins.str
     """At most 100 letters, digits, '_', '-' and '.'."""
     copies: builtins.int
@@ -57,6 +58,8 @@ class MatchSettings(google.protobuf.message.Message):
     grant_state: builtins.bool
     no_fast: builtins.bool
     """Steps the upstream env even where a fast form applies. The results are the same."""
+    grace_seconds: builtins.float
+    """How long a player that drops may take to rejoin; 30 if absent."""
     @property
     def env(self) -> marl.v1.env_pb2.Env: ...
     @property
@@ -94,9 +97,11 @@ class MatchSettings(google.protobuf.message.Message):
         grant_state: builtins.bool = ...,
         no_fast: builtins.bool = ...,
         snapshot_every: collections.abc.Iterable[builtins.int] | None = ...,
+        grace_seconds: builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["env", b"env"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["copies", b"copies", "env", b"env", "episodes", b"episodes", "grant_info", b"grant_info", "grant_state", b"grant_state", "name", b"name", "no_fast", b"no_fast", "players", b"players", "record", b"record", "seed", b"seed", "snapshot_every", b"snapshot_every", "steps", b"steps", "teams", b"teams", "training", b"training", "workers", b"workers"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_grace_seconds", b"_grace_seconds", "env", b"env", "grace_seconds", b"grace_seconds"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_grace_seconds", b"_grace_seconds", "copies", b"copies", "env", b"env", "episodes", b"episodes", "grace_seconds", b"grace_seconds", "grant_info", b"grant_info", "grant_state", b"grant_state", "name", b"name", "no_fast", b"no_fast", "players", b"players", "record", b"record", "seed", b"seed", "snapshot_every", b"snapshot_every", "steps", b"steps", "teams", b"teams", "training", b"training", "workers", b"workers"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_grace_seconds", b"_grace_seconds"]) -> typing.Literal["grace_seconds"] | None: ...
 
 global___MatchSettings = MatchSettings
 

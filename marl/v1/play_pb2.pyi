@@ -15,6 +15,18 @@ The play loop: the one stream through which training, evaluation and tournaments
 
 The client may send Leave at any time. Any other message out of this order ends the stream with
 FAILED_PRECONDITION. Set no deadline on the call, and see `Part` for large messages.
+
+Rejoining. A stream that breaks without an End (UNAVAILABLE, CANCELLED, or a bare close) can be
+replaced for `Start.grace_seconds`: open a new one with `Start.ticket`, and send an empty Join. The
+newer stream replaces the older, which ends with ABORTED.
+
+  server: Start   If its `match` is the one that the client was in, the client keeps its agent and
+                  ignores `state`. If the match has ended meanwhile, End comes instead.
+  client: Ready   Changes nothing if the match has begun.
+  server: the Turn or Save that is still open, if any.
+
+A client keeps its last Act and its last Saved. It answers a Turn or a Save whose tick it has
+handled by sending the same again, and learns a turn's lessons only once.
 """
 
 import builtins
@@ -134,7 +146,8 @@ class Join(google.protobuf.message.Message):
     match: builtins.str
     whole: builtins.bool
     """Asks for a row of every copy in each turn, as a vector env needs: copies that need this player
-    wait until all do. This server answers UNIMPLEMENTED.
+    wait until all that have episodes left do. A match that is turn-based, or whose seats finish
+    apart, can have one such player.
     """
     @property
     def seats(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
@@ -186,7 +199,9 @@ class Start(google.protobuf.message.Message):
     TICKET_FIELD_NUMBER: builtins.int
     STATE_FIELD_NUMBER: builtins.int
     STEPS_FIELD_NUMBER: builtins.int
+    GRACE_SECONDS_FIELD_NUMBER: builtins.int
     match: builtins.str
+    """In a tournament, different for each match."""
     copies: builtins.int
     training: builtins.bool
     """Whether the player should explore and learn. If not, it gets no lessons and no Save."""
@@ -198,6 +213,10 @@ class Start(google.protobuf.message.Message):
     """Names this player from now on."""
     steps: builtins.int
     """The match's budget of steps; 0 if it has none."""
+    grace_seconds: builtins.float
+    """How long the player may take to rejoin. After that the match ends or, in a tournament, the
+    player forfeits. The clock runs on meanwhile.
+    """
     @property
     def env(self) -> marl.v1.env_pb2.EnvDescription: ...
     @property
@@ -240,9 +259,10 @@ class Start(google.protobuf.message.Message):
         ticket: builtins.str = ...,
         state: collections.abc.Mapping[builtins.str, builtins.bytes] | None = ...,
         steps: builtins.int = ...,
+        grace_seconds: builtins.float = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["clock", b"clock", "env", b"env", "state_space", b"state_space"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["clock", b"clock", "copies", b"copies", "env", b"env", "match", b"match", "seats", b"seats", "seed", b"seed", "state", b"state", "state_leaves", b"state_leaves", "state_space", b"state_space", "steps", b"steps", "teammates", b"teammates", "ticket", b"ticket", "training", b"training"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["clock", b"clock", "copies", b"copies", "env", b"env", "grace_seconds", b"grace_seconds", "match", b"match", "seats", b"seats", "seed", b"seed", "state", b"state", "state_leaves", b"state_leaves", "state_space", b"state_space", "steps", b"steps", "teammates", b"teammates", "ticket", b"ticket", "training", b"training"]) -> None: ...
 
 global___Start = Start
 
@@ -901,9 +921,15 @@ class Save(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    TICK_FIELD_NUMBER: builtins.int
+    tick: builtins.int
+    """The tick that it follows."""
     def __init__(
         self,
+        *,
+        tick: builtins.int = ...,
     ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["tick", b"tick"]) -> None: ...
 
 global___Save = Save
 

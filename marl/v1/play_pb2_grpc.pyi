@@ -15,6 +15,18 @@ The play loop: the one stream through which training, evaluation and tournaments
 
 The client may send Leave at any time. Any other message out of this order ends the stream with
 FAILED_PRECONDITION. Set no deadline on the call, and see `Part` for large messages.
+
+Rejoining. A stream that breaks without an End (UNAVAILABLE, CANCELLED, or a bare close) can be
+replaced for `Start.grace_seconds`: open a new one with `Start.ticket`, and send an empty Join. The
+newer stream replaces the older, which ends with ABORTED.
+
+  server: Start   If its `match` is the one that the client was in, the client keeps its agent and
+                  ignores `state`. If the match has ended meanwhile, End comes instead.
+  client: Ready   Changes nothing if the match has begun.
+  server: the Turn or Save that is still open, if any.
+
+A client keeps its last Act and its last Saved. It answers a Turn or a Save whose tick it has
+handled by sending the same again, and learns a turn's lessons only once.
 """
 
 import abc
