@@ -23,7 +23,7 @@ FOLDER = Path(__file__).parent
 TICK, BIG = 7, 2**53 + 1  # The first integer that a float64 cannot hold.
 
 EXTREMES = {
-    "bool": [True, False, True],
+    "bool": [1, 0, 1],
     "int8": [-128, -1, 127],
     "int16": [-32768, 258, 32767],
     "int32": [-(2**31), 16909060, 2**31 - 1],
@@ -36,8 +36,9 @@ EXTREMES = {
     "float32": [-1.5, 0.1, 2**127],
     "float64": [-1e300, 0.1, 5e-324],
 }
-DTYPES = Dict([(name, Box(min(v), max(v), (3,), np.dtype(name))) for name, v in EXTREMES.items()])
-DTYPES["bool"] = Box(0, 1, (3,), np.bool_)
+DTYPES = Dict(
+    [(n, Box(*np.array([[min(v)] * 3, [max(v)] * 3], n), dtype=n)) for n, v in EXTREMES.items()]
+)
 EVERY_DTYPE = {name: np.array([values], name) for name, values in EXTREMES.items()}
 
 NESTED = Dict(
