@@ -9,7 +9,7 @@ import sys
 
 import typer
 
-from marl_arena.cli import catalogue, matches, playing, serving, tournaments, training
+from marl_arena.cli import catalogue, checking, matches, playing, serving, tournaments, training
 
 app = typer.Typer(
     help="Host multi-agent environments, and train and evaluate agents in them.",
@@ -22,6 +22,7 @@ app.command("train")(training.train)
 app.command("eval")(playing.evaluate)
 app.command("compare")(training.compare)
 app.command("tournament")(tournaments.tournament)
+app.command("check")(checking.check)
 app.command("serve")(serving.serve)
 app.add_typer(matches.app, name="match")
 app.command("agent")(playing.agent)

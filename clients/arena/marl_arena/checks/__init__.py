@@ -1,0 +1,1 @@
+"""`marl check`: whether an env, a client, or a bot on an env keeps the rules."""
