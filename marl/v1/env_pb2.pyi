@@ -15,6 +15,7 @@ import google.protobuf.internal.containers
 import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
 import marl.v1.space_pb2
+import marl.v1.tensor_pb2
 import sys
 import typing
 
@@ -37,7 +38,9 @@ class _ApiEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWr
     API_AEC: _Api.ValueType  # 2
     """PettingZoo, with one seat acting in each step."""
     API_GYMNASIUM: _Api.ValueType  # 3
-    """Gymnasium. The one seat is "agent_0"."""
+    """Gymnasium. The one seat is "agent_0". An env with Tuple spaces that pays a list of rewards has
+    a seat for each entry: "agent_0", "agent_1" and so on.
+    """
 
 class Api(_Api, metaclass=_ApiEnumTypeWrapper):
     """The upstream interface through which an env is stepped."""
@@ -48,7 +51,9 @@ API_PARALLEL: Api.ValueType  # 1
 API_AEC: Api.ValueType  # 2
 """PettingZoo, with one seat acting in each step."""
 API_GYMNASIUM: Api.ValueType  # 3
-"""Gymnasium. The one seat is "agent_0"."""
+"""Gymnasium. The one seat is "agent_0". An env with Tuple spaces that pays a list of rewards has
+a seat for each entry: "agent_0", "agent_1" and so on.
+"""
 global___Api = Api
 
 @typing.final
@@ -282,3 +287,391 @@ class DescribeEnvResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["description", b"description"]) -> None: ...
 
 global___DescribeEnvResponse = DescribeEnvResponse
+
+@typing.final
+class Value(google.protobuf.message.Message):
+    """Whatever a private env takes or gives, with its Python type. With no `kind` it is None.
+
+    Values nest at most 32 deep. An object of any other type in an env's answer becomes its text.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class Items(google.protobuf.message.Message):
+        """Values in order."""
+
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        ITEMS_FIELD_NUMBER: builtins.int
+        @property
+        def items(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Value]: ...
+        def __init__(
+            self,
+            *,
+            items: collections.abc.Iterable[global___Value] | None = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["items", b"items"]) -> None: ...
+
+    @typing.final
+    class Entries(google.protobuf.message.Message):
+        """As many keys as values, in the dict's order."""
+
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEYS_FIELD_NUMBER: builtins.int
+        VALUES_FIELD_NUMBER: builtins.int
+        @property
+        def keys(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Value]: ...
+        @property
+        def values(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Value]: ...
+        def __init__(
+            self,
+            *,
+            keys: collections.abc.Iterable[global___Value] | None = ...,
+            values: collections.abc.Iterable[global___Value] | None = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["keys", b"keys", "values", b"values"]) -> None: ...
+
+    @typing.final
+    class Elements(google.protobuf.message.Message):
+        """A NumPy array whose elements no `Tensor` can hold, such as strings."""
+
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KIND_FIELD_NUMBER: builtins.int
+        SHAPE_FIELD_NUMBER: builtins.int
+        ITEMS_FIELD_NUMBER: builtins.int
+        kind: builtins.str
+        """"U" for strings, or "O" for objects."""
+        @property
+        def shape(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+        @property
+        def items(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Value]:
+            """In C order."""
+
+        def __init__(
+            self,
+            *,
+            kind: builtins.str = ...,
+            shape: collections.abc.Iterable[builtins.int] | None = ...,
+            items: collections.abc.Iterable[global___Value] | None = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["items", b"items", "kind", b"kind", "shape", b"shape"]) -> None: ...
+
+    FLAG_FIELD_NUMBER: builtins.int
+    INTEGER_FIELD_NUMBER: builtins.int
+    BIG_INTEGER_FIELD_NUMBER: builtins.int
+    REAL_FIELD_NUMBER: builtins.int
+    TEXT_FIELD_NUMBER: builtins.int
+    DATA_FIELD_NUMBER: builtins.int
+    ARRAY_FIELD_NUMBER: builtins.int
+    SCALAR_FIELD_NUMBER: builtins.int
+    ELEMENTS_FIELD_NUMBER: builtins.int
+    LIST_FIELD_NUMBER: builtins.int
+    TUPLE_FIELD_NUMBER: builtins.int
+    SET_FIELD_NUMBER: builtins.int
+    DICT_FIELD_NUMBER: builtins.int
+    flag: builtins.bool
+    integer: builtins.int
+    big_integer: builtins.str
+    """An integer beyond 64 bits, in hexadecimal."""
+    real: builtins.float
+    text: builtins.str
+    data: builtins.bytes
+    @property
+    def array(self) -> marl.v1.tensor_pb2.Tensor: ...
+    @property
+    def scalar(self) -> marl.v1.tensor_pb2.Tensor:
+        """A NumPy scalar, such as numpy.float32(1). Its shape is empty."""
+
+    @property
+    def elements(self) -> global___Value.Elements: ...
+    @property
+    def list(self) -> global___Value.Items: ...
+    @property
+    def tuple(self) -> global___Value.Items: ...
+    @property
+    def set(self) -> global___Value.Items: ...
+    @property
+    def dict(self) -> global___Value.Entries: ...
+    def __init__(
+        self,
+        *,
+        flag: builtins.bool = ...,
+        integer: builtins.int = ...,
+        big_integer: builtins.str = ...,
+        real: builtins.float = ...,
+        text: builtins.str = ...,
+        data: builtins.bytes = ...,
+        array: marl.v1.tensor_pb2.Tensor | None = ...,
+        scalar: marl.v1.tensor_pb2.Tensor | None = ...,
+        elements: global___Value.Elements | None = ...,
+        list: global___Value.Items | None = ...,
+        tuple: global___Value.Items | None = ...,
+        set: global___Value.Items | None = ...,
+        dict: global___Value.Entries | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["array", b"array", "big_integer", b"big_integer", "data", b"data", "dict", b"dict", "elements", b"elements", "flag", b"flag", "integer", b"integer", "kind", b"kind", "list", b"list", "real", b"real", "scalar", b"scalar", "set", b"set", "text", b"text", "tuple", b"tuple"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["array", b"array", "big_integer", b"big_integer", "data", b"data", "dict", b"dict", "elements", b"elements", "flag", b"flag", "integer", b"integer", "kind", b"kind", "list", b"list", "real", b"real", "scalar", b"scalar", "set", b"set", "text", b"text", "tuple", b"tuple"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["flag", "integer", "big_integer", "real", "text", "data", "array", "scalar", "elements", "list", "tuple", "set", "dict"] | None: ...
+
+global___Value = Value
+
+@typing.final
+class OpenEnvRequest(google.protobuf.message.Message):
+    """One call on a private env."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class Open(google.protobuf.message.Message):
+        """Builds the env, as `pettingzoo.make` or `gymnasium.make` would with the same arguments."""
+
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        ENV_FIELD_NUMBER: builtins.int
+        API_FIELD_NUMBER: builtins.int
+        api: global___Api.ValueType
+        @property
+        def env(self) -> global___Env: ...
+        def __init__(
+            self,
+            *,
+            env: global___Env | None = ...,
+            api: global___Api.ValueType = ...,
+        ) -> None: ...
+        def HasField(self, field_name: typing.Literal["env", b"env"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["api", b"api", "env", b"env"]) -> None: ...
+
+    @typing.final
+    class Reset(google.protobuf.message.Message):
+        """`reset(seed=seed, options=options)`."""
+
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        SEED_FIELD_NUMBER: builtins.int
+        OPTIONS_FIELD_NUMBER: builtins.int
+        @property
+        def seed(self) -> global___Value:
+            """An integer, or None."""
+
+        @property
+        def options(self) -> global___Value:
+            """A dict, or None. Like an env's arguments, it may not name a path or a module."""
+
+        def __init__(
+            self,
+            *,
+            seed: global___Value | None = ...,
+            options: global___Value | None = ...,
+        ) -> None: ...
+        def HasField(self, field_name: typing.Literal["options", b"options", "seed", b"seed"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["options", b"options", "seed", b"seed"]) -> None: ...
+
+    @typing.final
+    class Plain(google.protobuf.message.Message):
+        """A method that takes no arguments."""
+
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        def __init__(
+            self,
+        ) -> None: ...
+
+    OPEN_FIELD_NUMBER: builtins.int
+    RESET_FIELD_NUMBER: builtins.int
+    STEP_FIELD_NUMBER: builtins.int
+    OBSERVE_FIELD_NUMBER: builtins.int
+    STATE_FIELD_NUMBER: builtins.int
+    RENDER_FIELD_NUMBER: builtins.int
+    PART_FIELD_NUMBER: builtins.int
+    @property
+    def open(self) -> global___OpenEnvRequest.Open: ...
+    @property
+    def reset(self) -> global___OpenEnvRequest.Reset: ...
+    @property
+    def step(self) -> global___Value:
+        """`step(action)`. A parallel env takes a dict by agent, and an AEC env's dead step takes None."""
+
+    @property
+    def observe(self) -> global___Value:
+        """`observe(agent)`, of an AEC env."""
+
+    @property
+    def state(self) -> global___OpenEnvRequest.Plain:
+        """`state()`, of a PettingZoo env."""
+
+    @property
+    def render(self) -> global___OpenEnvRequest.Plain:
+        """`render()`, in the `render_mode` that was among the env's arguments."""
+
+    @property
+    def part(self) -> marl.v1.tensor_pb2.Part: ...
+    def __init__(
+        self,
+        *,
+        open: global___OpenEnvRequest.Open | None = ...,
+        reset: global___OpenEnvRequest.Reset | None = ...,
+        step: global___Value | None = ...,
+        observe: global___Value | None = ...,
+        state: global___OpenEnvRequest.Plain | None = ...,
+        render: global___OpenEnvRequest.Plain | None = ...,
+        part: marl.v1.tensor_pb2.Part | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["body", b"body", "observe", b"observe", "open", b"open", "part", b"part", "render", b"render", "reset", b"reset", "state", b"state", "step", b"step"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["body", b"body", "observe", b"observe", "open", b"open", "part", b"part", "render", b"render", "reset", b"reset", "state", b"state", "step", b"step"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["body", b"body"]) -> typing.Literal["open", "reset", "step", "observe", "state", "render", "part"] | None: ...
+
+global___OpenEnvRequest = OpenEnvRequest
+
+@typing.final
+class OpenEnvResponse(google.protobuf.message.Message):
+    """What a private env answered."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class Agent(google.protobuf.message.Message):
+        """One of `possible_agents`."""
+
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        ID_FIELD_NUMBER: builtins.int
+        OBSERVATION_SPACE_FIELD_NUMBER: builtins.int
+        ACTION_SPACE_FIELD_NUMBER: builtins.int
+        @property
+        def id(self) -> global___Value:
+            """The env's own id, which need not be text. None for a Gymnasium env."""
+
+        @property
+        def observation_space(self) -> marl.v1.space_pb2.Space: ...
+        @property
+        def action_space(self) -> marl.v1.space_pb2.Space: ...
+        def __init__(
+            self,
+            *,
+            id: global___Value | None = ...,
+            observation_space: marl.v1.space_pb2.Space | None = ...,
+            action_space: marl.v1.space_pb2.Space | None = ...,
+        ) -> None: ...
+        def HasField(self, field_name: typing.Literal["action_space", b"action_space", "id", b"id", "observation_space", b"observation_space"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["action_space", b"action_space", "id", b"id", "observation_space", b"observation_space"]) -> None: ...
+
+    @typing.final
+    class Opened(google.protobuf.message.Message):
+        """The answer to `open`."""
+
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        AGENTS_FIELD_NUMBER: builtins.int
+        STATE_SPACE_FIELD_NUMBER: builtins.int
+        METADATA_FIELD_NUMBER: builtins.int
+        RENDER_MODE_FIELD_NUMBER: builtins.int
+        SPEC_FIELD_NUMBER: builtins.int
+        @property
+        def agents(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___OpenEnvResponse.Agent]:
+            """A Gymnasium env has one, with the env's whole spaces."""
+
+        @property
+        def state_space(self) -> marl.v1.space_pb2.Space:
+            """Absent if the env declares none."""
+
+        @property
+        def metadata(self) -> global___Value: ...
+        @property
+        def render_mode(self) -> global___Value: ...
+        @property
+        def spec(self) -> global___Value:
+            """For a registered Gymnasium env, a dict with its spec's `id`, `reward_threshold`,
+            `nondeterministic` and `max_episode_steps`. Otherwise None.
+            """
+
+        def __init__(
+            self,
+            *,
+            agents: collections.abc.Iterable[global___OpenEnvResponse.Agent] | None = ...,
+            state_space: marl.v1.space_pb2.Space | None = ...,
+            metadata: global___Value | None = ...,
+            render_mode: global___Value | None = ...,
+            spec: global___Value | None = ...,
+        ) -> None: ...
+        def HasField(self, field_name: typing.Literal["metadata", b"metadata", "render_mode", b"render_mode", "spec", b"spec", "state_space", b"state_space"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["agents", b"agents", "metadata", b"metadata", "render_mode", b"render_mode", "spec", b"spec", "state_space", b"state_space"]) -> None: ...
+
+    @typing.final
+    class Raised(google.protobuf.message.Message):
+        """The env raised an exception. It stays open, in whatever state that has left it."""
+
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        TYPES_FIELD_NUMBER: builtins.int
+        MESSAGE_FIELD_NUMBER: builtins.int
+        message: builtins.str
+        """For a person to read, with the traceback."""
+        @property
+        def types(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+            """The names of the exception's class and of its bases, the nearest first."""
+
+        def __init__(
+            self,
+            *,
+            types: collections.abc.Iterable[builtins.str] | None = ...,
+            message: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["message", b"message", "types", b"types"]) -> None: ...
+
+    @typing.final
+    class AttributesEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        @property
+        def value(self) -> global___Value: ...
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: global___Value | None = ...,
+        ) -> None: ...
+        def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    OPENED_FIELD_NUMBER: builtins.int
+    RETURNED_FIELD_NUMBER: builtins.int
+    RAISED_FIELD_NUMBER: builtins.int
+    PART_FIELD_NUMBER: builtins.int
+    ATTRIBUTES_FIELD_NUMBER: builtins.int
+    @property
+    def opened(self) -> global___OpenEnvResponse.Opened: ...
+    @property
+    def returned(self) -> global___Value:
+        """What the method returned."""
+
+    @property
+    def raised(self) -> global___OpenEnvResponse.Raised: ...
+    @property
+    def part(self) -> marl.v1.tensor_pb2.Part: ...
+    @property
+    def attributes(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, global___Value]:
+        """After `open`, `reset` and `step`, those of these attributes that the env then has. A parallel
+        env: `agents`. An AEC env: `agents`, `agent_selection`, `rewards`, `_cumulative_rewards`,
+        `terminations`, `truncations` and `infos`.
+        """
+
+    def __init__(
+        self,
+        *,
+        opened: global___OpenEnvResponse.Opened | None = ...,
+        returned: global___Value | None = ...,
+        raised: global___OpenEnvResponse.Raised | None = ...,
+        part: marl.v1.tensor_pb2.Part | None = ...,
+        attributes: collections.abc.Mapping[builtins.str, global___Value] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["body", b"body", "opened", b"opened", "part", b"part", "raised", b"raised", "returned", b"returned"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["attributes", b"attributes", "body", b"body", "opened", b"opened", "part", b"part", "raised", b"raised", "returned", b"returned"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["body", b"body"]) -> typing.Literal["opened", "returned", "raised", "part"] | None: ...
+
+global___OpenEnvResponse = OpenEnvResponse

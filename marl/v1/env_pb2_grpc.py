@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class EnvServiceStub(object):
-    """Reads the catalogue: PettingZoo's and Gymnasium's registries, and the operator's own envs.
+    """The catalogue: PettingZoo's and Gymnasium's registries, and the operator's own envs.
     """
 
     def __init__(self, channel):
@@ -45,10 +45,15 @@ class EnvServiceStub(object):
                 request_serializer=marl_dot_v1_dot_env__pb2.DescribeEnvRequest.SerializeToString,
                 response_deserializer=marl_dot_v1_dot_env__pb2.DescribeEnvResponse.FromString,
                 _registered_method=True)
+        self.OpenEnv = channel.stream_stream(
+                '/marl.v1.EnvService/OpenEnv',
+                request_serializer=marl_dot_v1_dot_env__pb2.OpenEnvRequest.SerializeToString,
+                response_deserializer=marl_dot_v1_dot_env__pb2.OpenEnvResponse.FromString,
+                _registered_method=True)
 
 
 class EnvServiceServicer(object):
-    """Reads the catalogue: PettingZoo's and Gymnasium's registries, and the operator's own envs.
+    """The catalogue: PettingZoo's and Gymnasium's registries, and the operator's own envs.
     """
 
     def ListEnvs(self, request, context):
@@ -61,6 +66,22 @@ class EnvServiceServicer(object):
     def DescribeEnv(self, request, context):
         """Builds an env and reports its seats. NOT_FOUND for an unknown id; INVALID_ARGUMENT for an
         argument that the env refuses, or a space that `Space` cannot express.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def OpenEnv(self, request_iterator, context):
+        """Opens a private env: one instance of the upstream env, which this stream alone controls. No
+        match is involved, so nothing is checked, hidden or reset for the client.
+
+        The first request is `open`, and the others are calls of the env's own methods. Each gets one
+        response, in order. The env has a worker process to itself, and is closed when the stream ends,
+        for whatever reason.
+
+        The stream fails with NOT_FOUND for an unknown id, or an `api` that the env does not have;
+        INVALID_ARGUMENT as `DescribeEnv` does, or for a malformed request; FAILED_PRECONDITION if
+        `open` is missing or repeated; and ABORTED if the worker dies.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -79,6 +100,11 @@ def add_EnvServiceServicer_to_server(servicer, server):
                     request_deserializer=marl_dot_v1_dot_env__pb2.DescribeEnvRequest.FromString,
                     response_serializer=marl_dot_v1_dot_env__pb2.DescribeEnvResponse.SerializeToString,
             ),
+            'OpenEnv': grpc.stream_stream_rpc_method_handler(
+                    servicer.OpenEnv,
+                    request_deserializer=marl_dot_v1_dot_env__pb2.OpenEnvRequest.FromString,
+                    response_serializer=marl_dot_v1_dot_env__pb2.OpenEnvResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'marl.v1.EnvService', rpc_method_handlers)
@@ -88,7 +114,7 @@ def add_EnvServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class EnvService(object):
-    """Reads the catalogue: PettingZoo's and Gymnasium's registries, and the operator's own envs.
+    """The catalogue: PettingZoo's and Gymnasium's registries, and the operator's own envs.
     """
 
     @staticmethod
@@ -135,6 +161,33 @@ class EnvService(object):
             '/marl.v1.EnvService/DescribeEnv',
             marl_dot_v1_dot_env__pb2.DescribeEnvRequest.SerializeToString,
             marl_dot_v1_dot_env__pb2.DescribeEnvResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def OpenEnv(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/marl.v1.EnvService/OpenEnv',
+            marl_dot_v1_dot_env__pb2.OpenEnvRequest.SerializeToString,
+            marl_dot_v1_dot_env__pb2.OpenEnvResponse.FromString,
             options,
             channel_credentials,
             insecure,

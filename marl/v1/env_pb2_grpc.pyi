@@ -23,7 +23,7 @@ class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type:
     ...
 
 class EnvServiceStub:
-    """Reads the catalogue: PettingZoo's and Gymnasium's registries, and the operator's own envs."""
+    """The catalogue: PettingZoo's and Gymnasium's registries, and the operator's own envs."""
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
     ListEnvs: grpc.UnaryUnaryMultiCallable[
@@ -40,8 +40,24 @@ class EnvServiceStub:
     argument that the env refuses, or a space that `Space` cannot express.
     """
 
+    OpenEnv: grpc.StreamStreamMultiCallable[
+        marl.v1.env_pb2.OpenEnvRequest,
+        marl.v1.env_pb2.OpenEnvResponse,
+    ]
+    """Opens a private env: one instance of the upstream env, which this stream alone controls. No
+    match is involved, so nothing is checked, hidden or reset for the client.
+
+    The first request is `open`, and the others are calls of the env's own methods. Each gets one
+    response, in order. The env has a worker process to itself, and is closed when the stream ends,
+    for whatever reason.
+
+    The stream fails with NOT_FOUND for an unknown id, or an `api` that the env does not have;
+    INVALID_ARGUMENT as `DescribeEnv` does, or for a malformed request; FAILED_PRECONDITION if
+    `open` is missing or repeated; and ABORTED if the worker dies.
+    """
+
 class EnvServiceAsyncStub:
-    """Reads the catalogue: PettingZoo's and Gymnasium's registries, and the operator's own envs."""
+    """The catalogue: PettingZoo's and Gymnasium's registries, and the operator's own envs."""
 
     ListEnvs: grpc.aio.UnaryUnaryMultiCallable[
         marl.v1.env_pb2.ListEnvsRequest,
@@ -57,8 +73,24 @@ class EnvServiceAsyncStub:
     argument that the env refuses, or a space that `Space` cannot express.
     """
 
+    OpenEnv: grpc.aio.StreamStreamMultiCallable[
+        marl.v1.env_pb2.OpenEnvRequest,
+        marl.v1.env_pb2.OpenEnvResponse,
+    ]
+    """Opens a private env: one instance of the upstream env, which this stream alone controls. No
+    match is involved, so nothing is checked, hidden or reset for the client.
+
+    The first request is `open`, and the others are calls of the env's own methods. Each gets one
+    response, in order. The env has a worker process to itself, and is closed when the stream ends,
+    for whatever reason.
+
+    The stream fails with NOT_FOUND for an unknown id, or an `api` that the env does not have;
+    INVALID_ARGUMENT as `DescribeEnv` does, or for a malformed request; FAILED_PRECONDITION if
+    `open` is missing or repeated; and ABORTED if the worker dies.
+    """
+
 class EnvServiceServicer(metaclass=abc.ABCMeta):
-    """Reads the catalogue: PettingZoo's and Gymnasium's registries, and the operator's own envs."""
+    """The catalogue: PettingZoo's and Gymnasium's registries, and the operator's own envs."""
 
     @abc.abstractmethod
     def ListEnvs(
@@ -76,6 +108,24 @@ class EnvServiceServicer(metaclass=abc.ABCMeta):
     ) -> typing.Union[marl.v1.env_pb2.DescribeEnvResponse, collections.abc.Awaitable[marl.v1.env_pb2.DescribeEnvResponse]]:
         """Builds an env and reports its seats. NOT_FOUND for an unknown id; INVALID_ARGUMENT for an
         argument that the env refuses, or a space that `Space` cannot express.
+        """
+
+    @abc.abstractmethod
+    def OpenEnv(
+        self,
+        request_iterator: _MaybeAsyncIterator[marl.v1.env_pb2.OpenEnvRequest],
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[marl.v1.env_pb2.OpenEnvResponse], collections.abc.AsyncIterator[marl.v1.env_pb2.OpenEnvResponse]]:
+        """Opens a private env: one instance of the upstream env, which this stream alone controls. No
+        match is involved, so nothing is checked, hidden or reset for the client.
+
+        The first request is `open`, and the others are calls of the env's own methods. Each gets one
+        response, in order. The env has a worker process to itself, and is closed when the stream ends,
+        for whatever reason.
+
+        The stream fails with NOT_FOUND for an unknown id, or an `api` that the env does not have;
+        INVALID_ARGUMENT as `DescribeEnv` does, or for a malformed request; FAILED_PRECONDITION if
+        `open` is missing or repeated; and ABORTED if the worker dies.
         """
 
 def add_EnvServiceServicer_to_server(servicer: EnvServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

@@ -11,10 +11,12 @@ if TYPE_CHECKING:
     from marl_arena.tournaments.following import Tournament
     from marl_arena.tournaments.running import tournament
     from marl_arena.training import train
+    from marl_arena.watching import Film, watch
 
 __all__ = [
     "Comparison",
     "Evaluation",
+    "Film",
     "Policy",
     "Tournament",
     "Training",
@@ -23,11 +25,13 @@ __all__ = [
     "load",
     "tournament",
     "train",
+    "watch",
 ]
 
 _HOMES = {
     "Comparison": "results",
     "Evaluation": "results",
+    "Film": "watching",
     "Policy": "policy",
     "Tournament": "tournaments.following",
     "Training": "results",
@@ -36,6 +40,7 @@ _HOMES = {
     "load": "policy",
     "tournament": "tournaments.running",
     "train": "training",
+    "watch": "watching",
 }
 
 

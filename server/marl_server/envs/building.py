@@ -1,16 +1,17 @@
 """Building an env, and telling whose fault it is when that or anything later fails."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from marl.errors import ArenaError, InputError
 from marl.references import users_traceback
 from marl_server.envs import arguments, registries
 from marl_server.envs.copies import Recipe
-from marl_server.envs.games import BrokenRule, Game, adapt
+from marl_server.envs.games import BrokenRule, Game, TupleGame, adapt
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,17 @@ class Builder:
         return Builder(entry, arguments.admit(entry.id, recipe.kwargs, entry.facts.kwargs))
 
     def build(self) -> Game:
-        make = self.entry.make
-        return adapt(make(**deepcopy(self.kwargs)))
+        env = self.make()
+        return TupleGame(env) if TupleGame.fits(env) and self._pays_each_agent else adapt(env)
+
+    def make(self) -> Any:
+        return self.entry.make(**deepcopy(self.kwargs))
+
+    @cached_property
+    def _pays_each_agent(self) -> bool:
+        """Only a step shows it, so an instance is spent on that."""
+        with closing(self.make()) as env:
+            return TupleGame.pays_each_agent(env)
 
     @contextmanager
     def on_trial(self) -> Iterator[None]:

@@ -18,7 +18,7 @@ from marl_server.envs.describing import examine
 from marl_server.envs.fast.forms import fast_rules
 from marl_server.envs.fast.vectorised import Vectorised
 from marl_server.envs.instances import Instances
-from marl_server.envs.registries import upstream_entries
+from marl_server.envs.registries import all_entries
 
 
 def list_envs(factories: Mapping[str, str]) -> list[tuple[str, Api, str]]:
@@ -26,7 +26,7 @@ def list_envs(factories: Mapping[str, str]) -> list[tuple[str, Api, str]]:
 
     No upstream env is built. The operator's own are, since only that shows their api.
     """
-    listed = {id: (entry.api, entry.needs) for id, entry in upstream_entries().items() if entry.api}
+    listed = {id: (entry.api, entry.needs) for id, entry in all_entries().items() if entry.api}
     listed |= {id: _list_factory(Recipe(id, factories=factories)) for id in factories}
     return [(id, *listed[id]) for id in sorted(listed)]
 

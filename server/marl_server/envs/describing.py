@@ -63,8 +63,8 @@ class _Opening:
 def _seats(game: Game, info_has_mask: bool) -> dict[Agent, Seat]:
     seats: dict[Agent, Seat] = {}
     for index, (agent, (observation_space, action_space)) in enumerate(game.spaces().items()):
-        _require_hostable(observation_space, f"{agent}'s observation")
-        _require_hostable(action_space, f"{agent}'s action")
+        require_hostable(observation_space, f"{agent}'s observation")
+        require_hostable(action_space, f"{agent}'s action")
         has_mask = info_has_mask or observes_mask(observation_space)
         masked = has_mask and spaces.mask_size(action_space) > 0
         seats[agent] = Seat(
@@ -82,7 +82,7 @@ def _portable(space: Space) -> Space:
     return decode_space(encode_space(space))
 
 
-def _require_hostable(space: Space, what: str) -> None:
+def require_hostable(space: Space, what: str) -> None:
     try:
         spaces.leaves(space)
     except InputError as error:

@@ -4,6 +4,7 @@ import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from importlib.resources import files
 from importlib.util import find_spec
 from typing import Any, Literal
@@ -28,8 +29,27 @@ class Facts:
     """A used instance plays a seed differently from a new one, so each episode gets a new one."""
 
 
+@dataclass(frozen=True)
+class Package:
+    """One that registers Gymnasium envs when it is imported."""
+
+    module: str
+    prefix: str
+    install: str
+
+    @property
+    def installed(self) -> bool:
+        return find_spec(self.module) is not None
+
+
+PACKAGES = tuple(Package(**package) for package in _KNOWN["packages"])
+_GLOBS = [key for key in _KNOWN["envs"] if "*" in key]
+
+
 def facts_of(id: str) -> Facts:
-    return Facts(**_KNOWN["envs"].get(unversioned(id), {}))
+    name = unversioned(id)
+    key = next((glob for glob in _GLOBS if fnmatchcase(name, glob)), name)
+    return Facts(**_KNOWN["envs"].get(key, {}))
 
 
 def unversioned(id: str) -> str:

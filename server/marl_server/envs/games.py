@@ -1,9 +1,12 @@
 """One instance of a parallel, AEC or Gymnasium env. Only this file knows how those differ."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
+from copy import deepcopy
 from typing import Any, Protocol, TypeAlias
 
 import gymnasium
+import numpy as np
+from gymnasium.spaces import Tuple
 from pettingzoo import AECEnv, ParallelEnv
 
 from marl.description import Api
@@ -74,6 +77,61 @@ class GymnasiumGame:
         observation, reward, terminated, truncated, info = _step_results(result)
         listener.earn(self.AGENT, reward)
         listener.show(self.AGENT, observation, terminated, truncated, info)
+
+
+class TupleGame:
+    """Several agents behind Gymnasium's interface: Tuple spaces, and a list of rewards."""
+
+    api: Api = "gymnasium"
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        self._agents = [f"agent_{index}" for index in range(len(env.action_space))]
+
+    @staticmethod
+    def fits(env: Any) -> bool:
+        """Whether the spaces could be those of several agents. They could also be one agent's."""
+        if not isinstance(env, gymnasium.Env):
+            return False
+        seen, done = env.observation_space, env.action_space
+        return isinstance(seen, Tuple) and isinstance(done, Tuple) and len(seen) == len(done)
+
+    @staticmethod
+    def pays_each_agent(env: Any) -> bool:
+        space = deepcopy(env.action_space)
+        space.seed(0)
+        try:
+            env.reset(seed=0)
+            return np.shape(env.step(space.sample())[1]) == (len(space),)
+        except Exception:  # The action may have been illegal. A real fault will show again in play.
+            return False
+
+    def spaces(self) -> dict[Agent, tuple[Space, Space]]:
+        pairs = zip(self.env.observation_space, self.env.action_space, strict=True)
+        return dict(zip(self._agents, pairs, strict=True))
+
+    def reset(self, seed: int, listener: Listener) -> None:
+        observations, info = _reset_results(self.env.reset(seed=seed))
+        for agent, observation in self._each(observations, "observation"):
+            listener.show(agent, observation, False, False, info)
+
+    def step(self, actions: dict[Agent, Any], listener: Listener) -> None:
+        result = self.env.step(tuple(actions[agent] for agent in self._agents))
+        observations, rewards, terminated, truncated, info = _step_results(result)
+        for agent, reward in self._each(rewards, "reward"):
+            listener.earn(agent, reward)
+        # Every step needs every agent's action, so one that is done plays on until all are.
+        endings = np.zeros((len(self._agents), 2), bool)
+        endings[:, 0], endings[:, 1] = terminated, truncated
+        endings &= endings.any(axis=1).all()
+        shown = zip(self._each(observations, "observation"), endings.tolist(), strict=True)
+        for (agent, observation), ending in shown:
+            listener.show(agent, observation, ending[0], ending[1], info)
+
+    def _each(self, values: Any, what: str) -> Iterator[tuple[Agent, Any]]:
+        if not isinstance(values, list | tuple | np.ndarray) or len(values) != len(self._agents):
+            raise BrokenRule(f"it must give one {what} for each of its {len(self._agents)} agents")
+        return zip(self._agents, values, strict=True)
 
 
 class ParallelGame:

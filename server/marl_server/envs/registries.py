@@ -1,11 +1,14 @@
 """The ids that clients may name: PettingZoo's, Gymnasium's and the operator's."""
 
 import difflib
+import importlib
 import os
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -15,7 +18,15 @@ import pettingzoo
 from marl import references
 from marl.description import Api
 from marl.errors import ArenaError, InputError, NotFoundError, suggestion
-from marl_server.envs.facts import LEFT_OUT, Facts, facts_of, needs_of, unversioned
+from marl_server.envs.facts import (
+    LEFT_OUT,
+    PACKAGES,
+    Facts,
+    Package,
+    facts_of,
+    needs_of,
+    unversioned,
+)
 
 _PETTINGZOO: dict[Api, Mapping[str, Any]] = {
     "aec": pettingzoo.aec_registry,
@@ -45,13 +56,43 @@ def upstream_entries() -> dict[str, Entry]:
         # Gymnasium keeps its retired ids, with a function that raises as their entry point.
         retired = getattr(spec.entry_point, "__module__", None) == "gymnasium.envs"
         if id not in LEFT_OUT and not retired:
-            make = partial(gymnasium.make, id, disable_env_checker=True)
-            entries[id] = Entry(id, make, "gymnasium", needs_of(spec.entry_point), facts_of(id))
+            entries[id] = _gymnasium_entry(id)
     for api, registry in _PETTINGZOO.items():
-        for id, spec in registry.items():
-            make = partial(pettingzoo.make, api, id)
-            entries[id] = Entry(id, make, api, needs_of(spec.entry_point), facts_of(id))
+        entries |= {id: _pettingzoo_entry(api, id) for id in registry}
     return entries
+
+
+@cache
+def package_entries(package: Package) -> dict[str, Entry]:
+    """Apart from the rest, since importing a package would slow the start of every worker."""
+    upstream_entries()  # Before the import adds to the registry.
+    if not package.installed:
+        return {}
+    importlib.import_module(package.module)
+    return {
+        id: _gymnasium_entry(id)
+        for id, spec in gymnasium.registry.items()
+        if str(spec.entry_point).startswith(f"{package.module}.")
+    }
+
+
+def all_entries() -> dict[str, Entry]:
+    added = {id: entry for package in PACKAGES for id, entry in package_entries(package).items()}
+    return added | upstream_entries()
+
+
+def _gymnasium_entry(id: str) -> Entry:
+    make = partial(gymnasium.make, id, disable_env_checker=True)
+    return Entry(id, make, "gymnasium", needs_of(gymnasium.registry[id].entry_point), facts_of(id))
+
+
+def _pettingzoo_entry(api: Api, id: str) -> Entry:
+    source = _PETTINGZOO[api][id].entry_point
+    make = partial(pettingzoo.make, api, id)
+    if str(source).startswith("pettingzoo.atari.") and (ale := find_spec("ale_py")):
+        # PettingZoo has no ROMs. Bound here, their path is in no description and no record.
+        make = partial(make, auto_rom_install_path=str(Path(str(ale.origin)).parent))
+    return Entry(id, make, api, needs_of(source), facts_of(id))
 
 
 def find(id: str, factories: Mapping[str, str]) -> Entry:
@@ -60,11 +101,31 @@ def find(id: str, factories: Mapping[str, str]) -> Entry:
     _go_headless()
     if id in factories:
         return Entry(id, _load_factory(id, factories[id]))
-    if id not in entries:
-        raise NotFoundError(f"no env {id!r}.{_advice(id, [*entries, *factories])}")
-    if needs := entries[id].needs:
-        raise InputError(f"env {id!r} needs {needs}. Install that where the server runs.")
-    return entries[id]
+    entry = entries.get(id) or _find_in_packages(id)
+    if entry is None:
+        raise NotFoundError(f"no env {id!r}.{_advice(id, [*all_entries(), *factories])}")
+    if entry.needs:
+        raise _missing(id, entry.needs)
+    return entry
+
+
+def in_form(entry: Entry, api: Api) -> Entry:
+    """The entry for PettingZoo's other form of the same env, if it has registered one."""
+    registered = entry.api in _PETTINGZOO and entry.id in _PETTINGZOO.get(api, {})
+    return _pettingzoo_entry(api, entry.id) if registered else entry
+
+
+def _find_in_packages(id: str) -> Entry | None:
+    for package in sorted(PACKAGES, key=lambda package: not id.startswith(package.prefix)):
+        if id.startswith(package.prefix) and not package.installed:
+            raise _missing(id, package.install)
+        if entry := package_entries(package).get(id):
+            return entry
+    return None
+
+
+def _missing(id: str, needs: str) -> InputError:
+    return InputError(f"env {id!r} needs {needs}. Install that where the server runs.")
 
 
 def _load_factory(id: str, reference: str) -> Callable[..., Any]:

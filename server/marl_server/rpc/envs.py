@@ -1,10 +1,13 @@
 """EnvService."""
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 
+from marl.description import Api
+from marl.errors import InputError, OutOfOrderError
 from marl.v1 import env_pb2 as pb
 from marl.v1.env_pb2_grpc import EnvServiceServicer
-from marl.wire.envs import decode_kwargs, encode_api, encode_description
+from marl.wire import parts
+from marl.wire.envs import decode_api, decode_kwargs, encode_api, encode_description
 from marl_server.envs.copies import Recipe
 from marl_server.rpc.gate import Context
 from marl_server.workers.pool import Pool
@@ -28,3 +31,32 @@ class EnvService(EnvServiceServicer):
         recipe = Recipe(request.env.id, decode_kwargs(request.env), self._factories)
         description = await self._pool.call("describe", recipe)
         return pb.DescribeEnvResponse(description=encode_description(description))
+
+    async def OpenEnv(
+        self, request_iterator: AsyncIterator[pb.OpenEnvRequest], context: Context
+    ) -> AsyncIterator[pb.OpenEnvResponse]:
+        joiner, worker = parts.Joiner[pb.OpenEnvRequest](), None
+        try:
+            async for message in request_iterator:
+                if (request := joiner.add(message)) is None:
+                    continue
+                if request.WhichOneof("body") in (None, "part"):
+                    raise InputError("a request to a private env is empty, or of an unknown kind")
+                if request.HasField("open") != (worker is None):
+                    raise OutOfOrderError("the first request, and only the first, must be `open`")
+                if worker is None:
+                    recipe, api = self._wanted(request.open)
+                    worker = await self._pool.acquire()
+                    worker.send("open_private", recipe, api)
+                else:
+                    worker.send("call_private", request)
+                for part in parts.split(await worker.receive()):
+                    yield part
+        finally:
+            if worker:
+                self._pool.release(worker)
+
+    def _wanted(self, open: pb.OpenEnvRequest.Open) -> tuple[Recipe, Api]:
+        if open.api not in (pb.API_AEC, pb.API_PARALLEL, pb.API_GYMNASIUM):
+            raise InputError("`open` needs an `api`: API_AEC, API_PARALLEL or API_GYMNASIUM")
+        return Recipe(open.env.id, decode_kwargs(open.env), self._factories), decode_api(open.api)

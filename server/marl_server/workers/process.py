@@ -11,8 +11,10 @@ from marl import heap
 from marl.children import die_with_parent
 from marl.description import Api, EnvDescription
 from marl.errors import ArenaError
+from marl.v1.env_pb2 import OpenEnvRequest, OpenEnvResponse
 from marl_server.envs import catalogue
 from marl_server.envs.copies import Actions, Copies, Outcome, Recipe, Schedule
+from marl_server.envs.private import PrivateEnv
 from marl_server.workers.frames import HEADER, frame
 
 
@@ -20,6 +22,7 @@ class Host:
     """What a worker can be asked to do."""
 
     _copies: Copies
+    _private: PrivateEnv
 
     def list_envs(self, factories: Mapping[str, str]) -> list[tuple[str, Api, str]]:
         return catalogue.list_envs(factories)
@@ -36,8 +39,18 @@ class Host:
     def step(self, actions: Mapping[str, Actions]) -> Outcome:
         return self._copies.step(actions)
 
+    def open_private(self, recipe: Recipe, api: Api) -> OpenEnvResponse:
+        self._private = PrivateEnv(recipe, api)
+        return self._private.opened
+
+    def call_private(self, request: OpenEnvRequest) -> OpenEnvResponse:
+        return self._private.answer(request)
+
     def close(self) -> None:
         gc.unfreeze()
+        if hasattr(self, "_private"):
+            self._private.close()
+            del self._private
         if hasattr(self, "_copies"):
             self._copies.close()
             del self._copies

@@ -9,7 +9,7 @@ import sys
 
 import typer
 
-from marl_arena.cli import catalogue, checking, matches, playing, serving, tournaments, training
+from marl_arena.cli import catalogue, checking, matches, playing, serving, tournaments, training, watching
 
 app = typer.Typer(
     help="Host multi-agent environments, and train and evaluate agents in them.",
@@ -21,6 +21,7 @@ app = typer.Typer(
 app.command("train")(training.train)
 app.command("eval")(playing.evaluate)
 app.command("compare")(training.compare)
+app.command("watch")(watching.watch)
 app.command("tournament")(tournaments.tournament)
 app.command("check")(checking.check)
 app.command("serve")(serving.serve)
