@@ -1,0 +1,151 @@
+/** The play loop: joining, one match after another, leaving and rejoining. */
+
+import { setTimeout as sleep } from "node:timers/promises";
+import type { CreateAgent, Ending } from "./agent.js";
+import { ArenaError, WrongAction } from "./errors.js";
+import { decodeEnd } from "./messages.js";
+import type { Request, Response } from "./parts.js";
+import { Player } from "./player.js";
+import { Dropped, Stream } from "./stream.js";
+
+/** The server's own default, for an entrant that drops while it waits for its first Start. */
+const DEFAULT_GRACE_SECONDS = 30;
+const FIRST_PAUSE_MS = 20;
+const LONGEST_PAUSE_MS = 500;
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
+
+export interface PlayOptions {
+  /** HOST:PORT. By default MARL_SERVER, or else 127.0.0.1:50051. */
+  server?: string;
+  /** Names the seats to take, unless `match` does. By default MARL_TICKET. */
+  ticket?: string;
+  match?: string;
+  /** Names or globs in `match`. By default every seat that is free. */
+  seats?: string[];
+  /** The operator's token, for naming a match. By default MARL_TOKEN. */
+  token?: string;
+  /** Aborting it gives up the seats, and `play` rejects with its reason. */
+  signal?: AbortSignal;
+}
+
+/**
+ * Plays a match, or all of a tournament's, and resolves to how that ended. It rejoins if the
+ * connection drops. If the agent throws, it leaves the match and rejects with that error.
+ */
+export async function play(createAgent: CreateAgent, options: PlayOptions = {}): Promise<Ending> {
+  const { env } = process;
+  const { match, seats, signal, ticket = env.MARL_TICKET, token = env.MARL_TOKEN } = options;
+  const server = options.server || env.MARL_SERVER || "127.0.0.1:50051";
+  if (!match && !ticket) throw new ArenaError("no seats to take: set MARL_TICKET, or name a match");
+  if (!match && seats?.length) throw new ArenaError("seats need a match: a ticket names its own");
+
+  const session = new Session(server, createAgent, signal);
+  return match ? session.play(token, { match, seats }) : session.play(ticket);
+}
+
+/** What outlasts a stream. */
+class Session {
+  #player?: Player;
+  #ticket?: string;
+  #graceSeconds = DEFAULT_GRACE_SECONDS;
+  #everAccepted = false;
+  /** Set from a drop until the server accepts another stream. */
+  #outage?: { deadline: number; pause: number };
+
+  constructor(
+    private readonly server: string,
+    private readonly createAgent: CreateAgent,
+    private readonly signal?: AbortSignal,
+  ) {}
+
+  async play(secret?: string, join?: { match: string; seats?: string[] }): Promise<Ending> {
+    if (!join) this.#ticket = secret;
+    for (;;) {
+      this.signal?.throwIfAborted();
+      try {
+        return await this.#run(new Stream(this.server, secret), {
+          case: "join",
+          value: join ?? {},
+        });
+      } catch (error) {
+        if (!(error instanceof Dropped && this.#everAccepted && this.#ticket)) throw error;
+        await this.#pause(error);
+        [secret, join] = [this.#ticket, undefined];
+      }
+    }
+  }
+
+  /** Waits longer each time, and throws once the grace would run out. */
+  async #pause(cause: Dropped): Promise<void> {
+    const now = performance.now();
+    this.#outage ??= { deadline: now + 1000 * this.#graceSeconds, pause: FIRST_PAUSE_MS };
+    const { deadline, pause } = this.#outage;
+    if (now + pause >= deadline) {
+      throw new ArenaError(`could not rejoin in ${this.#graceSeconds} s: ${cause.message}`);
+    }
+    this.#outage.pause = Math.min(2 * pause, LONGEST_PAUSE_MS);
+    await sleep(pause);
+  }
+
+  async #run(stream: Stream, join: Request): Promise<Ending> {
+    // With a cable out, connecting would hang for longer than the grace.
+    const left = this.#outage && this.#outage.deadline - performance.now();
+    const timer = left && setTimeout(() => stream.cancel(), Math.min(left, LONGEST_TIMER_MS));
+    stream.onAccepted(() => {
+      clearTimeout(timer);
+      this.#everAccepted = true;
+      this.#outage = undefined;
+    });
+    const interrupt = () => stream.close(leave(this.signal?.reason));
+    this.signal?.addEventListener("abort", interrupt);
+    let farewell: Request | undefined;
+    try {
+      await stream.send(join);
+      for await (const response of stream.responses()) {
+        this.signal?.throwIfAborted();
+        if (response.case === "end" && !response.value.more) return decodeEnd(response.value);
+        await this.#answer(response, stream);
+      }
+      throw new Dropped(`${this.server} closed the stream`);
+    } catch (error) {
+      farewell = leave(error);
+      this.signal?.throwIfAborted();
+      throw error;
+    } finally {
+      clearTimeout(timer);
+      this.signal?.removeEventListener("abort", interrupt);
+      await stream.close(farewell);
+    }
+  }
+
+  async #answer(response: Response, stream: Stream): Promise<void> {
+    switch (response.case) {
+      case "start":
+        this.#ticket = response.value.ticket;
+        this.#graceSeconds = response.value.graceSeconds;
+        if (this.#player?.setup.match !== response.value.match) {
+          this.#player = await Player.start(response.value, this.createAgent);
+        }
+        return stream.send(this.#seated().ready());
+      case "turn":
+        await stream.send(await this.#seated().act(response.value));
+        return this.#seated().learn();
+      case "save":
+        return stream.send(await this.#seated().save(response.value));
+      case "rejected":
+        throw new WrongAction(response.value.reason);
+      case "end":
+        this.#player = undefined;
+    }
+  }
+
+  #seated(): Player {
+    if (!this.#player) throw new ArenaError("the server skipped a match's Start");
+    return this.#player;
+  }
+}
+
+function leave(error: unknown): Request {
+  const reason = error instanceof Error ? error.message : String(error);
+  return { case: "leave", value: { reason, wrongAction: error instanceof WrongAction } };
+}

@@ -1,0 +1,106 @@
+/** One `Play` call, on a connection of its own. */
+
+import * as grpc from "@grpc/grpc-js";
+import { ArenaError } from "./errors.js";
+import { join, type Request, type Response, split } from "./parts.js";
+
+const KEEPALIVE_MS = 20_000;
+const KEEPALIVE_TIMEOUT_MS = 40_000;
+const CLOSE_MS = 5_000;
+const LOOPBACK = /^(localhost|127(\.\d+){3}|\[::1\])(:\d+)?$/i;
+
+/** The stream broke without the server meaning it to, so another may take its place. */
+export class Dropped extends ArenaError {
+  override name = "Dropped";
+}
+
+export class Stream {
+  readonly #client: grpc.Client;
+  readonly #call: grpc.ClientDuplexStream<Uint8Array, Uint8Array>;
+  readonly #status: Promise<grpc.StatusObject>;
+  #over = false;
+  #written = () => {};
+
+  constructor(
+    private readonly server: string,
+    secret?: string,
+  ) {
+    const metadata = new grpc.Metadata();
+    if (secret) metadata.set("authorization", `Bearer ${secret}`);
+    this.#client = new grpc.Client(server, grpc.credentials.createInsecure(), {
+      "grpc.keepalive_time_ms": KEEPALIVE_MS,
+      "grpc.keepalive_timeout_ms": KEEPALIVE_TIMEOUT_MS,
+      "grpc.enable_http_proxy": LOOPBACK.test(server) ? 0 : 1,
+      // A shared pool would hand a rejoin the connection that has just failed, and its backoff.
+      "grpc.use_local_subchannel_pool": 1,
+      "grpc.enable_retries": 0,
+    });
+    this.#call = this.#client.makeBidiStreamRequest(
+      "/marl.v1.MatchService/Play",
+      (bytes: Uint8Array) => Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length),
+      (bytes): Uint8Array => bytes,
+      metadata,
+    );
+    this.#call.on("error", () => {}); // The status says the same.
+    this.#status = new Promise((resolve) => {
+      this.#call.on("status", (status) => {
+        this.#over = true;
+        this.#written();
+        resolve(status);
+      });
+    });
+  }
+
+  /** The server's messages. After them it throws, if the call's status is an error. */
+  async *responses(): AsyncGenerator<Response> {
+    try {
+      yield* join(this.#call.iterator({ destroyOnReturn: false }));
+    } catch (error) {
+      if (!this.#over) throw error;
+    }
+    const { code, details } = await this.#status;
+    const message = `${this.server}: ${grpc.status[code]}: ${details}`;
+    if (code === grpc.status.OK) return;
+    throw isBreak(code, details) ? new Dropped(message) : new ArenaError(message);
+  }
+
+  /**
+   * Resolves when the socket has the request, so that the server can work while this process is
+   * busy. It never rejects: `responses` reports a failure, after any End that came before it.
+   */
+  async send(request: Request): Promise<void> {
+    for (const bytes of split(request)) {
+      if (this.#over || this.#call.writableEnded) return;
+      await new Promise<void>((resolve) => {
+        this.#written = resolve;
+        this.#call.write(bytes, () => resolve());
+      });
+    }
+  }
+
+  /** Closes this side, and gives the server a while to read what was sent and close the other. */
+  async close(last?: Request): Promise<void> {
+    const timer = setTimeout(() => this.cancel(), CLOSE_MS);
+    this.#call.resume();
+    if (last) await this.send(last);
+    this.#call.end();
+    await this.#status;
+    clearTimeout(timer);
+    this.#client.close();
+  }
+
+  /** Calls back when the server takes the call, which can be long before its first message. */
+  onAccepted(listener: () => void): void {
+    this.#call.once("metadata", listener);
+  }
+
+  cancel(): void {
+    this.#call.cancel();
+  }
+}
+
+/** grpc-js reports a stream that was reset, as by a proxy, as INTERNAL. */
+function isBreak(code: grpc.status, details: string): boolean {
+  if (code === grpc.status.INTERNAL) return details.includes("RST_STREAM");
+  return code === grpc.status.UNAVAILABLE || code === grpc.status.CANCELLED;
+}

@@ -1,0 +1,40 @@
+"""The TypeScript client, against a real server. `npm test` in clients/node has its own tests."""
+
+import os
+import shlex
+
+import pytest
+
+from tests.e2e.commands import ROOT
+
+EXAMPLES = ROOT / "clients/node/dist/examples"
+
+
+@pytest.fixture(autouse=True)
+def _built():
+    if not EXAMPLES.is_dir():
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop("the Node client is not built: run 'make clients'")
+
+
+def node(example, *flags):
+    return "cmd:" + shlex.join(["node", str(EXAMPLES / example), *map(str, flags)])
+
+
+def test_the_random_agent_keeps_every_rule(marl):
+    result = marl("check", "--agent", node("random-agent.js"))
+    assert result.status == 0, result.out + result.err
+
+
+def test_the_q_learner_learns_in_a_team_with_dqn(marl, tmp_path):
+    """A seat is paid for its own lock alone, and random digits open fewer than 5 in 81."""
+    table = ("--warmup", 100, "--n-step", 2, "--gamma", 0.9)
+    learner = node("q-learner.js", *table, "--weights", tmp_path / "q.json")
+    trained = marl(
+        *("train", f"{ROOT}/examples/locks.py:Locks", "--steps", 1600, "--out", "run", "--json"),
+        *("--seat", f"picker_0={learner}", "--seat", "picker_1=dqn", "--set", "hidden=[16]"),
+        *("--set", "warmup=100", "--set", "n_step=2", "--set", "gamma=0.9"),
+    ).json()
+    assert [team["seats"] for team in trained["teams"]] == [["picker_0", "picker_1"]]
+    assert all(member["updates"] > 0 for member in trained["learners"])
+    assert trained["evaluation"]["returns"]["picker_0"]["low"] > 0.9
