@@ -138,9 +138,12 @@ class Match(google.protobuf.message.Message):
         READY_FIELD_NUMBER: builtins.int
         ABOUT_FIELD_NUMBER: builtins.int
         UPDATES_FIELD_NUMBER: builtins.int
+        ASKED_FIELD_NUMBER: builtins.int
         connected: builtins.bool
         ready: builtins.bool
         updates: builtins.int
+        asked: builtins.bool
+        """Whether the match waits for its Act."""
         @property
         def seats(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
         @property
@@ -155,8 +158,9 @@ class Match(google.protobuf.message.Message):
             ready: builtins.bool = ...,
             about: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
             updates: builtins.int = ...,
+            asked: builtins.bool = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["about", b"about", "connected", b"connected", "ready", b"ready", "seats", b"seats", "updates", b"updates"]) -> None: ...
+        def ClearField(self, field_name: typing.Literal["about", b"about", "asked", b"asked", "connected", b"connected", "ready", b"ready", "seats", b"seats", "updates", b"updates"]) -> None: ...
 
     @typing.final
     class Team(google.protobuf.message.Message):

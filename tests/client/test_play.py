@@ -9,26 +9,10 @@ from gymnasium.utils.env_checker import data_equivalence
 
 import marl
 import marl_client
-import marl_server
 from marl import spaces
 from marl.agent import RandomAgent
 from marl.errors import NotFoundError
-from tests.server.toys import ENVS
 from tests.toy_envs import SPACES
-
-
-@pytest.fixture(scope="module")
-def server():
-    with marl_server.serve(envs=ENVS) as server:
-        yield server
-
-
-@pytest.fixture
-def client(server):
-    """A test's match is named "m"."""
-    with marl_client.connect(server.address) as client:
-        yield client
-        client.delete_match("m")
 
 
 class Diarist(RandomAgent):

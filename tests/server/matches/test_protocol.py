@@ -10,7 +10,6 @@ from marl.errors import (
     NotFoundError,
     OutOfOrderError,
     TakenError,
-    UnsupportedError,
 )
 from marl.v1 import play_pb2 as pb
 from marl.v1.tensor_pb2 import DTYPE_INT64, Tensor
@@ -93,7 +92,6 @@ def test_first_accepted_act_stands_and_a_second_ready_changes_nothing(stage):
         ({"join": pb.Join(match="other")}, NotFoundError),
         ({"join": pb.Join(match="m", seats=["nobody"])}, NotFoundError),
         ({"join": pb.Join(match="m", seats=["a"])}, TakenError),
-        ({"join": pb.Join(match="m", whole=True)}, UnsupportedError),
         ({"leave": pb.Leave()}, StopAsyncIteration),
     ],
 )

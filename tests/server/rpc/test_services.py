@@ -138,7 +138,7 @@ def test_long_traceback_keeps_its_status_and_its_end(matches):
 def test_lost_connection_ends_the_match_and_watch_reports_it(channel, matches):
     requests = queue.SimpleQueue()
     call = MatchServiceStub(channel).Play(
-        iter(requests.get, None), metadata=bearer(create(matches))
+        iter(requests.get, None), metadata=bearer(create(matches, grace_seconds=0.1))
     )
     reports = matches.watch("m")
     assert not next(reports).started

@@ -1,0 +1,88 @@
+"""A player whose connection is cut, by a relay between it and the server."""
+
+import contextlib
+import select
+import socket
+import threading
+
+import numpy as np
+import pytest
+
+import marl
+import marl_client
+from marl.agent import RandomAgent
+from marl_client.client import open_connection
+from marl_client.matches import Matches
+
+
+@contextlib.contextmanager
+def relay(address, allowances):
+    """Cuts each connection once it has carried the next number of bytes. Gives the cuts, too."""
+    host, port = address.split(":")
+    listener, cuts = socket.create_server(("127.0.0.1", 0)), []
+
+    def carry(near, left):
+        with near, socket.create_connection((host, port)) as far, contextlib.suppress(OSError):
+            for end in (near, far):
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while left > 0:
+                source = select.select([near, far], [], [])[0][0]
+                if not (data := source.recv(left)):
+                    return
+                (far if source is near else near).sendall(data)
+                left -= len(data)
+            cuts.append(None)
+
+    def accept():
+        with contextlib.suppress(OSError):
+            for left in allowances:
+                threading.Thread(
+                    target=carry, args=(listener.accept()[0], left), daemon=True
+                ).start()
+
+    threading.Thread(target=accept, daemon=True).start()
+    with listener:
+        yield f"127.0.0.1:{listener.getsockname()[1]}", cuts
+        listener.shutdown(socket.SHUT_RDWR)
+
+
+class Student(RandomAgent):
+    lessons = marl.LessonRequest(batch_size=2, warmup=0, rate=0.5, capacity=1000)
+
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.log = []
+
+    def remember(self, transitions):
+        self.log.append(transitions.next_observation.tolist())
+
+    def learn(self, lesson):
+        self.log.append(lesson.transitions.observation.tolist())
+
+
+def test_cuts_change_nothing_that_a_player_sees_does_or_reports(server, client):
+    def play(address):
+        client.create_match("CartPole-v1", name="m", copies=2, steps=200)
+        with marl_client.connect(address) as player:
+            log = player.play(Student, "m").log
+        match = Matches(open_connection(server.address, None)).get("m")
+        return log, match.players[0].updates, match.teams[0].rows
+
+    unbroken = play(server.address)
+    client.delete_match("m")
+    allowances = np.random.default_rng(0).integers(2_000, 7_000, 500).tolist()
+    with relay(server.address, allowances) as (address, cuts):
+        assert play(address) == unbroken
+    assert len(cuts) >= 15
+
+
+def test_a_player_that_stays_away_past_its_grace_ends_the_match(server, client):
+    client.create_match("CartPole-v1", name="m", grace=0.2)
+    with (
+        relay(server.address, [8_000, *[0] * 500]) as (address, _),
+        marl_client.connect(address) as player,
+        pytest.raises(marl.ArenaError, match="lost the server"),
+    ):
+        player.play(RandomAgent, "m")
+    *_, last = Matches(open_connection(server.address, None)).watch("m")
+    assert last.end.detail == "agent_0 lost its connection"
