@@ -68,7 +68,7 @@ class Candidate:
             raise Breach("its call lacks the metadata `authorization: Bearer TICKET`")
         if self._stream.has_deadline:
             raise Breach("its call has a deadline, which a long match would pass")
-        join = self.receive("join").join
+        join = self.receive("join", seconds).join
         if join.match or join.seats:
             raise Breach("its Join names a match or seats, but a ticket takes an empty Join")
         self.joined = True
@@ -78,9 +78,9 @@ class Candidate:
             for part in [response] if response.HasField("part") else split(response):
                 self._stream.responses.put(part)
 
-    def receive(self, kind: str) -> pb.PlayRequest:
+    def receive(self, kind: str, seconds: float | None = None) -> pb.PlayRequest:
         """The next message, which must be of this kind."""
-        request = self._next(kind.title())
+        request = self._next(kind.title(), seconds or self.timeout)
         self._leaving = request is None or request.HasField("leave")
         if request is None:
             raise Breach(f"it closed the stream where {kind.title()} was due")
@@ -100,7 +100,7 @@ class Candidate:
 
     def see_off(self) -> None:
         """After the last End it must close its side, and exit with 0."""
-        if request := self._next("the close of its side of the stream"):
+        if request := self._next("the close of its side of the stream", self.timeout):
             raise Breach(f"it sent {str(request.WhichOneof('message')).title()} after the last End")
         self.hang_up()
         if self._process and not self._process.exited(self.timeout):
@@ -115,8 +115,8 @@ class Candidate:
             self._process.exited(_LAST_WORDS_SECONDS)
         return tail(log_of(self._logs, _NAME))
 
-    def _next(self, what: str) -> pb.PlayRequest | None:
-        while request := self._wait(self._stream.requests, what, self.timeout):
+    def _next(self, what: str, seconds: float) -> pb.PlayRequest | None:
+        while request := self._wait(self._stream.requests, what, seconds):
             if (size := request.ByteSize()) > _GRPC_LIMIT:
                 raise Breach(f"it sent {size:,} bytes in one message; gRPC refuses over 4 MiB")
             if whole := self._joiner.add(request):

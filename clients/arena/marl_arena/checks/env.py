@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -41,9 +42,13 @@ class _Trial:
 class _Bench:
     """A worker, so that an env which hangs or crashes is reported like any other."""
 
-    def __init__(self, worker: LocalWorker, recipe: Recipe, max_steps: int, timeout: float) -> None:
-        self._worker, self._recipe = worker, recipe
-        self._max_steps, self._timeout = max_steps, timeout
+    def __init__(self, recipe: Recipe, max_steps: int, timeout: float) -> None:
+        self._recipe, self._max_steps, self._timeout = recipe, max_steps, timeout
+        self._worker: LocalWorker | None = None
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.kill()
 
     async def describe(self) -> EnvDescription:
         env: EnvDescription = await self._call(_BUILD_SECONDS, "describe", self._recipe)
@@ -71,6 +76,7 @@ class _Bench:
         await self._call(self._timeout, "close")
 
     async def _call(self, seconds: float, method: str, *arguments: object) -> Any:
+        self._worker = self._worker or await LocalWorker.start()
         self._worker.send(method, *arguments)
         try:
             return await asyncio.wait_for(self._worker.receive(), seconds)
@@ -82,12 +88,9 @@ def check_env(
     recipe: Recipe, max_steps: int, timeout: float
 ) -> tuple[EnvDescription | None, list[Finding]]:
     async def in_workers() -> tuple[EnvDescription | None, list[Finding]]:
-        workers = [await LocalWorker.start() for _ in range(2)]
-        try:
-            return await _check(*(_Bench(w, recipe, max_steps, timeout) for w in workers))
-        finally:
-            for worker in workers:
-                worker.kill()
+        first, second = (_Bench(recipe, max_steps, timeout) for _ in range(2))
+        with closing(first), closing(second):
+            return await _check(first, second)
 
     return asyncio.run(in_workers())
 

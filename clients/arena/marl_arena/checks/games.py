@@ -14,7 +14,7 @@ from marl_arena.notation import AgentName
 from marl_arena.processes import log_of
 from marl_arena.tournaments.running import tournament
 
-_NAME, _BLOCKS = "agent", 2
+_NAME = "agent"
 _RULES = {
     "runs": (("crashed", "absent"), "it starts, and stays for every game"),
     "legal": (("illegal",), "all its moves are legal"),
@@ -32,14 +32,15 @@ def check_games(
     move_time: float,
     trust: bool,
 ) -> Iterator[Finding]:
+    guess = "roles" if only else "coop"  # Which tries every seat in the fewest games.
     with tempfile.TemporaryDirectory(prefix="marl-") as folder:
         try:
             result = tournament(
                 env,
                 {_NAME: agent.text, "random": RandomAgent},
                 kw=kw,
-                blocks=_BLOCKS,
-                format=None if description.sides_known else "roles",
+                blocks=2 if len(description.seats) <= 2 else 1,
+                format=None if description.sides_known else guess,
                 only={_NAME: only} if only else None,
                 move_time=move_time,
                 seed=0,
