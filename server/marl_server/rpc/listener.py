@@ -15,6 +15,7 @@ from marl_server.rpc.envs import EnvService
 from marl_server.rpc.gate import Gate
 from marl_server.rpc.matches import MatchService
 from marl_server.rpc.replay import ReplayService
+from marl_server.rpc.symbols import Symbols
 from marl_server.rpc.tournaments import TournamentService
 from marl_server.tables import Tables
 from marl_server.tournaments.registry import Tournaments
@@ -53,7 +54,7 @@ class Listener:
         )
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
         names = (*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME)
-        reflection.enable_server_reflection(names, server)
+        reflection.enable_server_reflection(names, server, Symbols())
 
     async def start(self, listen: str) -> str:
         """Returns the address, with the port that was chosen."""

@@ -103,9 +103,10 @@ def test_headers_come_before_the_client_writes(channel, path):
 def test_health_and_reflection_need_no_token(channel):
     check = health_pb2.HealthCheckRequest(service="marl.v1.MatchService")
     assert health_pb2_grpc.HealthStub(channel).Check(check).status == 1
+    method = "marl.v1.MatchService.Play"  # Protobuf's own pool finds no method.
     listing, source = reflection_pb2_grpc.ServerReflectionStub(channel).ServerReflectionInfo(
         reflection_pb2.ServerReflectionRequest(**question)
-        for question in ({"list_services": ""}, {"file_containing_symbol": "marl.v1.Turn"})
+        for question in ({"list_services": ""}, {"file_containing_symbol": method})
     )
     names = {service.name for service in listing.list_services_response.service}
     assert names >= {path.split("/")[1] for path in METHODS}
