@@ -321,6 +321,14 @@ class Value(google.protobuf.message.Message):
 
         KEYS_FIELD_NUMBER: builtins.int
         VALUES_FIELD_NUMBER: builtins.int
+        ORDERED_FIELD_NUMBER: builtins.int
+        DEFAULTS_TO_FIELD_NUMBER: builtins.int
+        ordered: builtins.bool
+        """Whether it is an OrderedDict."""
+        defaults_to: builtins.str
+        """For a defaultdict of "int", "float", "bool", "list" or "dict", that name. PettingZoo's
+        rewards are often one.
+        """
         @property
         def keys(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Value]: ...
         @property
@@ -330,8 +338,10 @@ class Value(google.protobuf.message.Message):
             *,
             keys: collections.abc.Iterable[global___Value] | None = ...,
             values: collections.abc.Iterable[global___Value] | None = ...,
+            ordered: builtins.bool = ...,
+            defaults_to: builtins.str = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["keys", b"keys", "values", b"values"]) -> None: ...
+        def ClearField(self, field_name: typing.Literal["defaults_to", b"defaults_to", "keys", b"keys", "ordered", b"ordered", "values", b"values"]) -> None: ...
 
     @typing.final
     class Elements(google.protobuf.message.Message):

@@ -1,5 +1,6 @@
 """Python values to and from `Value` messages, with their types."""
 
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn
 
@@ -11,6 +12,7 @@ from marl.wire.tensors import decode_tensor, write_tensor
 
 DEPTH = 32
 """Each level is two messages, and protobuf parses no more than a hundred."""
+_DEFAULTS: dict[str, Any] = {kind.__name__: kind for kind in (int, float, bool, list, dict)}
 
 
 def refuse(value: object) -> NoReturn:
@@ -51,7 +53,9 @@ def write_value(
     elif not depth:
         message.text = otherwise(value)
     elif isinstance(value, Mapping):
-        message.dict.SetInParent()
+        message.dict.ordered = isinstance(value, OrderedDict)
+        if (factory := getattr(value, "default_factory", None)) in _DEFAULTS.values():
+            message.dict.defaults_to = factory.__name__  # type: ignore[union-attr]
         write_all(message.dict.keys, value.keys())
         write_all(message.dict.values, value.values())
     elif isinstance(value, list | tuple | set | frozenset):
@@ -109,9 +113,15 @@ def _decode(message: Value) -> Any:
         case "set":
             return set(map(_decode_key, message.set.items))
         case "dict":
-            keys, values = map(_decode_key, message.dict.keys), map(_decode, message.dict.values)
-            return dict(zip(keys, values, strict=True))
+            return _decode_dict(message.dict)
     return getattr(message, kind)
+
+
+def _decode_dict(entries: Value.Entries) -> dict[Any, Any]:
+    pairs = zip(map(_decode_key, entries.keys), map(_decode, entries.values), strict=True)
+    if entries.defaults_to in _DEFAULTS:
+        return defaultdict(_DEFAULTS[entries.defaults_to], pairs)
+    return OrderedDict(pairs) if entries.ordered else dict(pairs)
 
 
 def _decode_key(message: Value) -> Any:

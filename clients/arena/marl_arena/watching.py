@@ -55,7 +55,7 @@ class _Host:
                 f"the env of {named_by} is built by the code {factory}. "
                 "Add --trust (in Python, trust=True) to run it."
             )
-        factories = {env: reference for reference in own.values()}
+        factories = {env: own[factory]} if factory and own else {}
         with hosting.hosted(self.server, self.token_file, factories) as connection:
             yield connection
 
@@ -98,8 +98,8 @@ def watch(
         returns = _film(connection, record, file)
     if not all(math.isclose(returns[s], record.returns.get(s, 0), abs_tol=1e-3) for s in returns):
         display.say(
-            f"warning: the env paid {returns}, but the record says {record.returns}. It has changed "
-            "since, or does not repeat an episode from its seed, so the GIF shows another game."
+            f"warning: the env paid {returns}, but the record says {record.returns}. It has "
+            "changed, or does not repeat an episode from its seed, so the GIF shows another game."
         )
     return Film(str(out), record.env, len(record.actions), returns)
 

@@ -39,7 +39,7 @@ _SPEC_FIELDS = ("id", "reward_threshold", "nondeterministic", "max_episode_steps
 class PrivateEnv:
     def __init__(self, recipe: Recipe, api: Api) -> None:
         entry = registries.in_form(registries.find(recipe.id, recipe.factories), api)
-        # Without the arguments that a match would add: this is to be upstream's env, quirks and all.
+        # Without the arguments that a match would add: this is upstream's env, quirks and all.
         builder = Builder(entry, arguments.admit(entry.id, recipe.kwargs, {}))
         self._id, self._api = entry.id, api
         with builder.on_trial():

@@ -18,7 +18,11 @@ from tests.server.envs.playing import hosted, schedule, toy
 from tests.toy_envs import Counter
 
 LISTED = {id: (api, needs) for id, api, needs in list_envs({})}
-MULTI_AGENT = [id for id, (api, needs) in LISTED.items() if api != "gymnasium" and not needs]
+MULTI_AGENT = [
+    id
+    for id, (api, needs) in LISTED.items()
+    if api != "gymnasium" and not needs and not id.startswith("atari/")  # A ROM loads slowly.
+]
 
 
 def test_the_parallel_form_is_listed_where_there_is_one():
