@@ -9,7 +9,7 @@ from typing import Any
 from marl.agent import RandomAgent
 from marl.description import EnvDescription
 from marl.errors import InputError
-from marl_arena.checks.findings import Finding, tail
+from marl_arena.checks.findings import Finding, skipped, tail
 from marl_arena.notation import AgentName
 from marl_arena.processes import log_of
 from marl_arena.tournaments.running import tournament
@@ -54,19 +54,20 @@ def check_games(
             games = list(csv.DictReader(file))
         log = tail(log_of(Path(folder, "logs"), _NAME))
 
-    held = [
-        (game, seat)
+    forfeits = [
+        (game[f"{seat}.fault"], f"as {seat}: {game[f'{seat}.detail']}")
         for game in games
         for seat in description.seats
         if game[f"{seat}.entrant"] == _NAME
     ]
-    forfeits = [(game[f"{s}.fault"], f"as {s}: {game[f'{s}.detail']}") for game, s in held]
+    ran = True
     for rule, (faults, promise) in _RULES.items():
         if broken := [detail for fault, detail in forfeits if fault in faults]:
+            ran &= rule != "runs"
             yield Finding(rule, "fail", broken[0], log)
         else:
-            yield Finding(rule, "pass", promise)
+            yield Finding(rule, "pass", promise) if ran else skipped(rule, "runs")
     if result.voided:
         yield Finding("games", "fail", result.warnings[-1])
     else:
-        yield Finding("games", "note", f"it played {len({game['game'] for game, _ in held})} games")
+        yield Finding("games", "pass", f"the env spoilt none of {result.games} games")

@@ -107,7 +107,7 @@ def discrete(exam: Examiner) -> None:
     _in_each(
         exam,
         Discrete(3, start=-5),
-        MultiDiscrete([[2, 3], [1, 4]], start=[[10, -10], [0, 7]]),
+        MultiDiscrete(np.array([[2, 3], [1, 4]]), start=np.array([[10, -10], [0, 7]])),
         MultiBinary(5),
         MultiBinary((2, 3)),
     )
@@ -150,7 +150,8 @@ def dtypes(exam: Examiner) -> None:
 
 @_rule("keeps to the masks of a Discrete and a MultiDiscrete, also after a final row")
 def masks(exam: Examiner) -> None:
-    for space in (Discrete(7, start=-3), MultiDiscrete([[2, 5], [3, 4]], start=[[0, 1], [-1, 9]])):
+    grid = MultiDiscrete(np.array([[2, 5], [3, 4]]), start=np.array([[0, 1], [-1, 9]]))
+    for space in (Discrete(7, start=-3), grid):
         exam.start(seat := _seat(action=space, masked=True), copies=8)
         exam.play(1)
         exam.turn(exam.rows(seat, move=1, endings="x..t...."))
