@@ -79,9 +79,10 @@ class Supervisor:
         for status in self._matches.watch(self.name):
             self.status = status
             yield self.results()
-            if not self.status.started:
-                for process in filter(AgentProcess.exited, self._processes):
-                    raise process.cause()
+            # The server would wait for one that has died to rejoin, but we know that it will not.
+            dead = next(filter(AgentProcess.exited, self._processes), None)
+            if dead and not self._matches.get(self.name).HasField("end"):
+                raise dead.cause()
         if self.status.end.reason != End.REASON_FINISHED:
             raise self._culprit() or ArenaError(self.status.end.detail)
 

@@ -6,15 +6,18 @@ from typing import Any, Self
 
 from marl import addresses
 from marl.agent import Agent
+from marl.description import Api
 from marl.errors import InputError
 from marl.v1.play_pb2 import Join
 from marl.wire.envs import encode_env, encode_groups
-from marl_client import tables
+from marl_client import private, tables
 from marl_client.agents import as_builder
 from marl_client.connection import Connection
 from marl_client.matches import Matches, match_settings
 from marl_client.play import play
-from marl_client.stream import PlayStream
+from marl_client.rejoining import RejoiningStream
+from marl_client.seats import SeatEnv, SeatVectorEnv
+from marl_client.sitting import Sitting
 
 
 def connect(address: str | None = None, *, token: str | None = None) -> "Client":
@@ -33,6 +36,13 @@ class Client:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
+    def make(self, api: Api, id: str, /, **kwargs: Any) -> Any:
+        """A private env on the server, as a drop-in for `pettingzoo.make` or `gymnasium.make`.
+
+        `api` is "aec", "parallel" or "gymnasium". A copy or a pickle of the env is a new one.
+        """
+        return private.make(self._connection, api, id, kwargs)
+
     def create_match(
         self,
         env: str,
@@ -49,12 +59,14 @@ class Client:
         grant_info: bool = False,
         grant_state: bool = False,
         no_fast: bool = False,
+        grace: float | None = None,
     ) -> None:
         """Create a match, which begins when all its seats are taken.
 
         It lasts for `steps` over all copies, or for `episodes`, or until a player leaves. Each of
         `teams` is a glob or a list of seats; by default a team is one role on one side. The grants
         add `info` and `state` to every player's rows. `no_fast` always steps the upstream env.
+        A player that drops has `grace` seconds, by default 30, to rejoin.
         """
         settings = match_settings(
             name=name,
@@ -69,6 +81,7 @@ class Client:
             grant_info=grant_info,
             grant_state=grant_state,
             no_fast=no_fast,
+            grace_seconds=grace,
         )
         Matches(self._connection).create(settings)
 
@@ -98,6 +111,19 @@ class Client:
         about = {"agent": getattr(agent, "__name__", ""), "device": device, "pid": str(os.getpid())}
         return play(stream, join, build, device=device, settings=settings or {}, about=about)
 
+    def seat(self, match: str, seat: str) -> SeatEnv:
+        """One seat of a match of one copy, as a `gymnasium.Env` with `action_masks()`."""
+        return SeatEnv(self._sit(match, seat, whole=False))
+
+    def seat_vector(self, match: str, seat: str) -> SeatVectorEnv:
+        """One seat in every copy of a match, as a Gymnasium `VectorEnv` with `action_masks()`."""
+        return SeatVectorEnv(self._sit(match, seat, whole=True))
+
+    def _sit(self, match: str, seat: str, *, whole: bool) -> Sitting:
+        stream, join = open_stream(self._connection, match, [seat], None)
+        join.whole = whole
+        return Sitting(self._connection, stream, join)
+
     def create_table(
         self, name: str, capacity: int, *, priority_exponent: float = 0.0
     ) -> tables.Table:
@@ -120,12 +146,12 @@ class Client:
 
 def open_stream(
     connection: Connection, match: str | None, seats: list[str], ticket: str | None
-) -> tuple[PlayStream, Join]:
+) -> tuple[RejoiningStream, Join]:
     """A stream, and the message that takes the seats on it."""
     ticket = ticket or (None if match else os.environ.get("MARL_TICKET"))
     if not (match or ticket):
         raise InputError("say where to play: name a match, or give a ticket")
-    return PlayStream(connection, ticket), Join(match=match or "", seats=seats)
+    return RejoiningStream(connection, ticket), Join(match=match or "", seats=seats)
 
 
 def as_list(one_or_many: str | Iterable[Any]) -> list[Any]:

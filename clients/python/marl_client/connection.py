@@ -14,6 +14,8 @@ from marl.wire.errors import ERRORS
 _OPTIONS = (
     ("grpc.max_receive_message_length", -1),  # One episode's record has no bound.
     ("grpc.use_local_subchannel_pool", 1),  # Or an earlier failure to connect is remembered.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1_000),
     # Pings notice a frozen server. It allows one every five seconds.
     ("grpc.keepalive_time_ms", 20_000),
     ("grpc.keepalive_timeout_ms", 40_000),
@@ -43,7 +45,7 @@ class Connection:
 
     def __init__(self, address: str, token: str | None) -> None:
         heap.keep_freed_memory()
-        self.address = address
+        self.address, self.token = address, token
         through_proxy = ("grpc.enable_http_proxy", int(not addresses.is_loopback(address)))
         self.channel = grpc.insecure_channel(address, (*_OPTIONS, through_proxy))
         try:

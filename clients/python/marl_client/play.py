@@ -13,7 +13,7 @@ from marl.wire.decisions import write_decision
 from marl.wire.envs import decode_groups, decode_seats
 from marl.wire.rows import decode_rows
 from marl.wire.spaces import decode_space
-from marl_client.stream import PlayStream
+from marl_client.rejoining import RejoiningStream
 from marl_client.study import Study
 
 
@@ -32,7 +32,7 @@ class Witness(Protocol):
 
 
 def play(
-    stream: PlayStream,
+    stream: RejoiningStream,
     join: pb.Join,
     build: Callable[[Setup], Agent],
     *,
@@ -83,7 +83,12 @@ def _build(build: Callable[[Setup], Agent], setup: Setup, start: pb.Start) -> Ag
 
 class _Loop:
     def __init__(
-        self, stream: PlayStream, agent: Agent, setup: Setup, study: Study, witness: Witness | None
+        self,
+        stream: RejoiningStream,
+        agent: Agent,
+        setup: Setup,
+        study: Study,
+        witness: Witness | None,
     ) -> None:
         self._stream, self._agent, self._setup = stream, agent, setup
         self._study, self._witness = study, witness

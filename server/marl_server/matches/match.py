@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from marl.description import EnvDescription, Names
-from marl.errors import AccessError, ArenaError, OutOfOrderError, TakenError
+from marl.errors import AccessError, ArenaError, InputError, OutOfOrderError, TakenError
 from marl.experience.table import Table
 from marl.v1 import match_pb2
 from marl.v1 import play_pb2 as pb
@@ -49,6 +49,10 @@ class Match:
         self._began_at = self._ended_at = 0.0
         self._handover = Handover(settings.snapshot_every if settings.training else (), 0)
 
+    @property
+    def started(self) -> bool:
+        return self._task is not None
+
     def open(self, first: Outcome, snapshot: Snapshot | None) -> None:
         """Take the copies' first rows, and the state to go on from."""
         if snapshot:
@@ -65,16 +69,20 @@ class Match:
                 player.updates = saved.updates
         self._first = self.ticks.count(first)
 
-    def join(self, who: Player | list[str], send: Callable[[pb.PlayResponse], None]) -> Player:
+    def join(
+        self, who: Player | list[str], send: Callable[[pb.PlayResponse], None], *, whole: bool
+    ) -> Player:
         """Connect a client, as the player that its ticket names or to the seats that it wants."""
         if self.end:
             raise OutOfOrderError(f"match {self.settings.name!r} has ended: {self.end.detail}")
+        if whole and self.env.api == "aec" and any(p.whole for p in self.roster.players if p.send):
+            raise InputError("a turn-based match can have only one player that joins `whole`")
         player = who if isinstance(who, Player) else self.roster.admit(who, reserved=False)
         if player not in self.roster.players:
             raise AccessError("the ticket is no longer valid: its player has left")
         if player.send:
             raise TakenError(f"seat {player.name} is taken: a client has joined with its ticket")
-        player.send = send
+        player.send, player.whole = send, whole
         player.tell(pb.PlayResponse(start=self._start(player)))
         return player
 
@@ -147,11 +155,12 @@ class Match:
                     ready=player.ready is not None,
                     about=player.ready.about if player.ready else about.get(player.name),
                     updates=player.updates,
+                    asked=player.asked,
                 )
                 for player in self.roster.players
             ],
             teams=[match_pb2.Match.Team(seats=s, rows=rows.get(s, 0)) for s in teams],
-            started=self._task is not None,
+            started=self.started,
             end=self.end,
             steps=self.ticks.steps,
             episodes=self.ticks.episodes,
@@ -175,6 +184,7 @@ class Match:
             ticket=player.ticket,
             state=player.state,
             steps=self.settings.steps,
+            grace_seconds=self.settings.grace_seconds,
         )
 
     def _form_team(self, seats: Names) -> Team:

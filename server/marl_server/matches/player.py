@@ -54,6 +54,8 @@ class Player:
     ticket: str = field(default_factory=lambda: secrets.token_hex(16))
     send: Callable[[pb.PlayResponse], None] | None = None
     """Set while a client is connected."""
+    whole: bool = False
+    """Whether it needs a row of every copy in each turn."""
     ready: pb.Ready | None = None
     state: dict[str, bytes] = field(default_factory=dict)
     """From its last `Saved`."""
@@ -68,6 +70,10 @@ class Player:
     @property
     def name(self) -> str:
         return next(iter(self.seats))
+
+    @property
+    def asked(self) -> bool:
+        return self._turn is not None
 
     def tell(self, response: pb.PlayResponse) -> None:
         if self.send:
@@ -93,9 +99,9 @@ class Player:
         self._turn.answer.set_result(answer)
         self._turn, self._answered = None, act.tick
 
-    def save(self) -> asyncio.Future[pb.Progress]:
+    def save(self, tick: int) -> asyncio.Future[pb.Progress]:
         self._saving = saving = asyncio.get_running_loop().create_future()
-        self.tell(pb.PlayResponse(save=pb.Save()))
+        self.tell(pb.PlayResponse(save=pb.Save(tick=tick)))
         return saving
 
     def saved(self, saved: pb.Saved) -> None:

@@ -21,6 +21,7 @@ from marl_server.workers.pool import Pool
 
 MAX_COPIES = 65_536
 MAX_WORKERS = 256
+GRACE_SECONDS = 30.0
 _USUAL_WORKERS = 8
 
 
@@ -102,13 +103,17 @@ class Matches:
 
 
 def _settle(settings: pb.MatchSettings) -> None:
-    """Check the settings, and fill in the copies."""
+    """Check the settings, and fill in the defaults."""
     if not NAME.fullmatch(settings.name):
         raise InputError(f"{settings.name!r} cannot name a match: {NAME_RULE}")
     for name, limit in (("copies", MAX_COPIES), ("workers", MAX_WORKERS)):
         if (count := getattr(settings, name)) > limit:
             raise LimitError(f"a match has at most {limit:,} {name}, not {count:,}")
     settings.copies = settings.copies or 1
+    if not settings.HasField("grace_seconds"):
+        settings.grace_seconds = GRACE_SECONDS
+    if not 0 <= settings.grace_seconds < 1e9:
+        raise InputError(f"grace must be 0 seconds or more, not {settings.grace_seconds:g}")
 
 
 def _workers(wanted: int, copies: int, env: EnvDescription) -> int:

@@ -28,7 +28,7 @@ class Seating:
             match, who = self._matches.get(join.match), list(join.seats)
         else:
             raise InputError("a Join needs a match's name, or a ticket in the call's metadata")
-        self._match, self._player = match, match.join(who, line.send)
+        self._match, self._player = match, match.join(who, line.send, whole=join.whole)
 
     def receive(self, request: pb.PlayRequest) -> None:
         if self._match.end:
@@ -42,3 +42,10 @@ class Seating:
 
     def leave(self, how: str, *, at_fault: bool) -> None:
         self._match.leave(self._player, how)
+
+    def key(self) -> object:
+        return self._holder[1] if self._holder else self._player
+
+    def grace(self) -> float:
+        """None before the first tick, so that another client can take the seats at once."""
+        return self._match.settings.grace_seconds if self._match.started else 0.0

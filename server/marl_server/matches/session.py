@@ -4,12 +4,14 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import Protocol
 
-from marl.errors import ArenaError, InputError, OutOfOrderError, UnsupportedError
+from marl.errors import ArenaError, InputError, OutOfOrderError
 from marl.v1 import play_pb2 as pb
 
 # A client that reads has only a few messages on their way to it.
 _BACKLOG = 16
 _REASON_LENGTH = 1000
+DROPPED = "lost its connection"
+"""How a client has left if its stream ended without a Leave."""
 
 
 class Line(Protocol):
@@ -20,8 +22,8 @@ class Line(Protocol):
     def refuse(self, error: ArenaError) -> None: ...
 
 
-class Place(Protocol):
-    """What a client joins: seats in a match, or an entry in a tournament."""
+class Host(Protocol):
+    """What a stream is joined to."""
 
     def join(self, join: pb.Join, line: Line) -> None: ...
 
@@ -32,8 +34,18 @@ class Place(Protocol):
         """`how` follows the client's name in a sentence. It is at fault if it broke a rule."""
 
 
+class Place(Host, Protocol):
+    """What a ticket opens: seats in a match, or an entry in a tournament."""
+
+    def key(self) -> object:
+        """The same object for all the streams that have this ticket."""
+
+    def grace(self) -> float:
+        """The seconds for which it would now wait for a client that has dropped."""
+
+
 class Session:
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: Host) -> None:
         self._place, self._joined = place, False
         self._outbox: asyncio.Queue[pb.PlayResponse | ArenaError | None] = asyncio.Queue()
         self.closed = False
@@ -79,8 +91,6 @@ class Session:
         elif not self._joined:
             if kind != "join":
                 raise OutOfOrderError(f"the first message must be Join, not {kind.title()}")
-            if request.join.whole:
-                raise UnsupportedError("this server has no `whole` players")
             self._place.join(request.join, self)
             self._joined = True
         elif kind not in ("ready", "act", "saved"):

@@ -21,10 +21,17 @@ class StandIn:
         self._episodes: dict[str, Array] = {}  # The last that a seat resigned, by copy.
         self._drawn: dict[str, list[tuple[Array, Batch]]] = defaultdict(list)
 
+    def holds(self, rows: Rows) -> Array:
+        """Which of the rows are of episodes from which their seat has resigned."""
+        if rows.seat not in self._episodes:
+            return np.zeros(len(rows), bool)
+        resigned: Array = self._episodes[rows.seat][rows.copy] == rows.episode
+        return resigned
+
     def divert(self, rows: dict[str, Rows]) -> dict[str, Rows]:
         """Keep the rows of resigned episodes, and return those for the players."""
         for seat in self._episodes.keys() & rows.keys():
-            ours = self._episodes[seat][rows[seat].copy] == rows[seat].episode
+            ours = self.holds(rows[seat])
             if ours.any():
                 self._finish(rows[seat][ours].acting())
                 rows[seat] = rows[seat][~ours]

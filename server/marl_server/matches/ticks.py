@@ -13,6 +13,7 @@ from marl.v1 import match_pb2
 from marl.v1 import play_pb2 as pb
 from marl.wire.rows import write_rows
 from marl_server.envs.copies import Actions, Outcome, Schedule
+from marl_server.matches.barrier import Barrier, merged
 from marl_server.matches.ledger import Ledger
 from marl_server.matches.opening import Opening
 from marl_server.matches.player import Answer, Player
@@ -43,6 +44,7 @@ class Ticks:
         self._env, self._crew, self._budget = env, crew, schedule.episodes
         self._stand_in = StandIn(env.seats, schedule)
         self._opening = opening
+        self._barrier: Barrier | None = None
         self._last: Array | None = None  # Each copy's last episode, once the match winds down.
         self._recorder = Recorder(env, schedule) if settings.record else None
         self._teams: Sequence[Team] = ()
@@ -52,6 +54,8 @@ class Ticks:
     def seat(self, players: Sequence[Player], teams: Sequence[Team]) -> None:
         self._teams = teams
         self._team_of = {p: team for p in players for team in teams if p in team.members}
+        if whole := [tuple(player.seats) for player in players if player.whole]:
+            self._barrier = Barrier(whole, len(self.ledger.current), self._stand_in)
 
     async def ask(self, outcome: Outcome) -> dict[str, Actions]:
         """Send out an outcome's rows, and return the actions for those that act."""
@@ -59,6 +63,8 @@ class Ticks:
         if self._last is not None:
             rows = {seat: r[r.episode <= self._last[r.copy]] for seat, r in rows.items()}
             rows = {seat: some for seat, some in rows.items() if some}
+        if self._barrier:
+            rows = self._barrier.let_through(rows, self.ledger.current < (self._budget or math.inf))
         if self._opening:
             rows = self._opening.divert(rows, self._stand_in)
         rows = self._with_resigned(self._stand_in.divert(rows))
@@ -68,7 +74,8 @@ class Ticks:
         self._stand_in.add_actions(actions)
         over = self._last is not None or self.episodes >= (self._budget or math.inf)
         if not (actions or over):
-            raise ArenaError("the env has unfinished episodes, but no seat is left to move")
+            whole = ": its `whole` players wait for each other" if self._barrier else ""
+            raise ArenaError(f"the env has unfinished episodes, but no seat is left to move{whole}")
         return actions
 
     async def step(self, actions: Mapping[str, Actions]) -> Outcome:
@@ -103,19 +110,20 @@ class Ticks:
                 player.tell(self._turn(player, own))
 
     async def save(self) -> None:
-        saving = {player: player.save() for player in self._team_of}
+        saving = {player: player.save(self.tick) for player in self._team_of}
         for player, progress in saving.items():
             self._log(player, await progress)
 
     def _void_rows(self) -> dict[str, Rows]:
+        held = self._barrier.drain() if self._barrier else {}
+        for some in held.values():
+            self.ledger.note(some)
         rows = {seat: self.ledger.void(seat) for seat in self._env.seats}
-        return self._with_resigned({seat: some for seat, some in rows.items() if some})
+        return self._with_resigned(merged(held, {seat: r for seat, r in rows.items() if r}))
 
     def _with_resigned(self, rows: dict[str, Rows]) -> dict[str, Rows]:
-        while self._resigned:
-            seat, void = self._resigned.popitem()
-            rows[seat] = Rows.merge([void, rows[seat]]) if seat in rows else void
-        return rows
+        resigned, self._resigned = self._resigned, {}
+        return merged(resigned, rows) if resigned else rows
 
     async def _exchange(self, rows: Mapping[str, Rows]) -> dict[str, Actions]:
         for team in self._teams:

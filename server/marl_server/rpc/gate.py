@@ -25,8 +25,8 @@ class Gate(grpc.aio.ServerInterceptor):
     def __init__(self, token: str | None, matches: Matches, tournaments: Tournaments) -> None:
         self._token, self._matches, self._tournaments = token, matches, tournaments
 
-    def identify(self, context: Context) -> Place | None:
-        """What the caller's ticket opens, or None for the operator."""
+    def identify(self, context: Context) -> tuple[Place, str] | None:
+        """What the caller's ticket opens, with the ticket; or None for the operator."""
         header = next(
             (v for k, v in context.invocation_metadata() or () if k == "authorization"), ""
         )
@@ -37,9 +37,10 @@ class Gate(grpc.aio.ServerInterceptor):
             raise AccessError("this server needs its token, or a ticket, as a Bearer authorization")
         if self._token and hmac.compare_digest(secret.encode(), self._token.encode()):
             return None
-        return self._tournaments.holder(secret) or Seating(
+        place = self._tournaments.holder(secret) or Seating(
             self._matches, self._matches.holder(secret)
         )
+        return place, secret
 
     async def intercept_service(
         self,

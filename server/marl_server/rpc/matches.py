@@ -13,8 +13,9 @@ from marl.v1.play_pb2 import PlayRequest, PlayResponse
 from marl.wire.files import to_chunks
 from marl.wire.parts import Joiner, split
 from marl_server.matches.registry import Matches
+from marl_server.matches.rejoining import Rejoinable, Tether
 from marl_server.matches.seating import Seating
-from marl_server.matches.session import Session
+from marl_server.matches.session import DROPPED, Session
 from marl_server.matches.snapshot import Snapshot
 from marl_server.rpc.gate import Context, Gate
 
@@ -26,6 +27,7 @@ _LINGER_SECONDS = 60.0
 class MatchService(MatchServiceServicer):
     def __init__(self, matches: Matches, gate: Gate) -> None:
         self._matches, self._gate = matches, gate
+        self._tethers: dict[str, Tether] = {}
 
     async def CreateMatch(
         self, request: pb.CreateMatchRequest, context: Context
@@ -51,7 +53,8 @@ class MatchService(MatchServiceServicer):
     async def Play(
         self, request_iterator: AsyncIterator[PlayRequest], context: Context
     ) -> AsyncIterator[PlayResponse]:
-        session = Session(self._gate.identify(context) or Seating(self._matches, None))
+        place, ticket = self._gate.identify(context) or (Seating(self._matches, None), "")
+        session = Session(Rejoinable(place, ticket, self._tethers))
         reader = asyncio.create_task(_read(request_iterator, session))
         try:
             async for response in session.responses():
@@ -61,7 +64,7 @@ class MatchService(MatchServiceServicer):
             await asyncio.wait([reader], timeout=_LINGER_SECONDS)
         finally:
             reader.cancel()
-            session.close("lost its connection")
+            session.close(DROPPED)
 
     async def Watch(
         self, request: pb.WatchRequest, context: Context
@@ -116,4 +119,4 @@ async def _read(requests: AsyncIterator[PlayRequest], session: Session) -> None:
         log.exception("a Play stream failed")
         session.close("sent a message that cannot be read", ArenaError(f"Play failed: {error!r}"))
     finally:
-        session.close("lost its connection")  # A killed client can look like one that finished.
+        session.close(DROPPED)  # A killed client can look like one that finished.

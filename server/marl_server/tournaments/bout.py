@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -18,7 +19,7 @@ from marl_server.matches.opening import Opening
 from marl_server.matches.team import Team
 from marl_server.matches.ticks import Ticks
 from marl_server.tournaments.contestant import Contestant
-from marl_server.tournaments.entrant import Entrant
+from marl_server.tournaments.entrant import Entrant, grace_for
 from marl_server.tournaments.fixtures import Booking, Series
 from marl_server.tournaments.store import StoreError
 from marl_server.workers.crew import Crew
@@ -100,6 +101,8 @@ class Bout:
         for name, contestant in self._contestants.items():
             start = pb.Start(copies=self._copies, ticket=self._entrants[name].ticket)
             start.MergeFrom(self._venue.start)
+            start.match += f"/{secrets.token_hex(4)}"
+            start.grace_seconds = grace_for(start.clock if start.HasField("clock") else None)
             start.seats.extend(map(encode_seat, contestant.seats.values()))
             first = Booking(self.booking.series, self.booking.blocks[:1])
             (start.seed,) = first.seeds(settings.seed, f"player {name}", by_seating=True)

@@ -8,8 +8,14 @@ from marl.errors import ArenaError, OutOfOrderError, TakenError
 from marl.ratings.games import Forfeit
 from marl.v1 import play_pb2 as pb
 from marl.v1 import tournament_pb2
+from marl_server.matches.registry import GRACE_SECONDS
 from marl_server.matches.session import Line
 from marl_server.tournaments.contestant import Contestant
+
+
+def grace_for(clock: pb.Clock | None) -> float:
+    """Within a move's time, so that an entrant that has died is not taken for one that is late."""
+    return min(GRACE_SECONDS, clock.move_seconds / 2) if clock else GRACE_SECONDS
 
 
 class Entrant:
@@ -24,7 +30,7 @@ class Entrant:
         self.withdrawn: Forfeit | None = None
         self._line: Line | None = None
         self._contestant: Contestant | None = None
-        self._overdue = False
+        self._overdue, self._grace = False, 0.0
         self._end: pb.End | None = None
 
     @property
@@ -38,6 +44,7 @@ class Entrant:
 
     def sit(self, seats: dict[str, Seat], clock: pb.Clock | None) -> Contestant:
         assert self._line
+        self._grace = grace_for(clock)
         self._contestant = Contestant(seats, self._line.send, clock, self._was_late)
         return self._contestant
 
@@ -81,6 +88,14 @@ class Entrant:
             self._contestant.send = None
             self._contestant.drop(Forfeit("illegal" if at_fault else "crashed", f"it {how}"))
         self._changed()
+
+    def key(self) -> object:
+        return self
+
+    def grace(self) -> float:
+        """One that is restarted starts afresh, and one between matches has nothing to lose."""
+        waits = self._contestant and not self._contestant.out and not self.entry.supervised
+        return self._grace if waits else 0.0
 
     def _was_late(self) -> None:
         self._overdue, self.absent_since = True, time.monotonic()

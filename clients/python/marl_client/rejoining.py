@@ -1,0 +1,84 @@
+"""A `Play` stream that mends itself. Whoever reads it sees each message once, and no break."""
+
+import time
+
+from marl.errors import AccessError
+from marl.v1 import play_pb2 as pb
+from marl_client.connection import Connection, ConnectionLostError
+from marl_client.stream import PlayStream
+
+_GRACE_SECONDS = 30.0  # Until a Start says otherwise.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
+
+
+class RejoiningStream:
+    def __init__(self, connection: Connection, ticket: str | None) -> None:
+        self._connection, self._given_ticket, self._ticket = connection, ticket, ticket
+        self._stream = PlayStream(connection, ticket)
+        self._grace = _GRACE_SECONDS
+        self._join = self._ready = pb.PlayRequest()
+        self._match: str | None = None
+        self._asked: tuple[str, int] | None = None  # The kind and tick of the latest Turn or Save.
+        self._answers: dict[tuple[str, int], pb.PlayRequest] = {}
+        self._next: pb.PlayResponse | None = None
+
+    def send(self, request: pb.PlayRequest) -> None:
+        match request.WhichOneof("message"):
+            case "act" | "saved" if self._asked:
+                self._answers = {self._asked: request}
+            case "join":
+                self._join = request
+            case "ready":
+                self._ready = request
+        self._stream.send(request)
+
+    def receive(self) -> pb.PlayResponse:
+        while True:
+            response, self._next = self._next or self._receive_or_rejoin(), None
+            match kind := response.WhichOneof("message"):
+                case "turn" | "save":
+                    self._asked = kind, getattr(response, kind).tick
+                    if again := self._answers.get(self._asked):
+                        self._stream.send(again)
+                        continue
+                case "start" if response.start.match == self._match:
+                    self._ticket = response.start.ticket
+                    self._stream.send(self._ready)
+                    continue
+                case "start" if self._match is not None:  # The End between the two was lost.
+                    self._next, self._match = response, None
+                    return pb.PlayResponse(end=pb.End(reason=pb.End.REASON_FINISHED, more=True))
+                case "start":
+                    start, self._answers = response.start, {}
+                    self._match, self._ticket = start.match, start.ticket
+                    self._grace = start.grace_seconds
+                case "end":
+                    self._match = None
+            return response
+
+    def close(self) -> None:
+        self._stream.close()
+
+    def _receive_or_rejoin(self) -> pb.PlayResponse:
+        deadline, pause = None, _FIRST_PAUSE
+        while True:
+            began = time.monotonic()
+            try:
+                return self._stream.receive()
+            except ConnectionLostError:
+                now = time.monotonic()
+                # Between a tournament's matches a good stream is silent, so its age must tell.
+                if deadline is None or (self._match is None and now - began > self._grace):
+                    deadline = now + self._grace
+                if now >= deadline:
+                    raise
+            except AccessError:
+                if deadline is None or self._ticket == self._given_ticket:
+                    raise
+                self._ticket = self._given_ticket  # The match had not begun, so the seats are free.
+            self._stream.close()
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+            self._stream = PlayStream(self._connection, self._ticket)
+            first = self._ticket == self._given_ticket
+            self._stream.send(self._join if first else pb.PlayRequest(join=pb.Join()))

@@ -1,0 +1,52 @@
+"""Holding copies back for players that join `whole`, and so need a row of every copy at once."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from marl.batch import Array
+from marl.description import Names
+from marl.rows import Rows
+from marl_server.matches.standin import StandIn
+
+
+class Barrier:
+    def __init__(self, whole: Sequence[Names], copies: int, stand_in: StandIn) -> None:
+        """`whole` has the seats of each such player."""
+        self._whole, self._copies, self._stand_in = whole, copies, stand_in
+        self._held: dict[str, Rows] = {}
+
+    def let_through(self, rows: Mapping[str, Rows], live: Array) -> dict[str, Rows]:
+        """The rows that may go now. `live` says which copies have episodes left."""
+        pending = merged(self._held, rows)
+        needs = [need for seats in self._whole if (need := self._need(pending, seats)).any()]
+        self._held = {}
+        if all(need[live].all() for need in needs) and (needs or not live.any()):
+            return pending
+        waiting = np.logical_or.reduce([np.zeros(self._copies, bool), *needs])
+        passed: dict[str, Rows] = {}
+        for seat, own in pending.items():
+            stays = waiting[own.copy]
+            if any(seat in seats for seats in self._whole):
+                stays |= ~self._stand_in.holds(own)  # Its final rows wait for its next turn.
+            for side, part in ((self._held, own[stays]), (passed, own[~stays])):
+                if part:
+                    side[seat] = part
+        return passed
+
+    def drain(self) -> dict[str, Rows]:
+        """For a match that ends: the final rows that are still held."""
+        held, self._held = self._held, {}
+        finals = {seat: own[~own.acts & ~self._stand_in.holds(own)] for seat, own in held.items()}
+        return {seat: own for seat, own in finals.items() if own}
+
+    def _need(self, pending: Mapping[str, Rows], seats: Names) -> Array:
+        need = np.zeros(self._copies, bool)
+        for own in (pending[seat] for seat in seats if seat in pending):
+            need[own.copy[own.acts & ~self._stand_in.holds(own)]] = True
+        return need
+
+
+def merged(first: Mapping[str, Rows], second: Mapping[str, Rows]) -> dict[str, Rows]:
+    both = {seat: Rows.merge([first[seat], second[seat]]) for seat in first.keys() & second.keys()}
+    return {**first, **second, **both}
