@@ -2,7 +2,7 @@
 
 import json
 
-from PIL import Image
+from PIL import Image, ImageSequence
 
 import marl_arena
 from tests.e2e.commands import COUNTER
@@ -10,9 +10,9 @@ from tests.e2e.commands import COUNTER
 BOARD = "classic/tictactoe-v3"
 
 
-def frames(path):
+def durations(path):
     with Image.open(path) as gif:
-        return gif.n_frames
+        return [frame.info["duration"] for frame in ImageSequence.Iterator(gif)]
 
 
 def test_a_run_shows_the_episode_that_eval_plays(marl, served):
@@ -24,7 +24,7 @@ def test_a_run_shows_the_episode_that_eval_plays(marl, served):
         "agent_0": 0,
         "agent_1": 0,
     }
-    assert frames("run/episode.gif") == 5
+    assert sum(durations("run/episode.gif")) == 4 * 100 + 1500  # Equal frames are merged.
 
 
 def test_a_tournaments_game_has_a_frame_for_each_move(marl):
@@ -33,7 +33,8 @@ def test_a_tournaments_game_has_a_frame_for_each_move(marl):
 
     marl_arena.tournament(BOARD, {"a": first, "b": first}, blocks=1, move_time=0, out="cup")
     film = marl("watch", "cup", "--game", 2, "--json").json()
-    assert (film["returns"], frames("cup/game-2.gif")) == ({"player_1": 1, "player_2": -1}, 8)
+    assert film["returns"] == {"player_1": 1, "player_2": -1}
+    assert len(durations("cup/game-2.gif")) == 8
     assert "--game ID" in marl("watch", "cup").err
 
 

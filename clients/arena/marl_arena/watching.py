@@ -4,7 +4,7 @@ import io
 import math
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -194,10 +194,10 @@ def _drawing_env(connection: Connection, record: Record) -> Any:
 
 
 def _picture(id: str, env: Any) -> Image.Image:
-    try:
-        frame = env.render()
-    except NotImplementedError:
-        frame = None
+    frame = None
+    if "rgb_array" in (env.metadata.get("render_modes") or ["rgb_array"]):  # Or it opens a window.
+        with suppress(NotImplementedError):
+            frame = env.render()
     if not (isinstance(frame, np.ndarray) and frame.ndim == 3 and frame.shape[2] in (3, 4)):
         raise InputError(
             f'env {id!r} draws no pictures: with render_mode="rgb_array", its render() must '

@@ -102,7 +102,7 @@ class TupleGame:
         space.seed(0)
         try:
             env.reset(seed=0)
-            return np.shape(env.step(space.sample())[1]) == (len(space),)
+            return bool(np.shape(env.step(space.sample())[1]) == (len(space),))
         except Exception:  # The action may have been illegal. A real fault will show again in play.
             return False
 
