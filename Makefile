@@ -3,7 +3,7 @@ BIN := .venv/bin
 PROTOS := $(wildcard proto/marl/v1/*.proto)
 DEMO := mpe/simple_spread-v4 --kw N=2 --kw continuous_actions=true
 
-.PHONY: demo test bench scores lint proto
+.PHONY: demo test bench scores lint proto clients node cpp test-node test-cpp
 
 demo: .venv/installed
 	@echo "Before: two agents that act at random"
@@ -11,8 +11,36 @@ demo: .venv/installed
 	@echo "After: two DDPG learners that share one table"
 	$(BIN)/marl train $(DEMO) --algo ddpg --steps 40000
 
-test: lint
+test: lint test-node test-cpp
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+clients: node cpp
+
+node:
+	cd clients/node && npm ci --no-audit --no-fund && npm run build
+
+cpp:
+	cmake -S clients/cpp -B clients/cpp/build $(CMAKE_FLAGS)
+	cmake --build clients/cpp/build
+
+ifeq ($(shell command -v npm),)
+test-node:
+	@echo "Skipped the Node client: npm is not installed"
+else
+test-node: node
+	cd clients/node && npm run lint && npm test
+endif
+
+HAS_CPP := $(shell { command -v cmake && command -v clang-format && pkg-config grpc++; } >/dev/null 2>&1 && echo yes)
+ifeq ($(HAS_CPP),)
+test-cpp:
+	@echo "Skipped the C++ client: clients/cpp/README.md lists what it needs"
+else
+test-cpp: CMAKE_FLAGS = -DMARL_WERROR=ON
+test-cpp: cpp
+	cmake --build clients/cpp/build --target lint
+	ctest --test-dir clients/cpp/build --output-on-failure
+endif
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks.speed --write

@@ -34,7 +34,8 @@ def training(result: "Training") -> None:
     print(f"trained for {result.episodes:,} episodes, {_pace(result.steps, result.seconds)}")
     for learner in result.learners:
         seats = ", ".join(learner.seats)
-        print(f"{seats}: {learner.algo} on {learner.device}, {learner.updates:,} updates")
+        where = f" on {learner.device}" if learner.device else ""
+        print(f"{seats}: {learner.algo}{where}, {learner.updates:,} updates")
     if result.evaluation:
         evaluation(result.evaluation)
     if result.best != result.steps:
