@@ -4,11 +4,13 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import Protocol
 
-from marl.errors import ArenaError, InputError, OutOfOrderError, UnsupportedError
+from marl.errors import ArenaError, InputError, OutOfOrderError
 from marl.v1 import play_pb2 as pb
 
 _BACKLOG = 16
 _REASON_LENGTH = 1000
+DROPPED = "lost its connection"
+"""How a client has left if its stream ended without a Leave."""
 
 
 class Line(Protocol):
@@ -19,8 +21,8 @@ class Line(Protocol):
     def refuse(self, error: ArenaError) -> None: ...
 
 
-class Place(Protocol):
-    """What a client joins: seats in a match, or an entry in a tournament."""
+class Host(Protocol):
+    """What a stream is joined to."""
 
     def join(self, join: pb.Join, line: Line) -> None: ...
 
@@ -31,8 +33,18 @@ class Place(Protocol):
         """`how` follows the client's name in a sentence. It is at fault if it broke a rule."""
 
 
+class Place(Host, Protocol):
+    """What a ticket opens: seats in a match, or an entry in a tournament."""
+
+    def key(self) -> object:
+        """The same object for all the streams that have this ticket."""
+
+    def grace(self) -> float:
+        """The seconds for which it would now wait for a client that has dropped."""
+
+
 class Session:
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: Host) -> None:
         self._place, self._joined = place, False
         self._outbox: asyncio.Queue[pb.PlayResponse | ArenaError | None] = asyncio.Queue()
         self._unanswered = 0  # A client that is merely slow sends only answers.
@@ -80,8 +92,6 @@ class Session:
         elif not self._joined:
             if kind != "join":
                 raise OutOfOrderError(f"the first message must be Join, not {kind.title()}")
-            if request.join.whole:
-                raise UnsupportedError("this server has no `whole` players")
             self._place.join(request.join, self)
             self._joined = True
         elif kind not in ("ready", "act", "saved"):

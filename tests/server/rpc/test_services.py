@@ -115,9 +115,10 @@ def test_headers_come_before_the_client_writes(channel, path):
 def test_health_and_reflection_need_no_token(channel):
     check = health_pb2.HealthCheckRequest(service="marl.v1.MatchService")
     assert health_pb2_grpc.HealthStub(channel).Check(check).status == 1
+    method = "marl.v1.MatchService.Play"  # Protobuf's own pool finds no method.
     listing, source = reflection_pb2_grpc.ServerReflectionStub(channel).ServerReflectionInfo(
         reflection_pb2.ServerReflectionRequest(**question)
-        for question in ({"list_services": ""}, {"file_containing_symbol": "marl.v1.Turn"})
+        for question in ({"list_services": ""}, {"file_containing_symbol": method})
     )
     names = {service.name for service in listing.list_services_response.service}
     assert names >= {path.split("/")[1] for path in METHODS}
@@ -150,7 +151,7 @@ def test_long_traceback_keeps_its_status_and_its_end(matches):
 def test_lost_connection_ends_the_match_and_watch_reports_it(channel, matches):
     requests = queue.SimpleQueue()
     call = MatchServiceStub(channel).Play(
-        iter(requests.get, None), metadata=bearer(create(matches))
+        iter(requests.get, None), metadata=bearer(create(matches, grace_seconds=0.1))
     )
     reports = matches.watch("m")
     assert not next(reports).started
