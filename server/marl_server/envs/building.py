@@ -31,7 +31,8 @@ class Builder:
         return TupleGame(env) if TupleGame.fits(env) and self._pays_each_agent else adapt(env)
 
     def make(self) -> Any:
-        return self.entry.make(**deepcopy(self.kwargs))
+        factory = self.entry.make  # A local, where `unknown_argument` can find its parameters.
+        return factory(**deepcopy(self.kwargs))
 
     @cached_property
     def _pays_each_agent(self) -> bool:
