@@ -33,12 +33,12 @@ def _measure(trials: list[Trial], jobs: int) -> int:
     failures, context = 0, multiprocessing.get_context("spawn")
     pool = ProcessPoolExecutor(jobs, context, max_tasks_per_child=1)
     try:
-        futures = {pool.submit(trial.measure, jobs): trial for trial in trials}
+        futures = {pool.submit(trial.measure): trial for trial in trials}
         for future in as_completed(futures):
             trial = futures[future]
             try:
                 result = future.result()
-                outcome = f"{trial.row.form.format(result.score)} in {result.seconds:.0f} s"
+                outcome = trial.row.form.format(result.score)
             except ArenaError as error:
                 failures, outcome = failures + 1, f"error: {error}"
             print(f"{trial.row.name}, seed {trial.seed}: {outcome}", file=sys.stderr)

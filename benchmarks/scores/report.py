@@ -14,20 +14,13 @@ from marl_arena.runs.run import Run
 BEGIN = "<!-- results: written by `make scores` -->"
 END = "<!-- end of results -->"
 _SEEDS = [f"seed {seed}" for seed in SEEDS]
-_HEADER = ["row", "env", "learner", "steps", *_SEEDS, "median", "target", "verdict", "wall time"]
+_HEADER = ["row", "env", "learner", "steps", *_SEEDS, "median", "target", "verdict"]
 
 
 def table(folder: Path) -> str:
     results = {name: [Trial(row, s, folder).result() for s in SEEDS] for name, row in ROWS.items()}
     lines = [_HEADER, ["---"] * len(_HEADER), *map(_cells, ROWS.values(), results.values())]
-    text = "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
-    jobs = sorted({result.jobs for some in results.values() for result in some if result})
-    if not jobs:
-        return text
-    return (
-        f"{text}\n\nWall time is the median for one seed, start-up included, "
-        f"with `--jobs {'` or `--jobs '.join(map(str, jobs))}`."
-    )
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
 def _cells(row: Row, results: Sequence[Result | None]) -> list[str]:
@@ -50,7 +43,6 @@ def _cells(row: Row, results: Sequence[Result | None]) -> list[str]:
         middle,
         "none" if row.target is None else f"{bound} {shown(row.target)}",
         verdict,
-        f"{median(result.seconds for result in done):.0f} s" if done else "",
     ]
 
 

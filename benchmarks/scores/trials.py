@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -15,10 +14,6 @@ from marl_arena.runs.files import locked, replacing
 class Result:
     score: float
     steps: int
-    seconds: float
-    """Of the whole `train` call: start-up, play and its own evaluation."""
-    jobs: int
-    """How many trials shared the machine."""
 
 
 @dataclass(frozen=True)
@@ -34,17 +29,15 @@ class Trial:
     def result(self) -> Result | None:
         return Result(**json.loads(self._file.read_bytes())) if self._file.exists() else None
 
-    def measure(self, jobs: int) -> Result:
-        """A run that was cut short starts again, since resuming would change its score and time."""
+    def measure(self) -> Result:
+        """A run that was cut short starts again, since resuming would change its score."""
         if self.run.exists():
             with locked(self.run):
                 shutil.rmtree(self.run)
-        began = time.monotonic()
         trained = marl_arena.train(
             **self.row.flags, seed=self.seed, out=self.run, eval_every=0, progress=False
         )
-        seconds = time.monotonic() - began
-        result = Result(self.row.score(self.run), trained.steps, seconds, jobs)
+        result = Result(self.row.score(self.run), trained.steps)
         with replacing(self._file) as file:
             file.write(json.dumps(asdict(result)).encode())
         return result

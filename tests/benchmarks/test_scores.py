@@ -10,7 +10,7 @@ from benchmarks.scores.trials import Trial
 @pytest.mark.parametrize(
     ("name", "scores", "cells"),
     [
-        ("acrobot-dqn", [-80, -200, -90], "| −90.0 | at least −90.0 | met | 7 s |"),
+        ("acrobot-dqn", [-80, -200, -90], "| −90.0 | at least −90.0 | met |"),
         ("acrobot-dqn", [-80, -200, -91], "| −91.0 | at least −90.0 | **missed** |"),
         ("acrobot-dqn", [-80, -80], "| −80.0 |  |  | at least −90.0 | **unmeasured** |"),
         ("tictactoe-ppo", [0, 0.02, 0.5], "| 2.00% | lost, under 2.00% | **missed** |"),
@@ -19,7 +19,7 @@ from benchmarks.scores.trials import Trial
 def test_the_verdict_is_that_of_the_median_of_all_seeds(tmp_path, name, scores, cells):
     for seed, score in enumerate(scores):
         (run := Trial(ROWS[name], seed, tmp_path).run).mkdir(parents=True)
-        result = {"score": score, "steps": 1, "seconds": 7, "jobs": 1}
+        result = {"score": score, "steps": 1}
         (run / "benchmark.json").write_text(json.dumps(result))
     (line,) = (line for line in report.table(tmp_path).splitlines() if name in line)
     assert cells in line
@@ -35,5 +35,5 @@ def test_only_the_text_between_the_markers_is_rewritten(tmp_path):
 def test_a_random_player_loses_as_often_as_the_second_seat_does(tmp_path):
     flags = {"env": "classic/tictactoe-v3", "group": {"*": "random"}, "steps": 160}
     trial = Trial(Row("random", "", "", flags, None, losses_to_random), 0, tmp_path)
-    assert trial.measure(jobs=1).score == pytest.approx(737 / 1260, abs=0.04)
+    assert trial.measure().score == pytest.approx(737 / 1260, abs=0.04)
     assert trial.result().steps == 160
