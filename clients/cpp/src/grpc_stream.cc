@@ -3,6 +3,7 @@
 #include <grpcpp/impl/codegen/proto_utils.h>
 #include <grpcpp/security/credentials.h>
 
+#include <algorithm>
 #include <chrono>
 
 #include "parts.h"
@@ -129,6 +130,10 @@ class GrpcStream : public Stream {
 }  // namespace
 
 std::unique_ptr<Stream> open_grpc_stream(const Options& options, const std::string& secret) {
+  // gRPC aborts the process on any other character in metadata.
+  if (!std::ranges::all_of(secret, [](char letter) { return letter >= ' ' && letter <= '~'; })) {
+    throw Error("the ticket or token is not printable ASCII: does it end in a line break?");
+  }
   return std::make_unique<GrpcStream>(options, secret);
 }
 
