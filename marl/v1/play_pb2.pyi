@@ -151,7 +151,7 @@ class Join(google.protobuf.message.Message):
     """
     @property
     def seats(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """Names, or globs such as "agent_*". None means every seat that is free."""
+        """Names, or globs such as "agent_*". Empty means every seat that is free."""
 
     def __init__(
         self,
