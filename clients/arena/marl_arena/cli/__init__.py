@@ -9,7 +9,16 @@ import sys
 
 import typer
 
-from marl_arena.cli import catalogue, checking, matches, playing, serving, tournaments, training, watching
+from marl_arena.cli import (
+    catalogue,
+    checking,
+    matches,
+    playing,
+    serving,
+    tournaments,
+    training,
+    watching,
+)
 
 app = typer.Typer(
     help="Host multi-agent environments, and train and evaluate agents in them.",
