@@ -11,6 +11,7 @@ from marl.batch import Array, Batch
 from marl.errors import InputError
 
 Space: TypeAlias = spaces.Space[Any]
+_ARRAYS = (Box, Discrete, MultiDiscrete, MultiBinary)
 
 
 class Leaf(NamedTuple):
@@ -25,7 +26,7 @@ class Leaf(NamedTuple):
 
 def leaves(space: Space, path: str = "") -> list[Leaf]:
     """The leaves of a space, depth first. Refuses a space that cannot be hosted."""
-    if isinstance(space, Box | Discrete | MultiDiscrete | MultiBinary):
+    if isinstance(space, _ARRAYS):
         return [Leaf(path, space, np.dtype(space.dtype), space.shape or ())]
     if isinstance(space, Text):
         return [Leaf(path, space, np.dtype((np.str_, max(space.max_length, 1))), ())]

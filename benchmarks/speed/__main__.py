@@ -35,7 +35,7 @@ def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
     add = parser.add_argument
     add("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}; by default all")
-    add("--repeats", type=int, default=3, metavar="N", help="rounds (default: 3)")
+    add("--repeats", type=int, default=5, metavar="N", help="rounds (default: 5)")
     add("--seconds", type=float, default=2, metavar="S", help="of work per reading (default: 2)")
     add("--write", action="store_true", help="put the table and the chart in docs/speed.md")
     options = parser.parse_args()

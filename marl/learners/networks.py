@@ -43,10 +43,10 @@ class MLP(nn.Module):
         self._activation = activation
 
     def forward(self, features: Tensor) -> Tensor:
+        # Not by calling the layers: at these sizes a module's hooks cost as much as its product.
         for layer in self.hidden:
-            features = self._activation(layer(features))
-        output: Tensor = self.output(features)
-        return output
+            features = self._activation(layer.forward(features))
+        return self.output.forward(features)
 
 
 class Convolutions(nn.Module):

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from marl import children
 from marl.description import EnvDescription
 from marl.errors import AccessError, InputError, LimitError, NotFoundError, TakenError, suggestion
 from marl.v1 import match_pb2 as pb
@@ -16,13 +15,12 @@ from marl_server.matches.match import Match
 from marl_server.matches.player import NAME, NAME_RULE, Player
 from marl_server.matches.snapshot import Snapshot
 from marl_server.tables import Tables
-from marl_server.workers.crew import Crew
+from marl_server.workers.crew import hire
 from marl_server.workers.pool import Pool
 
 MAX_COPIES = 65_536
 MAX_WORKERS = 256
 GRACE_SECONDS = 30.0
-_USUAL_WORKERS = 8
 
 
 class Matches:
@@ -91,8 +89,7 @@ class Matches:
         env: EnvDescription = await self._pool.call("describe", recipe)
         first = snapshot.unfinished if snapshot else np.arange(settings.copies, dtype=np.int64)
         schedule = Schedule(settings.seed, settings.copies, first, settings.episodes or None)
-        settings.workers = _workers(settings.workers, settings.copies, env)
-        crew = Crew(self._pool, list(env.seats), settings.copies, settings.workers)
+        crew = hire(self._pool, env, settings.copies, settings.workers)
         match = Match(settings, env, schedule, crew, self._tables)
         try:
             match.open(await crew.open(recipe, schedule), snapshot)
@@ -114,10 +111,3 @@ def _settle(settings: pb.MatchSettings) -> None:
         settings.grace_seconds = GRACE_SECONDS
     if not 0 <= settings.grace_seconds < 1e9:
         raise InputError(f"grace must be 0 seconds or more, not {settings.grace_seconds:g}")
-
-
-def _workers(wanted: int, copies: int, env: EnvDescription) -> int:
-    """Each costs a message per tick, so a core gets one only if there are copies to fill it."""
-    cores = min(children.cores(), _USUAL_WORKERS)
-    usual = copies // 8192 if env.fast else max(copies // 32, children.cores() // 2)
-    return min(wanted or max(1, min(usual, cores)), copies)

@@ -129,6 +129,8 @@ class Ticks:
         for team in self._teams:
             team.observe(rows)
         asked = self._send(rows)
+        if not asked:
+            await asyncio.sleep(0)  # Or stand-ins could keep the loop to themselves.
         answers = [await answer for _, _, answer in asked]
         actions = {}
         for (player, acting, _), answer in zip(asked, answers, strict=True):

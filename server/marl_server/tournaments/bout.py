@@ -22,7 +22,7 @@ from marl_server.tournaments.contestant import Contestant
 from marl_server.tournaments.entrant import Entrant, grace_for
 from marl_server.tournaments.fixtures import Booking, Series
 from marl_server.tournaments.store import StoreError
-from marl_server.workers.crew import Crew
+from marl_server.workers.crew import hire
 from marl_server.workers.pool import Pool
 
 Results = list[tuple[Game, str | None]]
@@ -64,7 +64,7 @@ class Bout:
         # A bot can remember a deal, so games share a seed only if there is nothing to remember.
         seeds = booking.seeds(settings.seed, "env", by_block=not env.hides_information)
         self._schedule = Schedule(0, copies, np.arange(copies), len(seeds), fixed=np.array(seeds))
-        self._crew = Crew(venue.pool, list(env.seats), copies, workers=1)
+        self._crew = hire(venue.pool, env, copies, workers=0 if env.fast else 1)
         self._match = match_pb2.MatchSettings(copies=copies, record=True)
         self._ticks = Ticks(self._match, env, self._schedule, self._crew, self._opening())
 

@@ -1,1 +1,1 @@
-"""Where copies run. Envs are built and stepped only in workers, never in the server."""
+"""Where copies run. An env's own code runs only in workers, never in the server."""

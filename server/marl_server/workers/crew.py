@@ -3,17 +3,43 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from typing import Protocol
 
 import numpy as np
 
-from marl import batch
+from marl import batch, children
+from marl.description import EnvDescription
 from marl.rows import Rows
 from marl_server.envs.copies import Actions, Episodes, Outcome, Recipe, Schedule
+from marl_server.workers.inline import Inline
 from marl_server.workers.local import LocalWorker
 from marl_server.workers.pool import Pool
 
+_USUAL_WORKERS = 8
 
-class Crew:
+
+class Crew(Protocol):
+    """What steps a match's copies. Its methods are those of `Copies`."""
+
+    async def open(self, recipe: Recipe, schedule: Schedule) -> Outcome:
+        """Build the copies and begin their first episodes."""
+
+    async def step(self, actions: Mapping[str, Actions]) -> Outcome: ...
+
+    def close(self) -> None: ...
+
+
+def hire(pool: Pool, env: EnvDescription, copies: int, workers: int = 0) -> Crew:
+    """With `workers` 0, as many as help. Each costs a message per tick."""
+    if not workers and Inline.suits(env, copies):
+        return Inline(pool)
+    cores = children.cores()
+    usual = copies // 8192 if env.fast else max(copies // 32, cores // 2)
+    workers = workers or max(1, min(usual, cores, _USUAL_WORKERS))
+    return Workers(pool, list(env.seats), copies, min(workers, copies))
+
+
+class Workers:
     """Each worker has a range of copies, so their rows join up in order however many there are."""
 
     def __init__(self, pool: Pool, seats: Sequence[str], copies: int, workers: int) -> None:
@@ -22,7 +48,6 @@ class Crew:
         self._workers: list[LocalWorker] = []
 
     async def open(self, recipe: Recipe, schedule: Schedule) -> Outcome:
-        """Build the copies and begin their first episodes."""
         for start, stop in self._ranges:
             self._workers.append(worker := await self._pool.acquire())
             worker.send("open", recipe, replace(schedule, first=schedule.first[start:stop]))

@@ -14,6 +14,7 @@ from marl.errors import ArenaError
 from marl.v1.env_pb2 import OpenEnvRequest, OpenEnvResponse
 from marl_server.envs import catalogue
 from marl_server.envs.copies import Actions, Copies, Outcome, Recipe, Schedule
+from marl_server.envs.fast.vectorised import Vectorised
 from marl_server.envs.private import PrivateEnv
 from marl_server.workers.frames import HEADER, frame
 
@@ -35,6 +36,12 @@ class Host:
         first = self._copies.start()
         gc.freeze()  # Or each full collection walks through every copy of the env.
         return first
+
+    def build_fast(self, recipe: Recipe, schedule: Schedule) -> Copies:
+        """For the server to step."""
+        copies = catalogue.open_copies(recipe, schedule)
+        assert isinstance(copies, Vectorised)
+        return copies
 
     def step(self, actions: Mapping[str, Actions]) -> Outcome:
         return self._copies.step(actions)
