@@ -12,6 +12,7 @@ import uvloop
 
 from marl import addresses, heap, references
 from marl.errors import InputError
+from marl_server.limits import Limits
 from marl_server.rpc.listener import Listener
 
 T = TypeVar("T")
@@ -43,6 +44,7 @@ def serve(
     data: str | os.PathLike[str] | None = None,
     token: str | None = None,
     insecure: bool = False,
+    limits: Mapping[str, object] | None = None,
 ) -> Server:
     """Start a server on a background thread. Port 0 picks a free one.
 
@@ -57,12 +59,13 @@ def serve(
         raise InputError(
             f"other machines can reach {listen}, so it needs a token (--token-file), or --insecure"
         )
+    allowed = Limits.of(limits or {})
     factories = {id: references.absolute(factory) for id, factory in (envs or {}).items()}
 
     heap.keep_freed_memory()
 
     async def start() -> Server:
-        listener = Listener(token, factories, Path(data).absolute() if data else None)
+        listener = Listener(token, factories, Path(data).absolute() if data else None, allowed)
         return Server(listener, await listener.start(listen))
 
     return _run(start())

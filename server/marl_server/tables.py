@@ -1,6 +1,5 @@
 """The server's tables, by name: those that clients create, and those that matches lend."""
 
-import os
 import re
 from collections import OrderedDict
 from collections.abc import Mapping
@@ -9,6 +8,7 @@ from dataclasses import dataclass, field
 from marl.batch import Array
 from marl.errors import InputError, NotFoundError, OutOfOrderError, TakenError, suggestion
 from marl.experience.table import Table
+from marl_server.limits import Limits
 
 WRITERS = 4096
 """How many writers each table remembers. The one that has been silent longest is forgotten."""
@@ -27,8 +27,8 @@ class _Entry:
 class Tables:
     """Every table that clients can reach. Use it from one thread."""
 
-    def __init__(self, max_bytes: int | None = None) -> None:
-        self.max_bytes = _physical_memory() // 2 if max_bytes is None else max_bytes
+    def __init__(self, limits: Limits) -> None:
+        self.max_bytes: int = limits.table_bytes
         """The most that one table may take."""
         self._entries: dict[str, _Entry] = {}
 
@@ -89,7 +89,3 @@ def _check_name(what: str, name: str) -> None:
         raise InputError(
             f"{what} has 1 to 100 letters, digits, '_', '-' and '.', unlike {name[:200]!r}"
         )
-
-
-def _physical_memory() -> int:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")

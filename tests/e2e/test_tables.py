@@ -16,6 +16,7 @@ from marl.v1.replay_pb2_grpc import ReplayServiceStub
 from marl.v1.tensor_pb2 import Part
 from marl.wire.tensors import encode_tensor
 from marl_client.connection import ConnectionLostError
+from marl_server.limits import Limits
 from marl_server.tables import WRITERS, Tables
 
 
@@ -185,7 +186,7 @@ def test_remember_takes_exactly_one_whole_request(table, stub):
 
 
 def test_lent_table_is_the_matchs_to_remove():
-    tables, lent = Tables(), Table(1)
+    tables, lent = Tables(Limits()), Table(1)
     tables.adopt("duo/agent_0", lent)
     with pytest.raises(OutOfOrderError, match="belongs to a match"):
         tables.delete("duo/agent_0")
@@ -195,7 +196,7 @@ def test_lent_table_is_the_matchs_to_remove():
 
 
 def test_only_the_longest_silent_writer_is_forgotten():
-    tables = Tables()
+    tables = Tables(Limits())
     table = tables.create("memory", capacity=1)
 
     def is_added(writer, sequence):

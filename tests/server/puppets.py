@@ -13,6 +13,7 @@ from marl.wire.envs import decode_seats, encode_env, encode_groups
 from marl.wire.lessons import encode_request
 from marl.wire.rows import decode_rows
 from marl.wire.tensors import decode_tensor, decode_tensors
+from marl_server.limits import Limits
 from marl_server.matches.registry import Matches
 from marl_server.matches.seating import Seating
 from marl_server.matches.session import Session
@@ -34,7 +35,7 @@ def lessons(**changes):
 class Stage:
     def __init__(self):
         self._runner = asyncio.Runner()
-        self.pool, self.tables = Pool(), Tables()
+        self.pool, self.tables = Pool(Limits()), Tables(Limits())
         self.matches = Matches(self.pool, self.tables, ENVS)
 
     def wait(self, awaitable):

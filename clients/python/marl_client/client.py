@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any, Self
 
 from marl import addresses
@@ -20,14 +21,27 @@ from marl_client.seats import SeatEnv, SeatVectorEnv
 from marl_client.sitting import Sitting
 
 
-def connect(address: str | None = None, *, token: str | None = None) -> "Client":
-    """Connect to HOST:PORT, by default MARL_SERVER or 127.0.0.1:50051, with MARL_TOKEN if set."""
-    return Client(open_connection(address, token))
+def connect(
+    address: str | None = None,
+    *,
+    token: str | None = None,
+    tls_ca: str | os.PathLike[str] | None = None,
+) -> "Client":
+    """Connect to HOST:PORT, by default MARL_SERVER or 127.0.0.1:50051.
+
+    `token` is the operator's or a ticket, by default MARL_TOKEN. With `tls_ca`, by default
+    MARL_TLS_CA, the connection is TLS, and that PEM file must vouch for the server.
+    """
+    return Client(open_connection(address, token, tls_ca))
 
 
-def open_connection(address: str | None, token: str | None) -> Connection:
+def open_connection(
+    address: str | None, token: str | None, tls_ca: str | os.PathLike[str] | None = None
+) -> Connection:
     address = address or os.environ.get("MARL_SERVER") or addresses.DEFAULT
-    return Connection(address, token or os.environ.get("MARL_TOKEN"))
+    ca = tls_ca or os.environ.get("MARL_TLS_CA")
+    token = token or os.environ.get("MARL_TOKEN")
+    return Connection(address, token, Path(ca).expanduser().absolute() if ca else None)
 
 
 class Client:

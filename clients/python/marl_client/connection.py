@@ -1,15 +1,21 @@
 """The channel to a server: its options, its credential, and status codes back to errors."""
 
+import ssl
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 import grpc
-from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_health.v1 import health_pb2_grpc
+from grpc_health.v1.health_pb2 import HealthCheckRequest
 
 from marl import addresses, heap
 from marl.errors import ArenaError, InputError
 from marl.wire.errors import ERRORS
+
+T = TypeVar("T")
 
 _OPTIONS = (
     ("grpc.max_receive_message_length", -1),  # One episode's record has no bound.
@@ -17,12 +23,13 @@ _OPTIONS = (
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1_000),
     # Pings notice a frozen server. It allows one every five seconds.
-    ("grpc.keepalive_time_ms", 20_000),
-    ("grpc.keepalive_timeout_ms", 40_000),
-    ("grpc.http2.ping_timeout_ms", 40_000),
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.ping_timeout_ms", 20_000),
     ("grpc.http2.max_pings_without_data", 0),
 )
-_CONNECT_SECONDS = 10.0
+_CONNECT_SECONDS, _REFUSED_SECONDS = 10.0, 0.5
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
 
 
 class ConnectionLostError(ArenaError):
@@ -42,22 +49,51 @@ def bearer(secret: str) -> tuple[tuple[str, str], ...]:
 class Connection:
     timeout = 60.0
     """The deadline of a call that should take no time."""
+    patience = 30.0
+    """How long `retry` goes on trying to reach a server that was lost."""
 
-    def __init__(self, address: str, token: str | None) -> None:
+    def __init__(self, address: str, token: str | None, tls_ca: Path | None = None) -> None:
+        """With `tls_ca`, over TLS, to a server whose certificate that file vouches for."""
         heap.keep_freed_memory()
-        self.address, self.token = address, token
-        through_proxy = ("grpc.enable_http_proxy", int(not addresses.is_loopback(address)))
-        self.channel = grpc.insecure_channel(address, (*_OPTIONS, through_proxy))
+        self.address, self.token, self.tls_ca = address, token, tls_ca
+        self._lost_at: float | None = None
+        options = (*_OPTIONS, ("grpc.enable_http_proxy", int(not addresses.is_loopback(address))))
+        if tls_ca:
+            trusted = grpc.ssl_channel_credentials(_read_certificates(tls_ca))
+            self.channel = grpc.secure_channel(address, trusted, options)
+        else:
+            self.channel = grpc.insecure_channel(address, options)
+        check, request = health_pb2_grpc.HealthStub(self.channel).Check, HealthCheckRequest()
         try:
-            check = health_pb2_grpc.HealthStub(self.channel).Check
-            check(health_pb2.HealthCheckRequest(), timeout=_CONNECT_SECONDS)
-        except grpc.RpcError:
+            self.retry(lambda: check(request, timeout=_CONNECT_SECONDS), _REFUSED_SECONDS)
+        except ArenaError as error:
             self.channel.close()
-            raise NoServerError(
-                f"no server answers at {address}. Start one with `marl serve`, or name another."
-            ) from None
+            raise NoServerError(self._why_unreachable(str(error))) from None
         if token:
             self.channel = grpc.intercept_channel(self.channel, _Credential(token))
+
+    def retry(self, call: Callable[[], T], patience: float | None = None) -> T:
+        """Make a call that is safe to repeat, again and again if the connection breaks.
+
+        Calls share their patience: once one has given up, the next fails at its first try.
+        """
+        pause = _FIRST_PAUSE
+        while True:
+            try:
+                with self.errors():
+                    result = call()
+            except ConnectionLostError:
+                self._lost_at = lost_at = self._lost_at or time.monotonic()
+                if time.monotonic() - lost_at >= (patience or self.patience):
+                    raise
+                time.sleep(pause)
+                pause = min(2 * pause, _LONGEST_PAUSE)
+            except ArenaError:
+                self._lost_at = None
+                raise
+            else:
+                self._lost_at = None
+                return result
 
     @contextmanager
     def errors(self) -> Iterator[None]:
@@ -73,6 +109,29 @@ class Connection:
         if status in ("UNAVAILABLE", "CANCELLED", "DEADLINE_EXCEEDED"):
             return ConnectionLostError(f"lost the server at {self.address}: {detail}")
         return ArenaError(f"the server at {self.address} failed: {detail}")
+
+    def _why_unreachable(self, detail: str) -> str:
+        server = f"the server at {self.address}"
+        if "verif" in detail.lower() or "peer name" in detail.lower():
+            return (
+                f"the certificate of {server} is not one that {self.tls_ca} vouches for, "
+                "under that host name"
+            )
+        if self.tls_ca and "handshake" in detail.lower():
+            return f"{server} does not answer in TLS. Leave out --tls-ca and MARL_TLS_CA."
+        if not self.tls_ca and ("closed" in detail.lower() or "reset" in detail.lower()):
+            return f"{server} hangs up. If it uses TLS, give --tls-ca or MARL_TLS_CA."
+        return f"no server answers at {self.address}. Start one with `marl serve`, or name another."
+
+
+def _read_certificates(path: Path) -> bytes:
+    try:
+        ssl.create_default_context(cafile=path)  # gRPC would say only that it cannot connect.
+        return path.read_bytes()
+    except ssl.SSLError:
+        raise InputError(f"{path} holds no certificate in PEM form") from None
+    except OSError as error:
+        raise InputError(f"cannot read the certificate {path}: {error.strerror}") from None
 
 
 class _Credential(

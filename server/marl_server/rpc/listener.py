@@ -10,6 +10,7 @@ from grpc_reflection.v1alpha import reflection
 from marl import addresses
 from marl.errors import TakenError
 from marl.v1 import env_pb2_grpc, match_pb2_grpc, replay_pb2_grpc, tournament_pb2_grpc
+from marl_server.limits import Limits
 from marl_server.matches.registry import Matches
 from marl_server.rpc.envs import EnvService
 from marl_server.rpc.gate import Gate
@@ -37,10 +38,12 @@ _DRAIN_SECONDS = 2.0
 class Listener:
     """Make it, start it and stop it on one event loop."""
 
-    def __init__(self, token: str | None, factories: Mapping[str, str], data: Path | None) -> None:
+    def __init__(
+        self, token: str | None, factories: Mapping[str, str], data: Path | None, limits: Limits
+    ) -> None:
         # Never undone: or the thread that drops the last server closes the poller under the loop.
         grpc.aio.init_grpc_aio()
-        self._pool, tables = Pool(), Tables()
+        self._pool, tables = Pool(limits), Tables(limits)
         self._matches = Matches(self._pool, tables, factories)
         self._tournaments = Tournaments(self._pool, factories, data)
         gate = Gate(token, self._matches, self._tournaments)

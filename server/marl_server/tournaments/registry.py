@@ -12,7 +12,6 @@ from marl.v1 import tournament_pb2 as pb
 from marl.wire.envs import decode_kwargs
 from marl_server.envs.copies import Recipe
 from marl_server.matches.player import NAME, NAME_RULE
-from marl_server.matches.registry import MAX_COPIES
 from marl_server.tournaments.entrant import Entrant
 from marl_server.tournaments.formats import Arrangement, Pairing
 from marl_server.tournaments.store import Store
@@ -85,6 +84,7 @@ class Tournaments:
             raise TakenError(f"the tournament {name!r} is being opened by another call")
         self._opening.add(name)
         try:
+            self._pool.limits.require("copies", settings.copies, f"{settings.copies} copies")
             kwargs = decode_kwargs(settings.env)
             recipe = Recipe(settings.env.id, kwargs, self._factories, fast=not settings.no_fast)
             env: EnvDescription = await self._pool.call("describe", recipe)
@@ -154,8 +154,6 @@ def _check_numbers(settings: pb.TournamentSettings) -> None:
             raise InputError(f"the {name} must be 0 seconds or more, not {seconds:g}")
     if not settings.blocks:
         raise InputError("a tournament needs at least one block")
-    if settings.copies > MAX_COPIES:
-        raise LimitError(f"a match has at most {MAX_COPIES:,} copies, not {settings.copies:,}")
     if settings.copies > 1 and settings.HasField("clock"):
         raise InputError("a match on the clock has one copy. For --copies, give --move-time 0.")
     elos = list(settings.sprt)

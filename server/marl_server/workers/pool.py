@@ -5,13 +5,15 @@ from typing import Any
 
 from marl import children
 from marl.errors import ArenaError
+from marl_server.limits import Limits
 from marl_server.workers.local import LocalWorker
 
 _CLOSE_SECONDS = 10.0
 
 
 class Pool:
-    def __init__(self) -> None:
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
         self._all: set[LocalWorker] = set()
         self._idle: list[LocalWorker] = []
         self._closing: set[asyncio.Task[None]] = set()

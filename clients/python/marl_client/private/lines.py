@@ -10,6 +10,7 @@ import queue
 import subprocess
 import threading
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
 
 from marl import children
@@ -29,6 +30,7 @@ class Address:
 
     server: str
     token: str | None = field(repr=False)
+    tls_ca: Path | None
 
 
 class Line(Protocol):
@@ -46,7 +48,7 @@ def open_line(address: Address, connection: Connection | None) -> Line:
 class _Stream:
     def __init__(self, address: Address, connection: Connection | None) -> None:
         self._owns_connection = connection is None
-        self._connection = connection or Connection(address.server, address.token)
+        self._connection = connection or Connection(address.server, address.token, address.tls_ca)
         self._requests: queue.SimpleQueue[OpenEnvRequest | None] = queue.SimpleQueue()
         self._joiner = Joiner[OpenEnvResponse]()
         try:

@@ -1,0 +1,64 @@
+"""What a server allows. Each limit is declared once, here; docs/shared-server.md lists them."""
+
+import os
+from collections.abc import Mapping
+from typing import Annotated, Self
+
+from pydantic import BaseModel, ByteSize, ConfigDict, Field, ValidationError
+
+from marl.errors import InputError, LimitError, suggestion
+
+_MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+_MIB, _GIB = 1 << 20, 1 << 30
+
+Count = Annotated[int, Field(ge=1, lt=2**31)]
+Seconds = Annotated[float, Field(gt=0, lt=2e6)]  # gRPC counts milliseconds in 31 bits.
+Bytes = Annotated[ByteSize, Field(ge=1, lt=2**63)]
+
+
+class Limits(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True)
+
+    message_bytes: Bytes = Field(ByteSize(_GIB), description="one message from a client")
+    nesting: Count = Field(16, description="the levels of an env's arguments, options or spaces")
+    matches: Count = Field(256, description="the matches on the server")
+    copies: Count = Field(65_536, description="the copies in a match")
+    workers: Count = Field(128, description="the workers of all matches and private envs")
+    streams: Count = Field(4096, description="the open streams of all clients")
+    ticket_streams: Count = Field(16, description="the open streams of one ticket")
+    table_bytes: Bytes = Field(ByteSize(_MEMORY // 2), description="all tables, when full")
+    lesson_bytes: Bytes = Field(ByteSize(_GIB), description="one turn's lessons, or one batch")
+    results_bytes: Bytes = Field(ByteSize(256 * _MIB), description="the results that a match keeps")
+    worker_bytes: Bytes = Field(ByteSize(4 * _GIB), description="the memory of one worker")
+    startup_seconds: Seconds = Field(20, description="building one copy of an env")
+    step_seconds: Seconds = Field(60, description="a worker's step of all its copies")
+    faults: Count = Field(5, description="an env's faults before its match recovers")
+    silence_seconds: Seconds = Field(30, description="a client's silence to pings")
+    abandoned_seconds: Seconds = Field(3600, description="a match or private env that nobody uses")
+
+    @classmethod
+    def of(cls, given: Mapping[str, object]) -> Self:
+        """The defaults, under those in MARL_LIMITS, under `given`."""
+        pairs = (pair.partition("=") for pair in os.environ.get("MARL_LIMITS", "").split(","))
+        values = {name.strip(): value for name, _, value in pairs if name.strip()} | dict(given)
+        for name in values.keys() - cls.model_fields.keys():
+            raise InputError(f"no limit {name!r}.{suggestion(name, cls.model_fields)}")
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            name = str(fault["loc"][0])
+            raise InputError(
+                f"the limit {name} cannot be {values[name]!r}: {fault['msg']}"
+            ) from None
+
+    def require(self, name: str, amount: float, what: str) -> None:
+        """Refuse an amount that is over a limit. `what` is a clause that says what was asked."""
+        if amount > getattr(self, name):
+            raise LimitError(f"{what}, {self.beyond(name)}")
+
+    def beyond(self, name: str) -> str:
+        """The end of an error that names the limit, and how to raise it."""
+        value = getattr(self, name)
+        shown = value.human_readable() if isinstance(value, ByteSize) else f"{value:.10g}"
+        return f"over the limit {name}={shown}. The operator can raise it in MARL_LIMITS."
