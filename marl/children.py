@@ -1,7 +1,9 @@
 """Both ends of a helper process that must not outlive the one that started it."""
 
+import contextlib
 import os
 import signal
+import subprocess
 import sys
 import threading
 from collections.abc import Mapping
@@ -13,9 +15,9 @@ def python_command(module: str, *arguments: str) -> list[str]:
 
 
 def environment(extra: Mapping[str, str]) -> dict[str, str]:
-    """Ours, without our secrets."""
-    secrets = ("MARL_TOKEN", "MARL_TICKET")
-    return {name: value for name, value in os.environ.items() if name not in secrets} | dict(extra)
+    """Ours, without our means of reaching a server."""
+    ours = ("MARL_TOKEN", "MARL_TICKET", "MARL_TLS_CA")
+    return {name: value for name, value in os.environ.items() if name not in ours} | dict(extra)
 
 
 def python_environment(threads: int) -> dict[str, str]:
@@ -28,6 +30,34 @@ def python_environment(threads: int) -> dict[str, str]:
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+class Reaper:
+    """Ends a child that leads its own session, and all that it started, however we die.
+
+    It is a shell that waits for its input to close. It works from outside, so it needs no help from
+    the child: that may be any program, in any state.
+    """
+
+    def __init__(self, child: subprocess.Popen[bytes]) -> None:
+        self._child = child
+        self._shell = subprocess.Popen(
+            ["/bin/sh", "-c", 'read -r _; kill -s KILL -- "-$0"', str(child.pid)],
+            env={},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    def kill(self) -> None:
+        """Do it now, and wait for the child."""
+        if self._shell.returncode is None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._child.pid, signal.SIGKILL)
+            self._shell.kill()
+            self._shell.communicate()
+        self._child.wait()
 
 
 def die_with_parent() -> None:

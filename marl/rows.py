@@ -52,6 +52,9 @@ class Rows:
     def acting(self) -> "Rows":
         return self if np.count_nonzero(self.acts) == len(self.acts) else self[self.acts]
 
+    def without(self, episodes: Sequence[int]) -> "Rows":
+        return self[~np.isin(self.episode, episodes)]
+
     @staticmethod
     def concatenate(parts: Sequence["Rows"]) -> "Rows":
         if len(parts) == 1:

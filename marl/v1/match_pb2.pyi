@@ -139,11 +139,15 @@ class Match(google.protobuf.message.Message):
         ABOUT_FIELD_NUMBER: builtins.int
         UPDATES_FIELD_NUMBER: builtins.int
         ASKED_FIELD_NUMBER: builtins.int
+        JOINS_FIELD_NUMBER: builtins.int
         connected: builtins.bool
+        """False while it has dropped and may yet rejoin."""
         ready: builtins.bool
         updates: builtins.int
         asked: builtins.bool
         """Whether the match waits for its Act."""
+        joins: builtins.int
+        """The streams that have joined as this player."""
         @property
         def seats(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
         @property
@@ -159,8 +163,9 @@ class Match(google.protobuf.message.Message):
             about: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
             updates: builtins.int = ...,
             asked: builtins.bool = ...,
+            joins: builtins.int = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["about", b"about", "asked", b"asked", "connected", b"connected", "ready", b"ready", "seats", b"seats", "updates", b"updates"]) -> None: ...
+        def ClearField(self, field_name: typing.Literal["about", b"about", "asked", b"asked", "connected", b"connected", "joins", b"joins", "ready", b"ready", "seats", b"seats", "updates", b"updates"]) -> None: ...
 
     @typing.final
     class Team(google.protobuf.message.Message):
@@ -192,6 +197,8 @@ class Match(google.protobuf.message.Message):
     EPISODES_FIELD_NUMBER: builtins.int
     SECONDS_FIELD_NUMBER: builtins.int
     HELD_SNAPSHOT_FIELD_NUMBER: builtins.int
+    VOIDED_FIELD_NUMBER: builtins.int
+    VOID_REASON_FIELD_NUMBER: builtins.int
     started: builtins.bool
     """Whether every seat has been ready."""
     steps: builtins.int
@@ -201,6 +208,12 @@ class Match(google.protobuf.message.Message):
     """From the first tick until now, or until the end."""
     held_snapshot: builtins.int
     """The step count of the periodic snapshot that waits to be collected; 0 if none does."""
+    voided: builtins.int
+    """Episodes that the env spoilt: it raised or hung, or its worker died. They count towards a budget
+    of episodes, and not in `episodes`. A match whose env keeps failing ends with REASON_FAILED.
+    """
+    void_reason: builtins.str
+    """The latest one's, with the env's traceback."""
     @property
     def settings(self) -> global___MatchSettings: ...
     @property
@@ -228,9 +241,11 @@ class Match(google.protobuf.message.Message):
         episodes: builtins.int = ...,
         seconds: builtins.float = ...,
         held_snapshot: builtins.int = ...,
+        voided: builtins.int = ...,
+        void_reason: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["end", b"end", "settings", b"settings"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["end", b"end", "episodes", b"episodes", "held_snapshot", b"held_snapshot", "players", b"players", "seats", b"seats", "seconds", b"seconds", "settings", b"settings", "started", b"started", "steps", b"steps", "teams", b"teams"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["end", b"end", "episodes", b"episodes", "held_snapshot", b"held_snapshot", "players", b"players", "seats", b"seats", "seconds", b"seconds", "settings", b"settings", "started", b"started", "steps", b"steps", "teams", b"teams", "void_reason", b"void_reason", "voided", b"voided"]) -> None: ...
 
 global___Match = Match
 

@@ -104,7 +104,8 @@ class MatchServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ListMatches(self, request, context):
-        """Lists all matches. One that has ended stays until it is deleted.
+        """Lists all matches. One that has ended stays until it is deleted, or until no call has named it
+        for the server's `abandoned_seconds`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -126,14 +127,16 @@ class MatchServiceServicer(object):
 
     def Watch(self, request, context):
         """Reports where a match stands a few times a second, and a last time when it has ended. A slow
-        reader misses reports and does not slow the match.
+        reader misses reports and does not slow the match. A server that is stopping saves a training
+        match that is watched, and waits up to 20 seconds for `SnapshotMatch` and `DeleteMatch`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ReadResults(self, request, context):
-        """Reads finished episodes and metrics a page at a time, without loss.
+        """Reads finished episodes and metrics a page at a time, without loss. A match keeps the latest
+        `results_bytes` of them; a cursor from before those gets RESOURCE_EXHAUSTED, which names the first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -40,7 +40,9 @@ class MatchServiceStub:
         marl.v1.match_pb2.ListMatchesRequest,
         marl.v1.match_pb2.ListMatchesResponse,
     ]
-    """Lists all matches. One that has ended stays until it is deleted."""
+    """Lists all matches. One that has ended stays until it is deleted, or until no call has named it
+    for the server's `abandoned_seconds`.
+    """
 
     DeleteMatch: grpc.UnaryUnaryMultiCallable[
         marl.v1.match_pb2.DeleteMatchRequest,
@@ -59,14 +61,17 @@ class MatchServiceStub:
         marl.v1.match_pb2.WatchResponse,
     ]
     """Reports where a match stands a few times a second, and a last time when it has ended. A slow
-    reader misses reports and does not slow the match.
+    reader misses reports and does not slow the match. A server that is stopping saves a training
+    match that is watched, and waits up to 20 seconds for `SnapshotMatch` and `DeleteMatch`.
     """
 
     ReadResults: grpc.UnaryUnaryMultiCallable[
         marl.v1.match_pb2.ReadResultsRequest,
         marl.v1.match_pb2.ReadResultsResponse,
     ]
-    """Reads finished episodes and metrics a page at a time, without loss."""
+    """Reads finished episodes and metrics a page at a time, without loss. A match keeps the latest
+    `results_bytes` of them; a cursor from before those gets RESOURCE_EXHAUSTED, which names the first.
+    """
 
     SnapshotMatch: grpc.UnaryStreamMultiCallable[
         marl.v1.match_pb2.SnapshotMatchRequest,
@@ -106,7 +111,9 @@ class MatchServiceAsyncStub:
         marl.v1.match_pb2.ListMatchesRequest,
         marl.v1.match_pb2.ListMatchesResponse,
     ]
-    """Lists all matches. One that has ended stays until it is deleted."""
+    """Lists all matches. One that has ended stays until it is deleted, or until no call has named it
+    for the server's `abandoned_seconds`.
+    """
 
     DeleteMatch: grpc.aio.UnaryUnaryMultiCallable[
         marl.v1.match_pb2.DeleteMatchRequest,
@@ -125,14 +132,17 @@ class MatchServiceAsyncStub:
         marl.v1.match_pb2.WatchResponse,
     ]
     """Reports where a match stands a few times a second, and a last time when it has ended. A slow
-    reader misses reports and does not slow the match.
+    reader misses reports and does not slow the match. A server that is stopping saves a training
+    match that is watched, and waits up to 20 seconds for `SnapshotMatch` and `DeleteMatch`.
     """
 
     ReadResults: grpc.aio.UnaryUnaryMultiCallable[
         marl.v1.match_pb2.ReadResultsRequest,
         marl.v1.match_pb2.ReadResultsResponse,
     ]
-    """Reads finished episodes and metrics a page at a time, without loss."""
+    """Reads finished episodes and metrics a page at a time, without loss. A match keeps the latest
+    `results_bytes` of them; a cursor from before those gets RESOURCE_EXHAUSTED, which names the first.
+    """
 
     SnapshotMatch: grpc.aio.UnaryStreamMultiCallable[
         marl.v1.match_pb2.SnapshotMatchRequest,
@@ -178,7 +188,9 @@ class MatchServiceServicer(metaclass=abc.ABCMeta):
         request: marl.v1.match_pb2.ListMatchesRequest,
         context: _ServicerContext,
     ) -> typing.Union[marl.v1.match_pb2.ListMatchesResponse, collections.abc.Awaitable[marl.v1.match_pb2.ListMatchesResponse]]:
-        """Lists all matches. One that has ended stays until it is deleted."""
+        """Lists all matches. One that has ended stays until it is deleted, or until no call has named it
+        for the server's `abandoned_seconds`.
+        """
 
     @abc.abstractmethod
     def DeleteMatch(
@@ -203,7 +215,8 @@ class MatchServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[marl.v1.match_pb2.WatchResponse], collections.abc.AsyncIterator[marl.v1.match_pb2.WatchResponse]]:
         """Reports where a match stands a few times a second, and a last time when it has ended. A slow
-        reader misses reports and does not slow the match.
+        reader misses reports and does not slow the match. A server that is stopping saves a training
+        match that is watched, and waits up to 20 seconds for `SnapshotMatch` and `DeleteMatch`.
         """
 
     @abc.abstractmethod
@@ -212,7 +225,9 @@ class MatchServiceServicer(metaclass=abc.ABCMeta):
         request: marl.v1.match_pb2.ReadResultsRequest,
         context: _ServicerContext,
     ) -> typing.Union[marl.v1.match_pb2.ReadResultsResponse, collections.abc.Awaitable[marl.v1.match_pb2.ReadResultsResponse]]:
-        """Reads finished episodes and metrics a page at a time, without loss."""
+        """Reads finished episodes and metrics a page at a time, without loss. A match keeps the latest
+        `results_bytes` of them; a cursor from before those gets RESOURCE_EXHAUSTED, which names the first.
+        """
 
     @abc.abstractmethod
     def SnapshotMatch(

@@ -239,8 +239,8 @@ class Start(google.protobuf.message.Message):
 
     @property
     def state(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.bytes]:
-        """What the player gave in its last Saved, if the match was created from a snapshot. A new process
-        loads it; one that already holds its state ignores it.
+        """What the player gave in its last Saved, in this match or the one whose snapshot it was created
+        from. A new process loads it; one that already holds its state ignores it.
         """
 
     def __init__(
@@ -325,7 +325,7 @@ class Ready(google.protobuf.message.Message):
 
     @property
     def about(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
-        """Free text for people, shown with the match: "agent", "device", "pid"."""
+        """Free text for people, shown with the match: "agent", "device", "pid". At most 16,384 characters."""
 
     def __init__(
         self,
@@ -1020,9 +1020,9 @@ class End(google.protobuf.message.Message):
         REASON_LEFT: End._Reason.ValueType  # 2
         """A player left, or its connection was lost."""
         REASON_DELETED: End._Reason.ValueType  # 3
-        """The operator deleted it, or stopped the server."""
+        """The operator deleted it or stopped the server, or it was abandoned."""
         REASON_FAILED: End._Reason.ValueType  # 4
-        """The env or the server failed."""
+        """The env kept failing, or the server failed."""
 
     class Reason(_Reason, metaclass=_ReasonEnumTypeWrapper):
         """Why a match ended."""
@@ -1033,9 +1033,9 @@ class End(google.protobuf.message.Message):
     REASON_LEFT: End.Reason.ValueType  # 2
     """A player left, or its connection was lost."""
     REASON_DELETED: End.Reason.ValueType  # 3
-    """The operator deleted it, or stopped the server."""
+    """The operator deleted it or stopped the server, or it was abandoned."""
     REASON_FAILED: End.Reason.ValueType  # 4
-    """The env or the server failed."""
+    """The env kept failing, or the server failed."""
 
     REASON_FIELD_NUMBER: builtins.int
     DETAIL_FIELD_NUMBER: builtins.int

@@ -1,6 +1,6 @@
 """Sending a large message as parts, and joining them again. See `Part` in tensor.proto."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
 from google.protobuf.message import DecodeError, Message
@@ -9,6 +9,7 @@ from marl.errors import InputError, LimitError
 
 PART_BYTES = 1 << 20
 MESSAGE_BYTES = (1 << 31) - 1  # The most that protobuf can parse.
+_EMPTY_PART_BYTES = 1024  # Or there could be no end of them.
 
 M = TypeVar("M", bound=Message)
 
@@ -29,7 +30,9 @@ def split(message: M) -> Iterator[M]:
 class Joiner(Generic[M]):
     """Turns the messages of one stream back into whole ones."""
 
-    def __init__(self) -> None:
+    def __init__(self, check: Callable[[int], None] = lambda size: None) -> None:
+        """`check` may refuse a message that has grown to so many bytes."""
+        self._check = check
         self._pieces: list[bytes] = []
         self._size = 0
 
@@ -41,7 +44,8 @@ class Joiner(Generic[M]):
             return message
         part = message.part  # type: ignore[attr-defined]
         self._pieces.append(data := part.data)
-        self._size += len(data)
+        self._size += len(data) or _EMPTY_PART_BYTES
+        self._check(self._size)
         if self._size > MESSAGE_BYTES:
             raise LimitError(f"a message in parts is over {MESSAGE_BYTES} bytes")
         if not part.last:

@@ -20,7 +20,7 @@ class Limits(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True)
 
     message_bytes: Bytes = Field(ByteSize(_GIB), description="one message from a client")
-    nesting: Count = Field(16, description="the levels of an env's arguments, options or spaces")
+    nesting: Count = Field(16, le=30, description="the levels of an env's arguments or spaces")
     matches: Count = Field(256, description="the matches on the server")
     copies: Count = Field(65_536, description="the copies in a match")
     workers: Count = Field(128, description="the workers of all matches and private envs")
@@ -31,8 +31,8 @@ class Limits(BaseModel):
     results_bytes: Bytes = Field(ByteSize(256 * _MIB), description="the results that a match keeps")
     worker_bytes: Bytes = Field(ByteSize(4 * _GIB), description="the memory of one worker")
     startup_seconds: Seconds = Field(20, description="building one copy of an env")
-    step_seconds: Seconds = Field(60, description="a worker's step of all its copies")
-    faults: Count = Field(5, description="an env's faults before its match recovers")
+    step_seconds: Seconds = Field(60, description="building or stepping a worker's copies")
+    faults: Count = Field(5, description="an env's faults in a row")
     silence_seconds: Seconds = Field(30, description="a client's silence to pings")
     abandoned_seconds: Seconds = Field(3600, description="a match or private env that nobody uses")
 
@@ -53,9 +53,19 @@ class Limits(BaseModel):
             ) from None
 
     def require(self, name: str, amount: float, what: str) -> None:
-        """Refuse an amount that is over a limit. `what` is a clause that says what was asked."""
+        """Refuse an amount that is over a limit. `what` begins the sentence that says so."""
         if amount > getattr(self, name):
-            raise LimitError(f"{what}, {self.beyond(name)}")
+            raise LimitError(f"{what} {self.beyond(name)}")
+
+    def require_message(self, size: int) -> None:
+        self.require("message_bytes", size, "a message is")
+
+    def require_shallow(self, kwargs: Mapping[str, object]) -> None:
+        level, depth = list(kwargs.values()), 0
+        while nested := [value for value in level if isinstance(value, list | dict)]:
+            level = [v for each in nested for v in (each.values() if type(each) is dict else each)]
+            depth += 1
+        self.require("nesting", depth, f"the env's arguments nest {depth} deep,")
 
     def beyond(self, name: str) -> str:
         """The end of an error that names the limit, and how to raise it."""

@@ -2,17 +2,16 @@
 
 import asyncio
 import functools
-import os
 import threading
 from collections.abc import Coroutine, Mapping
-from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import uvloop
 
-from marl import addresses, heap, references
-from marl.errors import InputError
+from marl import heap, references
+from marl_server import logs
 from marl_server.limits import Limits
+from marl_server.options import File, Options, as_path
 from marl_server.rpc.listener import Listener
 
 T = TypeVar("T")
@@ -21,14 +20,28 @@ T = TypeVar("T")
 class Server:
     """A running server. Use it in a `with` block, or call `close`."""
 
-    def __init__(self, listener: Listener, address: str) -> None:
-        self._listener = listener
-        self.address = address
-        """HOST:PORT, with the port that was chosen."""
+    address: str
+    """HOST:PORT, with the port that was chosen."""
+
+    def __init__(self, options: Options, *, private: bool = False) -> None:
+        """A `private` one also listens plainly on loopback, which its certificate may not name."""
+
+        async def start() -> None:
+            self._listener = listener = Listener(options)
+            self.address = self._plain_address = listener.bind(options.listen)
+            if private and options.tls_cert:
+                self._plain_address = listener.bind("127.0.0.1:0", plain=True)
+            await listener.start()
+
+        heap.keep_freed_memory()
+        _run(start())
+        logs.event("server started", address=self.address, tls=bool(options.tls_cert))
 
     def close(self) -> None:
-        """End all matches and workers, and stop listening."""
+        """End all matches and workers, save what is to be kept, and stop listening."""
+        logs.event("server stopping")
         _run(self._listener.stop())
+        logs.event("server stopped")
 
     def __enter__(self) -> Self:
         return self
@@ -41,34 +54,37 @@ def serve(
     listen: str = "127.0.0.1:0",
     *,
     envs: Mapping[str, str] | None = None,
-    data: str | os.PathLike[str] | None = None,
+    data: File | None = None,
     token: str | None = None,
     insecure: bool = False,
+    tls_cert: File | None = None,
+    tls_key: File | None = None,
+    web: str | None = None,
+    ray: str | None = None,
     limits: Mapping[str, object] | None = None,
 ) -> Server:
     """Start a server on a background thread. Port 0 picks a free one.
 
     `envs` adds to the catalogue: a `MODULE:FACTORY` or `file.py:FACTORY` for each new id.
-    Tournaments are kept in the folder `data`, or else only in memory.
+    Tables and tournaments are kept in the folder `data`, or else only in memory.
     With a `token`, only its holders and those with tickets are served. An address beyond loopback
     needs one, unless `insecure` says that anyone who can reach it may do anything.
+    `web` is a HOST:PORT for the live page and the metrics, and `ray` a cluster for the workers.
+    `tls_cert` and `tls_key` are PEM files. `limits` overrides the defaults and MARL_LIMITS.
     """
-    if token is not None and not (token and token.isascii() and token.isprintable()):
-        raise InputError("a token must be one line of ASCII, and not empty")
-    if not (addresses.is_loopback(listen) or token or insecure):
-        raise InputError(
-            f"other machines can reach {listen}, so it needs a token (--token-file), or --insecure"
-        )
-    allowed = Limits.of(limits or {})
-    factories = {id: references.absolute(factory) for id, factory in (envs or {}).items()}
-
-    heap.keep_freed_memory()
-
-    async def start() -> Server:
-        listener = Listener(token, factories, Path(data).absolute() if data else None, allowed)
-        return Server(listener, await listener.start(listen))
-
-    return _run(start())
+    options = Options(
+        listen=listen,
+        factories={id: references.absolute(factory) for id, factory in (envs or {}).items()},
+        data=as_path(data),
+        token=token,
+        insecure=insecure,
+        tls_cert=as_path(tls_cert),
+        tls_key=as_path(tls_key),
+        web=web,
+        ray=ray,
+        limits=Limits.of(limits or {}),
+    )
+    return Server(options)
 
 
 def _run(coroutine: Coroutine[Any, Any, T]) -> T:

@@ -40,6 +40,11 @@ class Config(BaseModel):
     listen: str | None = None
     token_file: str | None = None
     insecure: bool = False
+    tls_ca: str | None = None
+    tls_cert: str | None = None
+    tls_key: str | None = None
+    web: str | None = None
+    ray: str | None = None
 
     @classmethod
     def of(cls, flags: Mapping[str, Any]) -> Self:
@@ -101,7 +106,7 @@ def _anchored(keys: dict[str, Any], folder: Path) -> dict[str, Any]:
         return within(reference) if reference.rpartition(":")[0].endswith(".py") else reference
 
     keys["env"] = code(keys["env"])
-    for key in keys.keys() & {"out", "token_file"}:
+    for key in keys.keys() & {"out", "token_file", "tls_ca", "tls_cert", "tls_key"}:
         keys[key] = within(keys[key])
     for table in keys.keys() & {"seat", "group"}:
         keys[table] = {

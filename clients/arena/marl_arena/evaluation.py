@@ -24,7 +24,6 @@ from marl_arena.runs.files import replacing
 from marl_arena.runs.run import Run
 from marl_arena.supervision import Supervisor, unique_name
 from marl_client import envs
-from marl_client.connection import Connection
 from marl_client.matches import match_settings
 
 EPISODES = 100
@@ -49,6 +48,7 @@ def evaluate(
     trust: bool = False,
     server: str | None = None,
     token_file: str | os.PathLike[str] | None = None,
+    tls_ca: str | os.PathLike[str] | None = None,
     progress: bool = True,
 ) -> Evaluation:
     """Evaluate a run's agents on its env, or the agents in `seat` and `group` on any env.
@@ -72,7 +72,9 @@ def evaluate(
 
     with ExitStack() as stack:
         records = stack.enter_context(replacing(Path(record))) if record else None
-        connection = stack.enter_context(hosting.hosted(server, token_file, own))
+        connection = stack.enter_context(
+            hosting.hosted(hosting.Site(server, token_file, tls_ca), own)
+        )
         env = envs.describe(connection, name, kwargs)
         entries = lineup.named(env, seat or {}, group or {})
         if checkpoint:
@@ -88,7 +90,7 @@ def unseen(seed: int) -> int:
 
 
 def play(
-    connection: Connection,
+    connection: hosting.Operator,
     env: EnvDescription,
     entries: Sequence[Entry],
     settings: pb.MatchSettings,
@@ -99,7 +101,7 @@ def play(
     settings.name = unique_name("eval")
     settings.env.CopyFrom(encode_env(env.id, env.kwargs))
     settings.copies = min(settings.copies or affordable(_COPIES, env), settings.episodes)
-    returns, lines = np.zeros((settings.episodes, len(env.seats))), list[str]()
+    returns, lines = np.full((settings.episodes, len(env.seats)), np.nan), list[str]()
     with Supervisor(connection, settings, entries) as match:
         match.start_players(folder)
         with display.Meter(settings.episodes, "episodes", env.seats, progress) as meter:
@@ -109,12 +111,14 @@ def play(
                     for episodes in page.episodes:
                         returns[decode_tensor(episodes.episode)] = decode_tensor(episodes.returns)
                 meter.show(match.status.episodes, match.status.steps, match.status.seconds)
+    returns = returns[~np.isnan(returns[:, 0])]  # A voided episode has none.
     if records:
         lines.sort(key=lambda line: json.loads(line)["episode"])
         records.writelines(f"{line}\n".encode() for line in lines)
     return Evaluation(
         env=env.id,
         episodes=match.status.episodes,
+        voided=match.status.voided,
         steps=match.status.steps,
         seconds=match.status.seconds,
         returns=dict(zip(env.seats, map(Estimate.of, returns.T), strict=True)),

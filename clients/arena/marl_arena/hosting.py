@@ -3,20 +3,23 @@
 import os
 import secrets
 import socket
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Any, Self
 
-import marl_server
 from marl import addresses, references
 from marl.errors import InputError
-from marl_client.client import open_connection
 from marl_client.connection import Connection
+from marl_server.limits import Limits
+from marl_server.options import File, Options, as_path
+from marl_server.server import Server
 
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
 
 
-def read_token(file: str | os.PathLike[str] | None) -> str | None:
+def read_token(file: File | None) -> str | None:
     """The token in a file or, given none, in MARL_TOKEN."""
     if file is None:
         return os.environ.get("MARL_TOKEN") or None
@@ -38,41 +41,78 @@ def own_env(env: str, server: str | None) -> dict[str, str]:
     return {env: references.absolute(env)} if ":" in env else {}
 
 
+@dataclass(frozen=True)
+class Site:
+    """The flags that say which server to use or, for a private one, how to run it."""
+
+    server: str | None = None
+    token_file: File | None = None
+    tls_ca: File | None = None
+    listen: str | None = None
+    insecure: bool = False
+    tls_cert: File | None = None
+    tls_key: File | None = None
+    web: str | None = None
+    ray: str | None = None
+
+    @classmethod
+    def among(cls, flags: Mapping[str, Any]) -> Self:
+        return cls(**{f.name: flags[f.name] for f in fields(cls) if f.name in flags})
+
+
+class Operator(Connection):
+    """The operator's connection to a server."""
+
+    joining: Sequence[str] = ()
+    """The flags with which `marl agent` reaches that server from another machine."""
+
+
 @contextmanager
-def hosted(
-    server: str | None,
-    token_file: str | os.PathLike[str] | None,
-    envs: Mapping[str, str],
-    listen: str | None = None,
-    insecure: bool = False,
-    data: Path | None = None,
-) -> Iterator[Connection]:
-    """The operator's connection. Without `server` or MARL_SERVER, to a private one with `envs`."""
+def hosted(site: Site, envs: Mapping[str, str], data: Path | None = None) -> Iterator[Operator]:
+    """To the server that `site` or MARL_SERVER names, or else to a private one with `envs`."""
     with ExitStack() as stack:
-        if address := given(server):
-            if listen or insecure:
-                flag = "--listen" if listen else "--insecure"
-                raise InputError(f"{flag} is for a private server, but {address} is to be used")
-            connection = open_connection(address, read_token(token_file))
+        if address := given(site.server):
+            _refuse_private_flags(site, address)
+            ca = as_path(site.tls_ca or os.environ.get("MARL_TLS_CA"))
+            operator = Operator(address, read_token(site.token_file), ca)
         else:
-            own = None if insecure else secrets.token_hex(16)
-            token = read_token(token_file) if token_file else own
-            private = stack.enter_context(
-                marl_server.serve(
-                    listen or "127.0.0.1:0", envs=envs, data=data, token=token, insecure=insecure
-                )
-            )
-            host, port = addresses.split(private.address)
-            connection = open_connection(f"{_LOOPBACK_OF.get(host, host)}:{port}", token)
-        stack.callback(connection.channel.close)
-        yield connection
+            options = _options(site, envs, data)
+            server = stack.enter_context(Server(options, private=True))
+            host, port = addresses.split(server._plain_address)
+            operator = Operator(f"{_LOOPBACK_OF.get(host, host)}:{port}", options.token)
+            address = _public(server.address)
+            ca = options.tls_cert and (as_path(site.tls_ca) or options.tls_cert)
+        operator.joining = ["--server", address, *(["--tls-ca", str(ca)] if ca else [])]
+        stack.callback(operator.channel.close)
+        yield operator
 
 
-def public_address(address: str, listen: str | None) -> str:
-    """How other machines reach the server that we reach at `address`."""
-    if listen and addresses.split(listen)[0] in _LOOPBACK_OF:
-        return f"{socket.gethostname()}:{addresses.split(address)[1]}"
-    return address
+def _refuse_private_flags(site: Site, address: str) -> None:
+    for name, value in vars(site).items():
+        if value and name not in ("server", "token_file", "tls_ca"):
+            flag = name.replace("_", "-")
+            raise InputError(f"--{flag} is for a private server, but {address} is to be used")
+
+
+def _options(site: Site, envs: Mapping[str, str], data: Path | None) -> Options:
+    own = None if site.insecure else secrets.token_hex(16)
+    return Options(
+        listen=site.listen or "127.0.0.1:0",
+        factories=envs,
+        data=as_path(data),
+        token=read_token(site.token_file) if site.token_file else own,
+        insecure=site.insecure,
+        tls_cert=as_path(site.tls_cert),
+        tls_key=as_path(site.tls_key),
+        web=site.web,
+        ray=site.ray,
+        limits=Limits.of({}),
+    )
+
+
+def _public(address: str) -> str:
+    host, port = addresses.split(address)
+    return f"{socket.gethostname()}:{port}" if host in _LOOPBACK_OF else address
 
 
 def given(server: str | None) -> str | None:

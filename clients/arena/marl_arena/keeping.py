@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 
 from marl.errors import ArenaError
 from marl.v1 import match_pb2 as pb
@@ -20,6 +21,7 @@ class Keeper:
 
     def __init__(self, plan: Plan, match: Supervisor, meter: display.Meter) -> None:
         self._run, self._entries, self._match, self._meter = plan.run, plan.entries, match, meter
+        self._retry = plan.connection.retry
         self._board = Board(plan.run)
         self._saved = match.status.steps
         self._divergence: tuple[int, str] | None = None
@@ -39,10 +41,19 @@ class Keeper:
         while self._saved < self._match.status.steps:
             self._save()
 
+    def salvage(self) -> None:
+        """Keep what a match that has ended early has to give: a stopping server saves it first."""
+        with suppress(ArenaError):
+            self.finish()
+        if self._saved:
+            display.say(f"the last checkpoint is of step {self._saved:,}, in {self._run.path}")
+
     def _save(self) -> None:
         agents = plans.saved_agents(self._entries, self._match.status)
-        chunks = self._match.snapshot()
-        self._saved = write_checkpoint(self._run.checkpoints, chunks, agents, vet=self._vet)
+        folder, snapshot = self._run.checkpoints, self._match.snapshot
+        self._saved = self._retry(
+            lambda: write_checkpoint(folder, snapshot(), agents, vet=self._vet)
+        )
         self._run.tidy()
 
     def _vet(self, step: int) -> None:

@@ -21,7 +21,6 @@ from marl_arena.runs.run import Run
 from marl_arena.supervision import unique_name
 from marl_client import envs
 from marl_client.client import as_list
-from marl_client.connection import Connection
 from marl_client.matches import match_settings
 from marl_server.matches.agreement import require_alike
 
@@ -33,17 +32,12 @@ _CHECKPOINT_PERIODS = (10_000, 20_000, 50_000, 100_000, 200_000)
 class Plan:
     run: Run
     """Its folder exists, and no other command can write it."""
-    connection: Connection
+    connection: hosting.Operator
     settings: pb.MatchSettings
     entries: Sequence[Entry]
     config: Config
     checkpoint: Checkpoint | None = None
     """The one to go on from."""
-
-    @property
-    def public_address(self) -> str:
-        """The server's, for players on other machines."""
-        return hosting.public_address(self.connection.address, self.config.listen)
 
 
 @contextmanager
@@ -71,8 +65,8 @@ def new(config: Config) -> Iterator[Plan]:
             yield Plan(run, connection, settings, entries, config)
 
 
-def hosted(config: Config, own: dict[str, str]) -> AbstractContextManager[Connection]:
-    return hosting.hosted(config.server, config.token_file, own, config.listen, config.insecure)
+def hosted(config: Config, own: dict[str, str]) -> AbstractContextManager[hosting.Operator]:
+    return hosting.hosted(hosting.Site.among(dict(config)), own)
 
 
 def match_settings_of(config: Config, name: str) -> pb.MatchSettings:

@@ -18,9 +18,6 @@ from marl_arena.lineup import Entry
 
 _LOG_LINES = 10
 _LOG_BYTES = 4 << 20
-# Ends a process group when its own input closes, which happens however we die. It works from
-# outside, so it needs no help from the agent: that may be any program, in any state.
-_REAPER = ("/bin/sh", "-c", 'read -r _; kill -s KILL -- "-$0"')
 
 
 class AgentProcess:
@@ -34,15 +31,18 @@ class AgentProcess:
         rank: int,
         threads: int,
         name: str | None = None,
+        tls_ca: Path | None = None,
     ) -> None:
         """`rank` spreads learners over the GPUs, and `threads` is its share of the cores.
 
         Its log is named after `name`, or else after its first seat.
         """
-        self.entry = entry
+        self.entry, self.who = entry, f"{entry.agent.text} in {', '.join(entry.seats)}"
         self._scratch = tempfile.TemporaryDirectory(prefix="marl-")
         self._failure = Path(self._scratch.name, "failure")
         variables = {"MARL_SERVER": server, "MARL_TICKET": ticket}
+        if tls_ca:
+            variables["MARL_TLS_CA"] = str(tls_ca)
         if entry.agent.kind == "command":
             command, folder = shlex.split(entry.agent.target), entry.agent.folder
         else:
@@ -64,14 +64,7 @@ class AgentProcess:
                 )
             except OSError as error:
                 raise InputError(f"cannot start {entry.agent.text}: {error.strerror}") from None
-        self._reaper = subprocess.Popen(
-            [*_REAPER, str(self._process.pid)],
-            env={},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
+        self._reaper = children.Reaper(self._process)
 
     def exited(self, within: float = 0.0) -> bool:
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -82,10 +75,22 @@ class AgentProcess:
         """What went wrong, if the process has exited with an error."""
         return self.cause() if self._process.poll() else None
 
+    def is_stopped(self) -> bool:
+        with contextlib.suppress(ChildProcessError):
+            how = os.WSTOPPED | os.WNOHANG | os.WNOWAIT
+            return os.waitid(os.P_PID, self._process.pid, how) is not None
+        return False
+
+    def was_killed(self) -> bool:
+        return (self._process.poll() or 0) < 0
+
+    def said_why(self) -> bool:
+        """Whether it has reported an error of its own, which a new process would only repeat."""
+        return self._failure.exists()
+
     def cause(self) -> ArenaError:
         """Why the process has exited, for when it should not have."""
-        who = f"{self.entry.agent.text} in {', '.join(self.entry.seats)}"
-        code = self._process.poll()
+        who, code = self.who, self._process.poll()
         if self._failure.exists():
             return (InputError if code == 2 else ArenaError)(f"{who}: {self._failure.read_text()}")
         how = f"died ({signal.strsignal(-code)})" if code and code < 0 else f"exited with {code}"
@@ -106,9 +111,7 @@ class AgentProcess:
 
     def kill(self) -> None:
         """End it and whatever it started. An empty log is removed."""
-        self._reaper.communicate()
-        self._process.kill()  # In case something has killed the reaper.
-        self._process.wait()
+        self._reaper.kill()
         self._scratch.cleanup()
         with contextlib.suppress(FileNotFoundError):
             if not self._log.stat().st_size:

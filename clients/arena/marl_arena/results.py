@@ -31,6 +31,8 @@ class Estimate:
 class Evaluation:
     env: str
     episodes: int
+    voided: int
+    """The further episodes that the env spoilt. Their returns do not count."""
     steps: int
     seconds: float
     """Of play, without start-up."""
@@ -62,6 +64,8 @@ class Training:
     """The run's folder."""
     steps: int
     episodes: int
+    voided: int
+    """The further episodes that the env spoilt."""
     seconds: float
     """Of play, without start-up."""
     learners: list[Learner]

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from marl.description import EnvDescription
-from marl.errors import InputError, NotFoundError
+from marl.errors import InputError
 from marl_arena import evaluation, lineup, notation, plans
 from marl_arena.config import Config
 from marl_arena.lineup import Entry
@@ -38,8 +38,7 @@ def resumed(folder: str | os.PathLike[str], flags: Mapping[str, Any]) -> Iterato
         with plans.hosted(config, own) as connection:
             _require_same_seats(run, envs.describe(connection, run.env.id, run.env.kwargs))
             plans.complete(settings, run.env, entries, teams)
-            with suppress(NotFoundError):  # A server outlives a killed command, as does its match.
-                Matches(connection).delete(settings.name)
+            Matches(connection).discard(settings.name)  # It may have outlived a killed command.
             changes = {"steps": settings.steps, **plans.periods_of(config)}
             run = replace(run, settings={**run.settings, **changes})
             run.write_settings()

@@ -56,6 +56,7 @@ def join(
     trust: bool,
     server: str | None,
     token: str | None,
+    tls_ca: Path | None,
 ) -> Played:
     """Play until the match ends. `out` gets a checkpoint even if it ends early or on Ctrl-C."""
     name = notation.parse(agent)
@@ -81,7 +82,7 @@ def join(
     with ExitStack() as stack:
         stack.enter_context(redirect_stdout(sys.stderr))  # Standard output is for the result.
         path = Run.vacant(out, "").absolute() if out else None
-        connection = open_connection(server, token)
+        connection = open_connection(server, token, tls_ca)
         stack.callback(connection.channel.close)
         stream, request = open_stream(connection, match, list(seats), ticket)
         diary = _Diary(path, builder.about, stack)

@@ -5,26 +5,21 @@ import csv
 import io
 import secrets
 import shlex
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
-from marl import children
 from marl.errors import ArenaError
 from marl.v1 import match_pb2 as pb
 from marl.v1.play_pb2 import End
 from marl.wire.envs import encode_groups
 from marl_arena import display
+from marl_arena.hosting import Operator
 from marl_arena.lineup import Entry
-from marl_arena.processes import AgentProcess
+from marl_arena.players import LocalPlayers
 from marl_arena.runs.files import as_cell, replacing
-from marl_client.connection import Connection
+from marl_client.connection import ConnectionLostError
 from marl_client.matches import Matches
-
-_EXIT_SECONDS = 3.0
-_MOST_THREADS = 4
-_SEEKS_GPU = ("learner", "auto")
 
 
 def unique_name(purpose: str) -> str:
@@ -37,7 +32,7 @@ class Supervisor:
 
     def __init__(
         self,
-        connection: Connection,
+        connection: Operator,
         settings: pb.MatchSettings,
         entries: Sequence[Entry],
         snapshot: Mapping[str, bytes] | None = None,
@@ -45,49 +40,43 @@ class Supervisor:
         """Given the files of a `snapshot`, the match goes on from there."""
         self.name = settings.name
         settings.players.extend(encode_groups(entry.seats for entry in entries))
-        self._address, self._entries = connection.address, entries
+        self._connection, self._entries = connection, entries
         self._matches = Matches(connection)
-        self._processes: list[AgentProcess] = []
+        self._players = LocalPlayers(connection, self.name, restarts=settings.training)
         self._cursor = 0
-        created = (
-            self._matches.restore(
-                snapshot, self.name, settings.steps, settings.snapshot_every, settings.workers
-            )
-            if snapshot
-            else self._matches.create(settings)
-        )
-        self.status, self._tickets = created.match, created.tickets
+        self.status, self._tickets = connection.retry(lambda: self._create(settings, snapshot))
 
-    def start_players(self, folder: Path, public_address: str | None = None) -> None:
+    @property
+    def stopped(self) -> bool:
+        """Whether the match was ended from outside, as by a server that is stopping."""
+        return self.status.end.reason == End.REASON_DELETED
+
+    def start_players(self, folder: Path) -> None:
         """Their logs, and the tickets of those that are remote, go in `folder`."""
         players = list(zip(self._entries, self._tickets, strict=True))
-        local = [player for player in players if player[0].agent.kind != "remote"]
-        # The share must not depend on the workers, since the threads change a learner's rounding.
-        threads = min(max(1, (children.cores() - 1) // max(1, len(local))), _MOST_THREADS)
-        # Ranks deal out the GPUs, so no other player may stand between two learners that want one.
-        local.sort(key=lambda player: (player[0].agent.kind, player[0].device) != _SEEKS_GPU)
-        for rank, (entry, ticket) in enumerate(local):
-            self._processes.append(
-                AgentProcess(
-                    entry, self._address, ticket, folder / "logs", rank=rank, threads=threads
-                )
-            )
+        self._players.start([p for p in players if p[0].agent.kind != "remote"], folder / "logs")
         if remote := {
             " ".join(e.seats): ticket for e, ticket in players if e.agent.kind == "remote"
         }:
-            invite(remote, "seats", public_address or self._address, folder / "tickets.csv")
+            invite(remote, "seats", self._connection.joining, folder / "tickets.csv")
 
     def follow(self) -> Iterator[list[pb.ReadResultsResponse]]:
         """The new results, a few times a second. Raises if the match does not reach its budget."""
+        voided, told = self.status.voided, False
         for status in self._matches.watch(self.name):
             self.status = status
             yield self.results()
+            if status.voided > voided and not (told or status.HasField("end")):
+                display.say(f"an episode is void, and the match goes on: {status.void_reason}")
+                told = True
             # The server would wait for one that has died to rejoin, but we know that it will not.
-            dead = next(filter(AgentProcess.exited, self._processes), None)
-            if dead and not self._matches.get(self.name).HasField("end"):
-                raise dead.cause()
+            if self._players.lost and not self._matches.get(self.name).HasField("end"):
+                raise self._players.lost
+        if self.status.end.reason == End.REASON_LEFT:
+            self._players.await_exits()
+            raise self._players.failure() or ArenaError(self.status.end.detail)
         if self.status.end.reason != End.REASON_FINISHED:
-            raise self._culprit() or ArenaError(self.status.end.detail)
+            raise ArenaError(self.status.end.detail)
 
     def refresh(self) -> None:
         """Bring `status` up to date: `follow` lags while its caller is busy."""
@@ -109,33 +98,38 @@ class Supervisor:
 
     def close(self) -> None:
         try:
+            self._players.stop_tending()
             with contextlib.suppress(ArenaError):
-                self._matches.delete(self.name)
+                self._matches.discard(self.name)
             if self.status.end.reason == End.REASON_FINISHED:
-                self._await_exits()  # They may have files of their own to close.
+                self._players.await_exits()  # They may have files of their own to close.
         finally:
-            while self._processes:
-                self._processes.pop().kill()
+            self._players.kill()
 
-    def _culprit(self) -> ArenaError | None:
-        if self.status.end.reason != End.REASON_LEFT:
-            return None
-        self._await_exits()
-        return next(filter(None, map(AgentProcess.failure, self._processes)), None)
+    def _create(
+        self, settings: pb.MatchSettings, snapshot: Mapping[str, bytes] | None
+    ) -> tuple[pb.Match, Sequence[str]]:
+        try:
+            created = (
+                self._matches.restore(
+                    snapshot, self.name, settings.steps, settings.snapshot_every, settings.workers
+                )
+                if snapshot
+                else self._matches.create(settings)
+            )
+        except ConnectionLostError:  # It may exist, but its tickets are lost.
+            self._matches.discard(self.name)
+            raise
+        return created.match, created.tickets
 
-    def _await_exits(self) -> None:
-        deadline = time.monotonic() + _EXIT_SECONDS
-        for process in self._processes:
-            process.exited(within=max(0.0, deadline - time.monotonic()))
 
-
-def invite(tickets: Mapping[str, str], heading: str, address: str, path: Path) -> None:
+def invite(tickets: Mapping[str, str], heading: str, joining: Sequence[str], path: Path) -> None:
     """Show, and keep in a file, how each remote player joins."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow((heading, "ticket", "command"))
     for who, ticket in tickets.items():
-        line = shlex.join(["marl", "agent", "AGENT", "--server", address, "--ticket", ticket])
+        line = shlex.join(["marl", "agent", "AGENT", *joining, "--ticket", ticket])
         writer.writerow((as_cell(who), ticket, line))
         display.say(f"{who} waits for: {line}")
     with replacing(path, secret=True) as file:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from marl.errors import ArenaError
 from marl.v1 import match_pb2 as pb
 from marl_arena import display, plans
 from marl_arena.config import Config
@@ -42,7 +43,12 @@ def train(
     server: str | None = None,
     listen: str | None = None,
     token_file: str | os.PathLike[str] | None = None,
+    tls_ca: str | os.PathLike[str] | None = None,
     insecure: bool | None = None,
+    tls_cert: str | os.PathLike[str] | None = None,
+    tls_key: str | os.PathLike[str] | None = None,
+    web: str | None = None,
+    ray: str | None = None,
     progress: bool = True,
 ) -> Training:
     """Train agents on an env, each in a process of its own, and evaluate them on unseen seeds.
@@ -63,6 +69,7 @@ def train(
             run=str(plan.run.path),
             steps=status.steps,
             episodes=status.episodes,
+            voided=status.voided,
             seconds=status.seconds,
             learners=learners,
             teams=[Team(list(team.seats), team.rows) for team in status.teams],
@@ -83,16 +90,21 @@ def _play(plan: Plan, judge: Judge, progress: bool) -> pb.Match:
         if begun < budget:  # Or else the run was stopped after its last step.
             if progress:
                 _show_teams(match.status, plan.entries)
-            match.start_players(run.path, plan.public_address)
+            match.start_players(run.path)
             with display.Meter(budget, "steps", run.env.seats, progress) as meter:
                 keeper = Keeper(plan, match, meter)
-                for pages in match.follow():
-                    status = match.status
-                    if keeper.follow(pages) and not interrupted.is_set():
-                        judge.catch_up(plans.learners(plan.entries, status))
-                    meter.show(status.steps, status.steps - begun, status.seconds)
-                    if interrupted.is_set():
-                        break
+                try:
+                    for pages in match.follow():
+                        status = match.status
+                        if keeper.follow(pages) and not (interrupted.is_set() or match.stopped):
+                            judge.catch_up(plans.learners(plan.entries, status))
+                        meter.show(status.steps, status.steps - begun, status.seconds)
+                        if interrupted.is_set():
+                            break
+                except ArenaError:
+                    if match.stopped:
+                        keeper.salvage()
+                    raise
                 keeper.finish()
         if steps := run.steps():
             curve.draw(run)

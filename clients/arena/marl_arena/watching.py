@@ -43,20 +43,19 @@ class Film:
 class _Host:
     """Where envs run, and whether code that a file names may."""
 
-    server: str | None
-    token_file: str | os.PathLike[str] | None
+    site: hosting.Site
     trust: bool
 
     @contextmanager
-    def hosting(self, env: str, factory: str | None, named_by: Path) -> Iterator[Connection]:
-        own = hosting.own_env(factory, self.server) if factory else {}
+    def hosting(self, env: str, factory: str | None, named_by: Path) -> Iterator[hosting.Operator]:
+        own = hosting.own_env(factory, self.site.server) if factory else {}
         if own and not self.trust:
             raise InputError(
                 f"the env of {named_by} is built by the code {factory}. "
                 "Add --trust (in Python, trust=True) to run it."
             )
         factories = {env: own[factory]} if factory and own else {}
-        with hosting.hosted(self.server, self.token_file, factories) as connection:
+        with hosting.hosted(self.site, factories) as connection:
             yield connection
 
 
@@ -70,12 +69,13 @@ def watch(
     trust: bool = False,
     server: str | None = None,
     token_file: str | os.PathLike[str] | None = None,
+    tls_ca: str | os.PathLike[str] | None = None,
 ) -> Film:
     """Write a GIF of a run's agents, of a record's `episode`, or of a tournament's `game`.
 
     The keywords are the flags of `marl watch`.
     """
-    text, host = os.fspath(target), _Host(server, token_file, trust)
+    text, host = os.fspath(target), _Host(hosting.Site(server, token_file, tls_ca), trust)
     path = Path(text).expanduser()
     if path.is_file():
         _refuse("a record", game=game, seed=seed)
@@ -140,7 +140,7 @@ def _recorded(path: Path, episode: int | None, host: _Host) -> Iterator[tuple[Co
 @contextmanager
 def _contested(folder: Path, game: int, host: _Host) -> Iterator[tuple[Connection, Record]]:
     pointer, store = Pointer.read(folder), folder / f"{PRIVATE_NAME}.sqlite"
-    if pointer.name != PRIVATE_NAME and not hosting.given(host.server):
+    if pointer.name != PRIVATE_NAME and not hosting.given(host.site.server):
         raise InputError(f"the tournament {folder} is kept on a server: give --server")
     with host.hosting(pointer.env, pointer.factory, folder) as connection:
         if not 0 < game < 1 << 63:

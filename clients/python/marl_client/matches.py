@@ -1,13 +1,19 @@
 """The operator's calls on matches, in the protocol's own messages."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, TypeVar
 
-from marl.errors import InputError
+import grpc
+
+from marl.errors import InputError, NotFoundError
 from marl.v1 import match_pb2 as pb
 from marl.v1.match_pb2_grpc import MatchServiceStub
 from marl.wire.files import to_chunks
-from marl_client.connection import Connection
+from marl_client.connection import Connection, ConnectionLostError
+
+Q = TypeVar("Q")
+A = TypeVar("A")
 
 
 def match_settings(**fields: Any) -> pb.MatchSettings:
@@ -30,39 +36,44 @@ class Matches:
     def __init__(self, connection: Connection) -> None:
         self._stub = MatchServiceStub(connection.channel)
         self._errors, self._timeout = connection.errors, connection.timeout
+        self._retry = connection.retry
 
     def create(self, settings: pb.MatchSettings) -> pb.CreateMatchResponse:
         with self._errors():
             return self._stub.CreateMatch(pb.CreateMatchRequest(settings=settings))
 
     def get(self, name: str) -> pb.Match:
-        with self._errors():
-            return self._stub.GetMatch(pb.GetMatchRequest(name=name), timeout=self._timeout).match
+        return self._ask(self._stub.GetMatch, pb.GetMatchRequest(name=name)).match
 
     def all(self) -> list[pb.Match]:
-        with self._errors():
-            response = self._stub.ListMatches(pb.ListMatchesRequest(), timeout=self._timeout)
-        return list(response.matches)
+        return list(self._ask(self._stub.ListMatches, pb.ListMatchesRequest()).matches)
 
     def delete(self, name: str) -> None:
         with self._errors():
             self._stub.DeleteMatch(pb.DeleteMatchRequest(name=name), timeout=self._timeout)
 
+    def discard(self, name: str) -> None:
+        """Delete it, if it is there. Unlike `delete`, this can be tried again."""
+        with suppress(NotFoundError):
+            self._ask(self._stub.DeleteMatch, pb.DeleteMatchRequest(name=name))
+
     def watch(self, name: str) -> Iterator[pb.Match]:
-        call = self._stub.Watch(pb.WatchRequest(name=name))
-        try:
-            with self._errors():
-                yield from (response.match for response in call)
-        finally:
-            call.cancel()
+        """Reports until the match has ended, through any breaks of the connection."""
+        while True:
+            call = self._stub.Watch(pb.WatchRequest(name=name))
+            try:
+                with suppress(ConnectionLostError), self._errors():
+                    yield from (response.match for response in call)
+                    return
+            finally:
+                call.cancel()
+            self.get(name)  # Waits for the server.
 
     def results(self, name: str, cursor: int) -> Iterator[pb.ReadResultsResponse]:
         """The pages from `cursor` up to now. There is at least one."""
         while True:
             request = pb.ReadResultsRequest(name=name, cursor=cursor)
-            with self._errors():
-                page = self._stub.ReadResults(request, timeout=self._timeout)
-            yield page
+            yield (page := self._ask(self._stub.ReadResults, request))
             if not page.more:
                 return
             cursor = page.cursor
@@ -91,3 +102,6 @@ class Matches:
         )
         with self._errors():
             return self._stub.RestoreMatch(requests)
+
+    def _ask(self, method: "grpc.UnaryUnaryMultiCallable[Q, A]", request: Q) -> A:
+        return self._retry(lambda: method(request, timeout=self._timeout))

@@ -45,7 +45,7 @@ class Builder:
         """Surrounds the env's first use, where a failure is most likely a wrong argument."""
         try:
             yield
-        except ArenaError:
+        except (ArenaError, MemoryError):
             raise
         except BrokenRule as broken:
             given = f" with {self._shown()}" if self.kwargs else ""

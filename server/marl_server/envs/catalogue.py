@@ -69,4 +69,4 @@ def open_copies(recipe: Recipe, schedule: Schedule) -> Copies:
     grants = {"grant_info": recipe.grant_info, "grant_state": recipe.grant_state}
     if recipe.fast and (rules := fast_rules(builder)):
         return Vectorised(rules, description, schedule, **grants)
-    return Instances(builder, description, agents, schedule, **grants)
+    return Instances(builder, description, agents, schedule, voids=recipe.voids, **grants)

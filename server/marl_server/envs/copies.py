@@ -27,6 +27,8 @@ class Recipe:
     grant_state: bool = False
     fast: bool = True
     """Whether the env's fast form may stand in for it, where one applies."""
+    voids: bool = False
+    """Whether an env that fails spoils only its episode. If not, the failure is raised."""
 
 
 @dataclass(frozen=True)
@@ -85,13 +87,15 @@ class Outcome:
     steps: int = 0
     """How many copies were stepped."""
     finished: Episodes | None = None
+    voided: dict[int, str] = field(default_factory=dict)
+    """The episodes that cannot finish, each with the reason."""
 
 
 class Copies(Protocol):
     """Copies of one env. One that finishes an episode begins its next within the same call."""
 
     def start(self) -> Outcome:
-        """Begin each copy's first episode."""
+        """Begin an episode in each copy that is in none: at first, and after one was voided."""
 
     def step(self, actions: Mapping[str, Actions]) -> Outcome:
         """Step the copies that have actions. Each has one for every seat that it waits for."""

@@ -14,7 +14,6 @@ from marl.batch import Batch
 from marl.description import EnvDescription
 from marl.errors import ArenaError
 from marl.references import users_traceback
-from marl.rows import Rows
 from marl.spaces import Space
 from marl_server.envs.building import Builder
 from marl_server.envs.columns import Columns, Reader
@@ -37,8 +36,9 @@ class Instances:
         *,
         grant_info: bool = False,
         grant_state: bool = False,
+        voids: bool = False,
     ) -> None:
-        self._builder = builder
+        self._builder, self._voids = builder, voids
         self._states = None
         if grant_state and env.state_space is not None:
             self._states = Reader(env.state_space, "the state")
@@ -51,11 +51,13 @@ class Instances:
         }
         self._games: dict[int, Game] = {}
         self._episodes: dict[int, Episode] = {}
+        self._voided: dict[int, str] = {}
 
     def start(self) -> Outcome:
         for copy in self._due:
-            self._begin(copy)
-        return Outcome(self._take_rows())
+            if copy not in self._episodes:
+                self._begin(copy)
+        return self._outcome(0, [])
 
     def step(self, actions: Mapping[str, Actions]) -> Outcome:
         by_copy: dict[int, dict[Agent, Any]] = defaultdict(dict)
@@ -72,11 +74,12 @@ class Instances:
             try:
                 self._games[copy].step(by_copy[copy], episode)
             except Exception as error:
-                raise self._failure(episode.number, error) from error
+                self._fail(copy, episode.number, error)
+                continue
             if not episode.waiting:
                 finished.append(self._episodes.pop(copy))
                 self._begin(copy)
-        return Outcome(self._take_rows(), len(by_copy), summarise(finished) if finished else None)
+        return self._outcome(len(by_copy), finished)
 
     def close(self) -> None:
         """Envs are closed only here, all together: closing one may quit pygame under the rest."""
@@ -104,17 +107,26 @@ class Instances:
             if not episode.waiting:
                 raise BrokenRule("no agent can act after reset()")
         except Exception as error:
-            raise self._failure(number, error) from error
+            self._fail(copy, number, error)
 
-    def _take_rows(self) -> dict[str, Rows]:
+    def _outcome(self, steps: int, finished: Sequence[Episode]) -> Outcome:
         taken = map(Columns.take, self._columns.values())
-        return {rows.seat: rows for rows in taken if rows is not None}
+        rows = {some.seat: some for some in taken if some is not None}
+        voided, self._voided = self._voided, {}
+        return Outcome(rows, steps, summarise(finished) if finished else None, voided)
 
-    def _failure(self, episode: int, error: Exception) -> ArenaError:
-        where = f"env {self._builder.entry.id!r}, episode {episode}"
-        if isinstance(error, BrokenRule):
-            return ArenaError(f"{where}: {error}")
-        return ArenaError(f"{where}: the env raised:\n{users_traceback(error)}")
+    def _fail(self, copy: int, episode: int, error: Exception) -> None:
+        if isinstance(error, MemoryError):
+            raise error
+        what = (
+            error if isinstance(error, BrokenRule) else f"the env raised:\n{users_traceback(error)}"
+        )
+        reason = f"env {self._builder.entry.id!r}, episode {episode}: {what}"
+        if not self._voids:
+            raise ArenaError(reason) from error
+        self._voided[episode] = reason
+        self._episodes.pop(copy, None)
+        self._games.pop(copy, None)  # Its state is unknown, so the next episode gets a new one.
 
 
 def _seeded_episodes(schedule: Schedule, first: int) -> Iterator[tuple[int, int]]:

@@ -58,6 +58,8 @@ class PrivateEnv:
         call = self._bind(request)
         try:
             _write(response.returned, call())
+        except MemoryError:
+            raise
         except Exception as error:
             response.raised.types.extend(kind.__name__ for kind in type(error).__mro__[:-1])
             trace = users_traceback(error)

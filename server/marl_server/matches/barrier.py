@@ -34,6 +34,10 @@ class Barrier:
                     side[seat] = part
         return passed
 
+    def forget(self, episodes: Sequence[int]) -> None:
+        rest = {seat: own.without(episodes) for seat, own in self._held.items()}
+        self._held = {seat: own for seat, own in rest.items() if own}
+
     def drain(self) -> dict[str, Rows]:
         """For a match that ends: the final rows that are still held."""
         held, self._held = self._held, {}

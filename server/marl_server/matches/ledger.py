@@ -31,7 +31,11 @@ class Ledger:
 
     def finish(self, episodes: Array) -> None:
         copies = len(self.current)
-        self.current[episodes % copies] = episodes + copies
+        np.maximum.at(self.current, episodes % copies, episodes + copies)
+
+    def copies_in(self, episodes: Array) -> Array:
+        """The copies whose current episode is one of these."""
+        return np.flatnonzero(np.isin(self.current, episodes))
 
     def note(self, rows: Rows) -> None:
         """Call this with the rows that a seat's player is sent."""

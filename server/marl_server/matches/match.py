@@ -6,15 +6,18 @@ import time
 from collections.abc import Callable
 
 from marl.description import EnvDescription, Names
-from marl.errors import AccessError, ArenaError, InputError, OutOfOrderError, TakenError
+from marl.errors import AccessError, ArenaError, InputError, LimitError, OutOfOrderError, TakenError
 from marl.experience.table import Table
 from marl.v1 import match_pb2
 from marl.v1 import play_pb2 as pb
 from marl.wire.envs import decode_groups, encode_description, encode_seat
 from marl.wire.spaces import encode_leaves, encode_space
+from marl_server import logs
 from marl_server.envs.copies import Outcome, Schedule
+from marl_server.limits import Limits
 from marl_server.matches.handover import Handover
 from marl_server.matches.player import Player, derive_seed
+from marl_server.matches.results import Results
 from marl_server.matches.roster import Roster
 from marl_server.matches.snapshot import SavedPlayer, Snapshot
 from marl_server.matches.team import Team
@@ -23,6 +26,8 @@ from marl_server.tables import Tables
 from marl_server.workers.crew import Crew
 
 log = logging.getLogger(__name__)
+STOPPED = "the server was stopped"
+_ABOUT_LENGTH = 16_384
 
 
 class Match:
@@ -33,14 +38,18 @@ class Match:
         schedule: Schedule,
         crew: Crew,
         tables: Tables,
+        limits: Limits,
     ) -> None:
         self.settings, self.env = settings, env
         self.roster = Roster(env, decode_groups(settings.teams))
         self.reserved = [self.roster.admit(p.names, reserved=True) for p in settings.players]
-        self.ticks = Ticks(settings, env, schedule, crew)
+        self.ticks = Ticks(settings, env, schedule, crew, Results(limits))
         self.end: pb.End | None = None
         self.ended = asyncio.Event()
-        self._crew, self._tables = crew, tables
+        self.used_at = time.monotonic()
+        self.watchers = 0
+        self._crew, self._tables, self._limits = crew, tables, limits
+        self._draining = self._played_out = False
         self._teams: list[Team] = []
         self._first = Outcome({})
         self._restored: Snapshot | None = None
@@ -63,7 +72,7 @@ class Match:
                 for team, data in snapshot.tables.items()
             }
             self.ticks.tick, self.ticks.steps = snapshot.tick, snapshot.steps
-            self.ticks.episodes = snapshot.episodes
+            self.ticks.episodes, self.ticks.voided = snapshot.episodes, snapshot.voided
             for player, saved in zip(self.reserved, snapshot.players, strict=True):
                 player.ticket, player.state = saved.ticket, saved.state
                 player.updates = saved.updates
@@ -83,12 +92,19 @@ class Match:
         if player.send:
             raise TakenError(f"seat {player.name} is taken: a client has joined with its ticket")
         player.send, player.whole = send, whole
+        player.joins += 1
+        logs.event("player joined", match=self.settings.name, seats=list(player.seats))
         player.tell(pb.PlayResponse(start=self._start(player)))
         return player
 
     def ready(self, player: Player, ready: pb.Ready) -> None:
         """Raises if the player's team cannot have the table that its members now ask for."""
+        if sum(len(key) + len(text) for key, text in ready.about.items()) > _ABOUT_LENGTH:
+            raise LimitError(f"a Ready's `about` has at most {_ABOUT_LENGTH:,} characters")
         if player.ready is not None:
+            if player.joins > 1:  # It may be a new process.
+                player.ready.about.clear()
+                player.ready.about.update(ready.about)
             return
         if not self.settings.training:
             ready.ClearField("lessons")
@@ -98,6 +114,7 @@ class Match:
             self._begin()
 
     def leave(self, player: Player, how: str) -> None:
+        self.used_at = time.monotonic()
         if self._task or self.end:
             player.send = None
             self.stop(pb.End.REASON_LEFT, f"{', '.join(player.seats)} {how}")
@@ -109,7 +126,7 @@ class Match:
             return
         detail = detail.encode(errors="replace").decode()  # An env's error may not be UTF-8.
         self.end, self._ended_at = pb.End(reason=reason, detail=detail), time.monotonic()
-        if self._task and reason != pb.End.REASON_FINISHED:
+        if self._task and not self._played_out:
             self._task.cancel()
             self.ticks.abandon()
         for player in self.roster.players:
@@ -117,6 +134,15 @@ class Match:
         self._crew.close()
         self._handover.answer(None)
         self.ended.set()
+        why = pb.End.Reason.Name(reason).removeprefix("REASON_").lower()
+        logs.event("match ended", match=self.settings.name, reason=why, detail=detail)
+
+    def drain(self) -> None:
+        """End after this tick, and keep a snapshot as a match that reaches its budget does."""
+        self._draining = True
+
+    def table_of(self, player: Player) -> str:
+        return f"{self.settings.name}/{self.roster.team_of(player)[0]}"
 
     def release_tables(self) -> None:
         for name in self._lent_tables():
@@ -133,7 +159,7 @@ class Match:
         if not self.end and (snapshot := await self._handover.request()):
             return snapshot
         assert self.end
-        if self.end.reason != pb.End.REASON_FINISHED:
+        if not self._played_out:
             raise OutOfOrderError(f"match {name!r} ended without a snapshot: {self.end.detail}")
         return self._capture()
 
@@ -151,11 +177,12 @@ class Match:
             players=[
                 match_pb2.Match.Player(
                     seats=player.seats,
-                    connected=player.send is not None,
+                    connected=player.connected,
                     ready=player.ready is not None,
                     about=player.ready.about if player.ready else about.get(player.name),
                     updates=player.updates,
                     asked=player.asked,
+                    joins=player.joins,
                 )
                 for player in self.roster.players
             ],
@@ -164,6 +191,8 @@ class Match:
             end=self.end,
             steps=self.ticks.steps,
             episodes=self.ticks.episodes,
+            voided=self.ticks.voided,
+            void_reason=self.ticks.void_reason,
             seconds=now - self._began_at if self._task else 0.0,
             held_snapshot=held.steps if held else 0,
         )
@@ -190,7 +219,7 @@ class Match:
     def _form_team(self, seats: Names) -> Team:
         """The team of these seats, with the members that are ready so far."""
         players = [player for player in self.roster.players if player.name in seats]
-        team = Team(self.env, seats, players, self.settings, self._tables.max_bytes)
+        team = Team(self.env, seats, players, self.settings, self._tables.max_bytes, self._limits)
         if (saved := self._restored_tables.get(self.roster.teams().index(seats))) is not None:
             team.restore(saved)
         return team
@@ -228,17 +257,23 @@ class Match:
             log.exception("match %r failed", self.settings.name)
             self.stop(pb.End.REASON_FAILED, f"the server failed: {error!r}. Its log has more.")
         else:
-            self.stop(pb.End.REASON_FINISHED, "it reached its budget")
+            self._played_out = True
+            if self._draining:
+                self.stop(pb.End.REASON_DELETED, STOPPED)
+            else:
+                self.stop(pb.End.REASON_FINISHED, "it reached its budget")
 
     async def _play(self) -> None:
         ticks, budget = self.ticks, self.settings.steps or float("inf")
         actions = await ticks.ask(self._first)
-        while actions and ticks.steps < budget:
+        while actions and ticks.steps < budget and not self._draining:
             if self._handover.wanted(ticks.steps):
                 await self._handover.room()
                 await ticks.save()
                 self._handover.give(self._capture())
             actions = await ticks.ask(await ticks.step(actions))
+        if ticks.voided and not (actions or ticks.episodes):
+            raise ArenaError(f"every episode was voided. The last: {ticks.void_reason}")
         await ticks.void()
         if self.settings.training:
             await ticks.save()
@@ -260,7 +295,5 @@ class Match:
         ]
         ticks = self.ticks
         tables = {n: t.table.to_bytes() for n, t in enumerate(self._teams) if t.table is not None}
-        unfinished = ticks.ledger.current.copy()
-        return Snapshot(
-            self.settings, ticks.tick, ticks.steps, ticks.episodes, unfinished, players, tables
-        )
+        counts = ticks.tick, ticks.steps, ticks.episodes, ticks.voided
+        return Snapshot(self.settings, *counts, ticks.ledger.current.copy(), players, tables)

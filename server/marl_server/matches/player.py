@@ -54,6 +54,9 @@ class Player:
     ticket: str = field(default_factory=lambda: secrets.token_hex(16))
     send: Callable[[pb.PlayResponse], None] | None = None
     """Set while a client is connected."""
+    joins: int = 0
+    away: bool = False
+    """Whether its client has dropped, and may yet rejoin."""
     whole: bool = False
     """Whether it needs a row of every copy in each turn."""
     ready: pb.Ready | None = None
@@ -70,6 +73,10 @@ class Player:
     @property
     def name(self) -> str:
         return next(iter(self.seats))
+
+    @property
+    def connected(self) -> bool:
+        return self.send is not None and not self.away
 
     @property
     def asked(self) -> bool:

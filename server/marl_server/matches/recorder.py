@@ -1,7 +1,7 @@
 """Records: one JSON line per episode, enough to play it again in the upstream env."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from marl import spaces
@@ -26,6 +26,10 @@ class Recorder:
                     steps.setdefault(copy, {})[name] = value
         for copy, step in steps.items():
             self._steps[copy].append(step)
+
+    def forget(self, episodes: Iterable[int]) -> None:
+        for episode in episodes:
+            self._steps[episode % self._schedule.stride].clear()
 
     def finish(self, episodes: Episodes) -> list[str]:
         lines = []

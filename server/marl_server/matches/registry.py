@@ -1,26 +1,35 @@
 """The server's matches, by name and by ticket."""
 
+import asyncio
 import hmac
+import time
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from marl.description import EnvDescription
-from marl.errors import AccessError, InputError, LimitError, NotFoundError, TakenError, suggestion
+from marl.errors import (
+    AccessError,
+    InputError,
+    NotFoundError,
+    OutOfOrderError,
+    TakenError,
+    suggestion,
+)
 from marl.v1 import match_pb2 as pb
 from marl.v1.play_pb2 import End
 from marl.wire.envs import decode_kwargs, encode_groups
+from marl_server import logs
 from marl_server.envs.copies import Recipe, Schedule
-from marl_server.matches.match import Match
+from marl_server.limits import Limits
+from marl_server.matches.match import STOPPED, Match
 from marl_server.matches.player import NAME, NAME_RULE, Player
 from marl_server.matches.snapshot import Snapshot
 from marl_server.tables import Tables
 from marl_server.workers.crew import hire
 from marl_server.workers.pool import Pool
 
-MAX_COPIES = 65_536
-MAX_WORKERS = 256
 GRACE_SECONDS = 30.0
+_DRAIN_SECONDS = 20.0
 
 
 class Matches:
@@ -28,6 +37,8 @@ class Matches:
         self._pool, self._tables, self._factories = pool, tables, factories
         self._matches: dict[str, Match] = {}
         self._opening: set[str] = set()
+        self._limits, self._closed = pool.limits, False
+        self._deleted = asyncio.Event()
 
     def __iter__(self) -> Iterator[Match]:
         return iter(list(self._matches.values()))
@@ -35,7 +46,13 @@ class Matches:
     def get(self, name: str) -> Match:
         if name not in self._matches:
             raise NotFoundError(f"no match {name!r}.{suggestion(name, self._matches)}")
+        self.touch(name)
         return self._matches[name]
+
+    def touch(self, name: str) -> None:
+        """Note that someone has a use for the match, if there is one of that name."""
+        if name in self._matches:
+            self._matches[name].used_at = time.monotonic()
 
     def holder(self, ticket: str) -> tuple[Match, Player]:
         for match in self:
@@ -45,8 +62,9 @@ class Matches:
         raise AccessError("the secret is neither this server's token nor a ticket for its matches")
 
     async def create(self, settings: pb.MatchSettings, snapshot: Snapshot | None = None) -> Match:
-        _settle(settings)
-        name = settings.name
+        _settle(settings, self._limits)
+        name, count = settings.name, len(self._matches) + len(self._opening)
+        self._limits.require("matches", count + 1, "delete a match first: one more is")
         if name in self._matches or name in self._opening:
             raise TakenError(f"a match {name!r} exists already. Delete it, or use another name.")
         self._opening.add(name)
@@ -54,6 +72,10 @@ class Matches:
             self._matches[name] = await self._open(settings, snapshot)
         finally:
             self._opening.remove(name)
+        if self._closed:
+            self.delete(name, STOPPED)
+            raise OutOfOrderError("the server is stopping")
+        logs.event("match created", match=name, env=settings.env.id, copies=settings.copies)
         return self._matches[name]
 
     async def restore(self, snapshot: Snapshot, name: str, steps: int) -> Match:
@@ -63,7 +85,7 @@ class Matches:
                 raise TakenError(f"match {match.settings.name!r} has the snapshot's tickets")
         settings = snapshot.settings
         settings.name, settings.steps = name, steps or settings.steps
-        _settle(settings)
+        _settle(settings, self._limits)
         settings.ClearField("players")
         settings.players.extend(encode_groups(player.seats for player in snapshot.players))
         copies, unfinished = np.arange(settings.copies), snapshot.unfinished
@@ -76,6 +98,35 @@ class Matches:
         match.stop(End.REASON_DELETED, why)
         match.release_tables()
         del self._matches[name]
+        self._deleted.set()
+        logs.event("match deleted", match=name, reason=why)
+
+    async def reclaim(self) -> None:
+        """Until cancelled, delete each match that has no player and that no call has named."""
+        patience = self._limits.abandoned_seconds
+        while True:
+            await asyncio.sleep(min(patience / 4, 10))
+            for match in self:
+                playing = not match.end and any(player.send for player in match.roster.players)
+                if not playing and time.monotonic() - match.used_at > patience:
+                    self.delete(match.settings.name, f"nobody used it for {patience:g} s")
+
+    async def close(self) -> None:
+        """Delete them all. Whoever watches a training match first gets time to collect it."""
+        self._closed = True
+        for match in self:
+            if match.watchers and match.started and match.settings.training:
+                match.drain()
+            else:
+                self.delete(match.settings.name, STOPPED)
+        try:
+            async with asyncio.timeout(_DRAIN_SECONDS):
+                while self._matches:
+                    self._deleted.clear()
+                    await self._deleted.wait()
+        except TimeoutError:
+            for match in self:
+                self.delete(match.settings.name, STOPPED)
 
     async def _open(self, settings: pb.MatchSettings, snapshot: Snapshot | None) -> Match:
         recipe = Recipe(
@@ -85,12 +136,13 @@ class Matches:
             settings.grant_info,
             settings.grant_state,
             fast=not settings.no_fast,
+            voids=True,
         )
-        env: EnvDescription = await self._pool.call("describe", recipe)
+        env = await self._pool.describe(recipe)
         first = snapshot.unfinished if snapshot else np.arange(settings.copies, dtype=np.int64)
         schedule = Schedule(settings.seed, settings.copies, first, settings.episodes or None)
         crew = hire(self._pool, env, settings.copies, settings.workers)
-        match = Match(settings, env, schedule, crew, self._tables)
+        match = Match(settings, env, schedule, crew, self._tables, self._limits)
         try:
             match.open(await crew.open(recipe, schedule), snapshot)
         except BaseException:
@@ -99,13 +151,12 @@ class Matches:
         return match
 
 
-def _settle(settings: pb.MatchSettings) -> None:
+def _settle(settings: pb.MatchSettings, limits: Limits) -> None:
     """Check the settings, and fill in the defaults."""
     if not NAME.fullmatch(settings.name):
         raise InputError(f"{settings.name!r} cannot name a match: {NAME_RULE}")
-    for name, limit in (("copies", MAX_COPIES), ("workers", MAX_WORKERS)):
-        if (count := getattr(settings, name)) > limit:
-            raise LimitError(f"a match has at most {limit:,} {name}, not {count:,}")
+    limits.require("copies", settings.copies, f"{settings.copies:,} copies are")
+    limits.require("workers", settings.workers, f"{settings.workers:,} workers are")
     settings.copies = settings.copies or 1
     if not settings.HasField("grace_seconds"):
         settings.grace_seconds = GRACE_SECONDS

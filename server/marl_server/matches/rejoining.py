@@ -1,4 +1,4 @@
-"""Letting a client replace its stream. Matches and tournaments never learn that it did."""
+"""Letting a client replace its stream. Matches and tournaments go on as if it had not."""
 
 import asyncio
 
@@ -74,6 +74,7 @@ class Tether:
             older.refuse(ArenaError(_REPLACED))
         if self._timer:
             self._timer.cancel()
+        self.place.set_away(False)
         if self._end:
             line.send(self._end)
         elif self._start:
@@ -91,6 +92,7 @@ class Tether:
             return
         if self._end:
             self._leave_place(DROPPED, at_fault=False)
+        self.place.set_away(True)
         self._timer = asyncio.get_running_loop().call_later(
             grace, lambda: self.leave(DROPPED, at_fault=False)
         )

@@ -2,6 +2,7 @@
 
 from marl.errors import ForbiddenError, InputError
 from marl.v1 import play_pb2 as pb
+from marl_server import logs
 from marl_server.matches.match import Match
 from marl_server.matches.player import Player
 from marl_server.matches.registry import Matches
@@ -42,6 +43,16 @@ class Seating:
 
     def leave(self, how: str, *, at_fault: bool) -> None:
         self._match.leave(self._player, how)
+
+    def set_away(self, away: bool) -> None:
+        self._player.away = away
+        self._player.joins += not away
+        name, what = self._match.settings.name, "player dropped" if away else "player rejoined"
+        logs.event(what, match=name, seats=list(self._player.seats))
+
+    def table(self) -> str | None:
+        """The name of the table that the ticket opens."""
+        return self._holder[0].table_of(self._holder[1]) if self._holder else None
 
     def key(self) -> object:
         return self._holder[1] if self._holder else self._player

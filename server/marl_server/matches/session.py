@@ -42,6 +42,9 @@ class Place(Host, Protocol):
     def grace(self) -> float:
         """The seconds for which it would now wait for a client that has dropped."""
 
+    def set_away(self, away: bool) -> None:
+        """Learn that the client has dropped and is waited for, or that it is back."""
+
 
 class Session:
     def __init__(self, place: Host) -> None:

@@ -38,6 +38,7 @@ class Snapshot:
     tick: int
     steps: int
     episodes: int
+    voided: int
     unfinished: Array
     """Each copy's first unfinished episode."""
     players: list[SavedPlayer]
@@ -52,6 +53,7 @@ class Snapshot:
             "tick": self.tick,
             "steps": self.steps,
             "episodes": self.episodes,
+            "voided": self.voided,
             "unfinished": self.unfinished.tolist(),
             "players": [{name: getattr(player, name) for name in plain} for player in self.players],
         }
@@ -80,6 +82,7 @@ class Snapshot:
                 tick=int(match["tick"]),
                 steps=int(match["steps"]),
                 episodes=int(match["episodes"]),
+                voided=int(match["voided"]),
                 unfinished=np.array(match["unfinished"], np.int64),
                 players=[
                     _player(files, number, fields, ticket)
@@ -91,7 +94,15 @@ class Snapshot:
             )
         except KeyError as error:
             raise InputError(f"the snapshot is damaged: it lacks {error}") from None
-        except (TypeError, ValueError, json_format.Error, safetensors.SafetensorError) as error:
+        except (
+            ArithmeticError,
+            AttributeError,
+            RecursionError,
+            TypeError,
+            ValueError,
+            json_format.Error,
+            safetensors.SafetensorError,
+        ) as error:
             raise InputError(f"the snapshot is damaged: {error}") from None
 
 

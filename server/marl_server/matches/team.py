@@ -7,7 +7,7 @@ import numpy as np
 
 from marl.batch import Array
 from marl.description import EnvDescription, Names
-from marl.errors import InputError, LimitError
+from marl.errors import InputError
 from marl.experience.feed import Feed
 from marl.experience.table import Table
 from marl.rows import Rows
@@ -15,10 +15,9 @@ from marl.v1 import play_pb2 as pb
 from marl.v1.match_pb2 import MatchSettings
 from marl.wire.lessons import write_lessons
 from marl.wire.tensors import write_tensors
+from marl_server.limits import Limits
 from marl_server.matches.agreement import agree
 from marl_server.matches.player import Answer, Player, derive_seed
-
-_TURN_LESSON_BYTES = 1 << 30
 
 
 @dataclass
@@ -43,6 +42,7 @@ class Team:
         players: Sequence[Player],
         settings: MatchSettings,
         limit: int,
+        limits: Limits,
     ) -> None:
         """Raises if the players that are ready cannot have the table, of at most `limit` bytes."""
         self.seats, seed, copies = seats, settings.seed, settings.copies
@@ -68,7 +68,7 @@ class Team:
             self._feed = Feed(agreement.layout, described, copies)
             self.table = Table(agreement.capacity, agreement.priority_exponent, limit)
             self.table.add(self._feed.no_rows())
-            self._check_lesson_bytes(self.table.row_bytes, copies)
+            self._check_lesson_bytes(self.table.row_bytes, copies, limits)
 
     def restore(self, table: Table) -> None:
         """Go on with a snapshot's table, which must be the one that the members have asked for."""
@@ -129,11 +129,9 @@ class Team:
             if teammate is not player:
                 member.unseen.add(player)
 
-    def _check_lesson_bytes(self, row: int, copies: int) -> None:
+    def _check_lesson_bytes(self, row: int, copies: int, limits: Limits) -> None:
         for player, member in self.members.items():
             lessons = max(1.0, member.request.rate * copies * len(player.seats))
-            if (size := lessons * member.request.batch_size * row) > _TURN_LESSON_BYTES:
-                raise LimitError(
-                    f"{player.name} would get {size / 2**30:.1f} GiB of lessons in one turn, and "
-                    "the limit is 1 GiB. Lower its batch_size or rate, or the match's copies."
-                )
+            size = lessons * member.request.batch_size * row
+            what = f"at its batch_size and rate, {player.name}'s lessons in one turn are"
+            limits.require("lesson_bytes", size, f"{what} {size / 2**20:,.0f} MiB,")

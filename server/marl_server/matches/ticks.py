@@ -4,6 +4,8 @@ import asyncio
 import math
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from marl import batch
 from marl.batch import Array
 from marl.description import EnvDescription
@@ -12,6 +14,7 @@ from marl.rows import Rows
 from marl.v1 import match_pb2
 from marl.v1 import play_pb2 as pb
 from marl.wire.rows import write_rows
+from marl_server import logs
 from marl_server.envs.copies import Actions, Outcome, Schedule
 from marl_server.matches.barrier import Barrier, merged
 from marl_server.matches.ledger import Ledger
@@ -24,6 +27,7 @@ from marl_server.matches.team import Team
 from marl_server.workers.crew import Crew
 
 _UINT64_MAX = 2**64 - 1
+_REASON_LENGTH = 4000
 
 
 class Ticks:
@@ -35,12 +39,15 @@ class Ticks:
         env: EnvDescription,
         schedule: Schedule,
         crew: Crew,
+        results: Results,
         opening: Opening | None = None,
     ) -> None:
-        self.tick = self.steps = self.episodes = 0
-        self.results = Results()
+        self.tick = self.steps = self.episodes = self.voided = 0
+        self.void_reason = ""
+        self.results = results
         self.state_space = env.state_space if settings.grant_state else None
         self.ledger = Ledger(env, schedule, self.state_space, settings.grant_info)
+        self._name = settings.name
         self._env, self._crew, self._budget = env, crew, schedule.episodes
         self._stand_in = StandIn(env.seats, schedule)
         self._opening = opening
@@ -49,7 +56,7 @@ class Ticks:
         self._recorder = Recorder(env, schedule) if settings.record else None
         self._teams: Sequence[Team] = ()
         self._team_of: dict[Player, Team] = {}
-        self._resigned: dict[str, Rows] = {}  # Void rows for the next turn.
+        self._voids: dict[str, Rows] = {}  # For the next turn.
 
     def seat(self, players: Sequence[Player], teams: Sequence[Team]) -> None:
         self._teams = teams
@@ -67,12 +74,12 @@ class Ticks:
             rows = self._barrier.let_through(rows, self.ledger.current < (self._budget or math.inf))
         if self._opening:
             rows = self._opening.divert(rows, self._stand_in)
-        rows = self._with_resigned(self._stand_in.divert(rows))
+        rows = self._with_voids(self._stand_in.divert(rows))
         for some in rows.values():
             self.ledger.note(some)
         actions = await self._exchange(rows)
         self._stand_in.add_actions(actions)
-        over = self._last is not None or self.episodes >= (self._budget or math.inf)
+        over = self._last is not None or self.episodes + self.voided >= (self._budget or math.inf)
         if not (actions or over):
             whole = ": its `whole` players wait for each other" if self._barrier else ""
             raise ArenaError(f"the env has unfinished episodes, but no seat is left to move{whole}")
@@ -85,11 +92,15 @@ class Ticks:
 
     def count(self, outcome: Outcome) -> Outcome:
         self.steps += outcome.steps
+        if outcome.voided:
+            self._void_open([*outcome.voided])
         if finished := outcome.finished:
             self.episodes += len(finished.episode)
             self.ledger.finish(finished.episode)
             records = self._recorder.finish(finished) if self._recorder else []
             self.results.add_episodes(self.steps, finished, records)
+        if outcome.voided:
+            self._forget(outcome.voided)
         return outcome
 
     def wind_down(self) -> None:
@@ -114,16 +125,33 @@ class Ticks:
         for player, progress in saving.items():
             self._log(player, await progress)
 
+    def _void_open(self, episodes: Sequence[int]) -> None:
+        """Give void rows to those who have seen any of these episodes."""
+        copies = self.ledger.copies_in(np.array(episodes))
+        rows = {seat: self.ledger.void(seat, copies) for seat in self._env.seats}
+        self._voids = merged(self._voids, {seat: own for seat, own in rows.items() if own})
+
+    def _forget(self, voided: Mapping[int, str]) -> None:
+        episodes = [*voided]
+        self.ledger.finish(np.array(episodes))
+        self.voided += len(episodes)
+        self.void_reason = voided[episodes[-1]].encode(errors="replace").decode()[-_REASON_LENGTH:]
+        if self._barrier:
+            self._barrier.forget(episodes)
+        if self._recorder:
+            self._recorder.forget(episodes)
+        logs.event("episodes voided", match=self._name, count=len(voided), reason=self.void_reason)
+
     def _void_rows(self) -> dict[str, Rows]:
         held = self._barrier.drain() if self._barrier else {}
         for some in held.values():
             self.ledger.note(some)
         rows = {seat: self.ledger.void(seat) for seat in self._env.seats}
-        return self._with_resigned(merged(held, {seat: r for seat, r in rows.items() if r}))
+        return self._with_voids(merged(held, {seat: r for seat, r in rows.items() if r}))
 
-    def _with_resigned(self, rows: dict[str, Rows]) -> dict[str, Rows]:
-        resigned, self._resigned = self._resigned, {}
-        return merged(resigned, rows) if resigned else rows
+    def _with_voids(self, rows: dict[str, Rows]) -> dict[str, Rows]:
+        voids, self._voids = self._voids, {}
+        return merged(voids, rows) if voids else rows
 
     async def _exchange(self, rows: Mapping[str, Rows]) -> dict[str, Actions]:
         for team in self._teams:
@@ -166,7 +194,7 @@ class Ticks:
 
     def _resign(self, rows: Rows) -> None:
         self._stand_in.take_over(rows)
-        self._resigned[rows.seat] = self.ledger.void(rows.seat, rows.copy)
+        self._voids[rows.seat] = self.ledger.void(rows.seat, rows.copy)
 
     def _log(self, player: Player, progress: pb.Progress) -> None:
         player.updates = min(player.updates + progress.updates, _UINT64_MAX)

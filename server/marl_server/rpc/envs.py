@@ -1,9 +1,10 @@
 """EnvService."""
 
+import asyncio
 from collections.abc import AsyncIterator, Mapping
 
 from marl.description import Api
-from marl.errors import InputError, OutOfOrderError
+from marl.errors import InputError, LimitError, OutOfOrderError
 from marl.v1 import env_pb2 as pb
 from marl.v1.env_pb2_grpc import EnvServiceServicer
 from marl.wire import parts
@@ -29,15 +30,15 @@ class EnvService(EnvServiceServicer):
         self, request: pb.DescribeEnvRequest, context: Context
     ) -> pb.DescribeEnvResponse:
         recipe = Recipe(request.env.id, decode_kwargs(request.env), self._factories)
-        description = await self._pool.call("describe", recipe)
+        description = await self._pool.describe(recipe)
         return pb.DescribeEnvResponse(description=encode_description(description))
 
     async def OpenEnv(
         self, request_iterator: AsyncIterator[pb.OpenEnvRequest], context: Context
     ) -> AsyncIterator[pb.OpenEnvResponse]:
-        joiner, worker = parts.Joiner[pb.OpenEnvRequest](), None
+        joiner, worker = parts.Joiner[pb.OpenEnvRequest](self._pool.limits.require_message), None
         try:
-            async for message in request_iterator:
+            async for message in self._until_abandoned(request_iterator):
                 if (request := joiner.add(message)) is None:
                     continue
                 if request.WhichOneof("body") in (None, "part"):
@@ -50,13 +51,32 @@ class EnvService(EnvServiceServicer):
                     worker.send("open_private", recipe, api)
                 else:
                     worker.send("call_private", request)
-                for part in parts.split(await worker.receive()):
+                limit = "startup_seconds" if request.HasField("open") else "step_seconds"
+                for part in parts.split(await self._pool.receive(worker, limit)):
                     yield part
         finally:
             if worker:
                 self._pool.release(worker)
 
+    async def _until_abandoned(
+        self, requests: AsyncIterator[pb.OpenEnvRequest]
+    ) -> AsyncIterator[pb.OpenEnvRequest]:
+        limits = self._pool.limits
+        try:
+            while True:
+                async with asyncio.timeout(limits.abandoned_seconds):
+                    request = await anext(requests, None)
+                if request is None:
+                    return
+                yield request
+        except TimeoutError:
+            beyond = limits.beyond("abandoned_seconds")
+            raise LimitError(
+                f"the env was closed, since it lay unused for a time {beyond}"
+            ) from None
+
     def _wanted(self, open: pb.OpenEnvRequest.Open) -> tuple[Recipe, Api]:
         if open.api not in (pb.API_AEC, pb.API_PARALLEL, pb.API_GYMNASIUM):
             raise InputError("`open` needs an `api`: API_AEC, API_PARALLEL or API_GYMNASIUM")
-        return Recipe(open.env.id, decode_kwargs(open.env), self._factories), decode_api(open.api)
+        self._pool.limits.require_shallow(kwargs := decode_kwargs(open.env))
+        return Recipe(open.env.id, kwargs, self._factories), decode_api(open.api)

@@ -1,14 +1,20 @@
-"""What every call to our services passes through: the access check, and errors to status codes."""
+"""What every call to our services passes through: access, limits, and errors to status codes."""
 
 import hmac
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import aclosing, contextmanager
+from dataclasses import dataclass
 from typing import Any, NoReturn, TypeAlias
 
 import grpc
+from google.protobuf.message import DecodeError
 
-from marl.errors import AccessError, ArenaError, ForbiddenError
+from marl.errors import AccessError, ArenaError, ForbiddenError, InputError
 from marl.wire.errors import encode_error
+from marl_server import logs
+from marl_server.limits import Limits
 from marl_server.matches.registry import Matches
 from marl_server.matches.seating import Seating
 from marl_server.matches.session import Place
@@ -18,20 +24,57 @@ Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 Handler: TypeAlias = "grpc.RpcMethodHandler[Any, Any]"
 
 log = logging.getLogger(__name__)
-_OPEN_TO_TICKETS = {"/marl.v1.MatchService/Play"}
+_OPEN_TO_TICKETS = {"Play", "GetTable", "Remember", "Sample", "UpdatePriorities"}
+_FORBIDDEN = (
+    "a ticket opens only its own seats and its team's table; this needs the operator's token"
+)
+
+
+@dataclass(frozen=True)
+class _Call:
+    method: str
+    handler: Handler
+
+    @property
+    def kind(self) -> str:
+        ends = self.handler.request_streaming, self.handler.response_streaming
+        return "_".join("stream" if streams else "unary" for streams in ends)
+
+    def decode(self, data: bytes) -> Any:
+        assert self.handler.request_deserializer
+        try:
+            return self.handler.request_deserializer(data)
+        except DecodeError as error:
+            raise InputError(
+                f"the bytes sent to {self.method} are not its request: {error}"
+            ) from None
+
+    def begin(self, request: Any, context: Context) -> Any:
+        decoded = request if self.handler.request_streaming else self.decode(request)
+        return getattr(self.handler, self.kind)(decoded, context)
 
 
 class Gate(grpc.aio.ServerInterceptor):
-    def __init__(self, token: str | None, matches: Matches, tournaments: Tournaments) -> None:
+    def __init__(
+        self, token: str | None, matches: Matches, tournaments: Tournaments, limits: Limits
+    ) -> None:
         self._token, self._matches, self._tournaments = token, matches, tournaments
+        self._limits = limits
+        self._ticket_streams = Counter[str]()
+        self.streams = 0
+        """Those that are open."""
+        self.calls = Counter[tuple[str, str]]()
+        """Those that have ended, by method and status."""
 
     def identify(self, context: Context) -> tuple[Place, str] | None:
         """What the caller's ticket opens, with the ticket; or None for the operator."""
-        header = next(
-            (v for k, v in context.invocation_metadata() or () if k == "authorization"), ""
-        )
-        scheme, _, secret = str(header).partition(" ")
-        if not header and self._token is None:
+        metadata = context.invocation_metadata() or ()
+        return self.holder(str(next((v for k, v in metadata if k == "authorization"), "")))
+
+    def holder(self, authorization: str) -> tuple[Place, str] | None:
+        """As `identify`, from the header's value."""
+        scheme, _, secret = authorization.partition(" ")
+        if not authorization and self._token is None:
             return None
         if scheme.lower() != "bearer":
             raise AccessError("this server needs its token, or a ticket, as a Bearer authorization")
@@ -42,70 +85,82 @@ class Gate(grpc.aio.ServerInterceptor):
         )
         return place, secret
 
+    def admit_to_table(self, context: Context, name: str) -> None:
+        if caller := self.identify(context):
+            place, _ = caller
+            if not (isinstance(place, Seating) and place.table() == name):
+                raise ForbiddenError(_FORBIDDEN)
+        match, is_a_teams, _ = name.partition("/")
+        if is_a_teams:
+            self._matches.touch(match)
+
     async def intercept_service(
         self,
         continuation: Callable[[grpc.HandlerCallDetails], Awaitable["Handler | None"]],
         handler_call_details: grpc.HandlerCallDetails,
     ) -> "Handler | None":
-        handler, method = await continuation(handler_call_details), handler_call_details.method
-        if handler is None or not method.startswith("/marl."):
+        handler, path = await continuation(handler_call_details), handler_call_details.method
+        if handler is None or not path.startswith("/marl."):
             return handler
-        kind = "_".join(
-            "stream" if streams else "unary"
-            for streams in (handler.request_streaming, handler.response_streaming)
-        )
-        behaviour = getattr(handler, kind)
-        guarded: Handler = getattr(grpc, f"{kind}_rpc_method_handler")(
-            self._guard_stream(behaviour, method)
-            if handler.response_streaming
-            else self._guard(behaviour, method, handler.request_streaming),
-            handler.request_deserializer,
-            handler.response_serializer,
-        )
-        return guarded
+        call = _Call(path.rpartition("/")[2], handler)
 
-    def _guard(
-        self, behaviour: Callable[..., Awaitable[Any]], method: str, reads_stream: bool
-    ) -> Callable[..., Any]:
         async def guarded(request: Any, context: Context) -> Any:
             try:
-                self._admit(context, method)
-                if reads_stream:
-                    await context.send_initial_metadata(())
-                return await behaviour(request, context)
+                with self._admitted(call, context):
+                    response = await _answer(call, request, context)
             except Exception as error:
-                await _abort(context, error)
+                await self._abort(call, context, error)
+            self.calls[call.method, "OK"] += 1
+            return response
 
-        return guarded
+        # A lone request is decoded only once it is admitted, and where its faults get a status.
+        decode = call.decode if handler.request_streaming else None
+        build = getattr(grpc, f"{call.kind}_rpc_method_handler")
+        guarding: Handler = build(guarded, decode, handler.response_serializer)
+        return guarding
 
-    def _guard_stream(
-        self, behaviour: Callable[..., AsyncIterator[Any]], method: str
-    ) -> Callable[..., Any]:
-        async def guarded(request: Any, context: Context) -> None:
-            responses: Any = behaviour(request, context)
-            try:
-                self._admit(context, method)
-                await context.send_initial_metadata(())  # Some clients write nothing before it.
-                async for response in responses:
-                    try:
-                        await context.write(response)
-                    except grpc.aio.InternalError:
-                        return  # The client has gone.
-            except Exception as error:
-                await _abort(context, error)
-            finally:
-                await responses.aclose()
+    @contextmanager
+    def _admitted(self, call: _Call, context: Context) -> Iterator[None]:
+        _, ticket = self.identify(context) or (None, "")
+        if ticket and call.method not in _OPEN_TO_TICKETS:
+            raise ForbiddenError(_FORBIDDEN)
+        if call.kind == "unary_unary":
+            yield
+            return
+        self._limits.require("streams", self.streams + 1, "one more open stream is")
+        if ticket:
+            own = self._ticket_streams[ticket] + 1
+            self._limits.require("ticket_streams", own, "one more stream with this ticket is")
+        self.streams += 1
+        self._ticket_streams[ticket] += 1
+        try:
+            yield
+        finally:
+            self.streams -= 1
+            self._ticket_streams[ticket] -= 1
+            if not self._ticket_streams[ticket]:
+                del self._ticket_streams[ticket]
 
-        return guarded
-
-    def _admit(self, context: Context, method: str) -> None:
-        if self.identify(context) and method not in _OPEN_TO_TICKETS:
-            raise ForbiddenError("a ticket only plays its seats; this needs the operator's token")
-
-
-async def _abort(context: Context, error: Exception) -> NoReturn:
-    if isinstance(error, ArenaError):
-        status, detail = encode_error(error)
+    async def _abort(self, call: _Call, context: Context, error: Exception) -> NoReturn:
+        if isinstance(error, ArenaError):
+            status, detail = encode_error(error)
+            logs.event("call refused", method=call.method, status=status, peer=context.peer())
+        else:
+            status, detail = "INTERNAL", f"{type(error).__name__}; the log has more"
+            log.error("call failed", exc_info=error)
+        self.calls[call.method, status] += 1
         await context.abort(grpc.StatusCode[status], detail)
-    log.error("a call failed", exc_info=error)
-    await context.abort(grpc.StatusCode.INTERNAL, f"{type(error).__name__}; the log has more")
+
+
+async def _answer(call: _Call, request: Any, context: Context) -> Any:
+    if call.kind != "unary_unary":
+        await context.send_initial_metadata(())  # Some clients write nothing before it.
+    if not call.handler.response_streaming:
+        return await call.begin(request, context)
+    async with aclosing(call.begin(request, context)) as responses:
+        async for response in responses:
+            try:
+                await context.write(response)
+            except grpc.aio.InternalError:
+                break  # The client has gone.
+    return None

@@ -12,6 +12,7 @@ from marl.v1.match_pb2_grpc import MatchServiceServicer
 from marl.v1.play_pb2 import PlayRequest, PlayResponse
 from marl.wire.files import to_chunks
 from marl.wire.parts import Joiner, split
+from marl_server.limits import Limits
 from marl_server.matches.registry import Matches
 from marl_server.matches.rejoining import Rejoinable, Tether
 from marl_server.matches.seating import Seating
@@ -25,8 +26,8 @@ _LINGER_SECONDS = 60.0
 
 
 class MatchService(MatchServiceServicer):
-    def __init__(self, matches: Matches, gate: Gate) -> None:
-        self._matches, self._gate = matches, gate
+    def __init__(self, matches: Matches, gate: Gate, limits: Limits) -> None:
+        self._matches, self._gate, self._limits = matches, gate, limits
         self._tethers: dict[str, Tether] = {}
 
     async def CreateMatch(
@@ -55,7 +56,7 @@ class MatchService(MatchServiceServicer):
     ) -> AsyncIterator[PlayResponse]:
         place, ticket = self._gate.identify(context) or (Seating(self._matches, None), "")
         session = Session(Rejoinable(place, ticket, self._tethers))
-        reader = asyncio.create_task(_read(request_iterator, session))
+        reader = asyncio.create_task(_read(request_iterator, session, self._limits))
         try:
             async for response in session.responses():
                 for part in split(response):
@@ -70,10 +71,15 @@ class MatchService(MatchServiceServicer):
         self, request: pb.WatchRequest, context: Context
     ) -> AsyncIterator[pb.WatchResponse]:
         match = self._matches.get(request.name)
-        while not match.end:
-            yield pb.WatchResponse(match=match.status())
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(match.ended.wait(), _WATCH_SECONDS)
+        match.watchers += 1
+        try:
+            while not match.end:
+                yield pb.WatchResponse(match=match.status())
+                self._matches.touch(request.name)
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(match.ended.wait(), _WATCH_SECONDS)
+        finally:
+            match.watchers -= 1
         yield pb.WatchResponse(match=match.status())
 
     async def ReadResults(
@@ -91,11 +97,15 @@ class MatchService(MatchServiceServicer):
     async def RestoreMatch(
         self, request_iterator: AsyncIterator[pb.RestoreMatchRequest], context: Context
     ) -> pb.RestoreMatchResponse:
-        first = None
+        first, size = None, 0
         pieces: dict[str, list[bytes]] = defaultdict(list)
         async for request in request_iterator:
             first = first or request
-            pieces[request.chunk.path].append(request.chunk.data)
+            pieces[request.chunk.path].append(data := request.chunk.data)
+            size += len(data) + len(request.chunk.path)
+            # Its tables have a limit of their own.
+            beyond_tables = size - self._limits.table_bytes
+            self._limits.require("message_bytes", beyond_tables, "a snapshot's files are")
         snapshot = Snapshot.from_files({path: b"".join(data) for path, data in pieces.items()})
         assert first
         snapshot.settings.snapshot_every[:] = first.snapshot_every
@@ -105,8 +115,8 @@ class MatchService(MatchServiceServicer):
         return pb.RestoreMatchResponse(match=match.status(), tickets=tickets)
 
 
-async def _read(requests: AsyncIterator[PlayRequest], session: Session) -> None:
-    joiner = Joiner[PlayRequest]()
+async def _read(requests: AsyncIterator[PlayRequest], session: Session, limits: Limits) -> None:
+    joiner = Joiner[PlayRequest](limits.require_message)
     try:
         async for request in requests:
             if whole := joiner.add(request):

@@ -1,29 +1,26 @@
 """`ReplayService`: see replay.proto."""
 
 from collections.abc import AsyncIterator
-from typing import Any, TypeAlias
 
-import grpc
 import numpy as np
 
-from marl.errors import InputError, LimitError
+from marl.errors import InputError
 from marl.experience.table import Sample, Table
 from marl.v1 import replay_pb2 as pb
 from marl.v1.replay_pb2_grpc import ReplayServiceServicer
 from marl.wire import parts
 from marl.wire.tensors import decode_tensor, decode_tensors, text_to_codes, write_tensor
+from marl_server.limits import Limits
+from marl_server.rpc.gate import Context, Gate
 from marl_server.tables import Tables
 
-Context: TypeAlias = grpc.aio.ServicerContext[Any, Any]
-
-_BATCH_BYTES = 1 << 30
 _RESPONSE_BYTES = parts.PART_BYTES // 2  # Larger is slower: its copies fall out of the cache.
 _ID_AND_PROBABILITY_BYTES = 16
 
 
 class ReplayService(ReplayServiceServicer):
-    def __init__(self, tables: Tables) -> None:
-        self._tables = tables
+    def __init__(self, tables: Tables, gate: Gate, limits: Limits) -> None:
+        self._tables, self._gate, self._limits = tables, gate, limits
 
     async def CreateTable(
         self, request: pb.CreateTableRequest, context: Context
@@ -32,6 +29,7 @@ class ReplayService(ReplayServiceServicer):
         return pb.CreateTableResponse(table=_encode_table(request.name, table))
 
     async def GetTable(self, request: pb.GetTableRequest, context: Context) -> pb.GetTableResponse:
+        self._gate.admit_to_table(context, request.name)
         table = self._tables.get(request.name)
         return pb.GetTableResponse(table=_encode_table(request.name, table))
 
@@ -50,7 +48,8 @@ class ReplayService(ReplayServiceServicer):
     async def Remember(
         self, request_iterator: AsyncIterator[pb.RememberRequest], context: Context
     ) -> pb.RememberResponse:
-        request = await _only_request(request_iterator)
+        request = await _only_request(request_iterator, self._limits)
+        self._gate.admit_to_table(context, request.name)
         name, columns = request.name, decode_tensors(request.columns)
         self._tables.remember(name, columns, request.writer, request.sequence)
         return pb.RememberResponse(table=_encode_table(name, self._tables.get(name)))
@@ -61,8 +60,10 @@ class ReplayService(ReplayServiceServicer):
         rng = np.random.default_rng(request.seed if request.HasField("seed") else None)
         left = request.count or 1
         while left:
-            table = self._tables.get(request.name)  # Each time, so that deleting it frees it.
-            count = min(left, _batches_per_response(table, request.batch_size))
+            # Each time, so that deleting it frees it, and its namesake is not opened instead.
+            self._gate.admit_to_table(context, request.name)
+            table = self._tables.get(request.name)
+            count = min(left, _batches_per_response(table, request.batch_size, self._limits))
             response = _encode_sample(table.sample(count * request.batch_size, rng), count)
             # Batches that share a response are small, and `split` would serialise them to find out.
             for message in parts.split(response) if count == 1 else [response]:
@@ -72,14 +73,17 @@ class ReplayService(ReplayServiceServicer):
     async def UpdatePriorities(
         self, request: pb.UpdatePrioritiesRequest, context: Context
     ) -> pb.UpdatePrioritiesResponse:
+        self._gate.admit_to_table(context, request.name)
         ids, values = map(decode_tensor, (request.priorities.ids, request.priorities.values))
         self._tables.get(request.name).update_priorities(ids, values)
         return pb.UpdatePrioritiesResponse()
 
 
-async def _only_request(messages: AsyncIterator[pb.RememberRequest]) -> pb.RememberRequest:
+async def _only_request(
+    messages: AsyncIterator[pb.RememberRequest], limits: Limits
+) -> pb.RememberRequest:
     """Reads to the end of the stream, so that a second request is refused and not lost."""
-    joiner = parts.Joiner[pb.RememberRequest]()
+    joiner = parts.Joiner[pb.RememberRequest](limits.require_message)
     request = None
     async for message in messages:
         if request is not None:
@@ -90,16 +94,14 @@ async def _only_request(messages: AsyncIterator[pb.RememberRequest]) -> pb.Remem
     return request
 
 
-def _batches_per_response(table: Table, batch_size: int) -> int:
+def _batches_per_response(table: Table, batch_size: int, limits: Limits) -> int:
     if not batch_size:
         raise InputError("batch_size must be at least 1")
-    row_bytes = table.row_bytes + _ID_AND_PROBABILITY_BYTES
-    if batch_size * row_bytes > _BATCH_BYTES:
-        raise LimitError(
-            f"a batch of {batch_size} rows is over 1 GiB: ask for {_BATCH_BYTES // row_bytes} "
-            "at most"
-        )
-    return max(1, _RESPONSE_BYTES // (batch_size * row_bytes))
+    size = batch_size * (table.row_bytes + _ID_AND_PROBABILITY_BYTES)
+    limits.require(
+        "lesson_bytes", size, f"a batch of {batch_size} rows is {size / 2**20:,.0f} MiB,"
+    )
+    return max(1, _RESPONSE_BYTES // size)
 
 
 def _encode_table(name: str, table: Table) -> pb.Table:

@@ -16,6 +16,7 @@ from marl.v1 import play_pb2 as pb
 from marl.wire.envs import encode_seat
 from marl_server.envs.copies import Recipe, Schedule
 from marl_server.matches.opening import Opening
+from marl_server.matches.results import Results as MatchResults
 from marl_server.matches.team import Team
 from marl_server.matches.ticks import Ticks
 from marl_server.tournaments.contestant import Contestant
@@ -66,7 +67,8 @@ class Bout:
         self._schedule = Schedule(0, copies, np.arange(copies), len(seeds), fixed=np.array(seeds))
         self._crew = hire(venue.pool, env, copies, workers=0 if env.fast else 1)
         self._match = match_pb2.MatchSettings(copies=copies, record=True)
-        self._ticks = Ticks(self._match, env, self._schedule, self._crew, self._opening())
+        results = MatchResults(venue.pool.limits)
+        self._ticks = Ticks(self._match, env, self._schedule, self._crew, results, self._opening())
 
     async def play(self) -> None:
         """Afterwards `unplayed` has the blocks to book again, and `voided` the spoilt ones."""
@@ -125,7 +127,8 @@ class Bout:
     async def _play(self) -> None:
         ticks, players = self._ticks, list(self._contestants.values())
         first = await self._crew.open(self._venue.recipe, self._schedule)
-        teams = [Team(self._venue.env, tuple(p.seats), [p], self._match, 0) for p in players]
+        env, limits = self._venue.env, self._venue.pool.limits
+        teams = [Team(env, tuple(p.seats), [p], self._match, 0, limits) for p in players]
         ticks.seat(players, teams)
         actions = await ticks.ask(ticks.count(first))
         while actions:

@@ -108,6 +108,9 @@ class Entrant:
         waits = self._contestant and not self._contestant.out and not self.entry.supervised
         return self._grace if waits else 0.0
 
+    def set_away(self, away: bool) -> None:
+        """It counts as present, since its clock runs on."""
+
     def _was_late(self) -> None:
         self._overdue, self.absent_since = True, time.monotonic()
         if self.entry.supervised and self._line:

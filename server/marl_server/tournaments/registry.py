@@ -84,10 +84,10 @@ class Tournaments:
             raise TakenError(f"the tournament {name!r} is being opened by another call")
         self._opening.add(name)
         try:
-            self._pool.limits.require("copies", settings.copies, f"{settings.copies} copies")
+            self._pool.limits.require("copies", settings.copies, f"{settings.copies} copies are")
             kwargs = decode_kwargs(settings.env)
             recipe = Recipe(settings.env.id, kwargs, self._factories, fast=not settings.no_fast)
-            env: EnvDescription = await self._pool.call("describe", recipe)
+            env = await self._pool.describe(recipe)
             _check_names([entrant.name for entrant in new])
             old = [entrant for entrant, _ in store.entrants()] if store else []
             pairings = _plan(settings, env, {entrant.name: entrant for entrant in (*old, *new)})

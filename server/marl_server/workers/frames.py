@@ -14,6 +14,8 @@ from marl.batch import Array
 from marl.rows import Rows
 
 HEADER = struct.Struct("<Q")
+OUT_OF_MEMORY = 112
+"""The exit status of a worker that has reached its cap."""
 
 
 def frame(value: object) -> memoryview:

@@ -27,8 +27,9 @@ class Inline:
         return env.fast and copies * len(env.seats) <= _MOST_ROWS
 
     async def open(self, recipe: Recipe, schedule: Schedule) -> Outcome:
-        self._copies = await self._pool.call("build_fast", recipe, schedule)
-        return self._copies.start()
+        copies: Copies = await self._pool.call("build_fast", recipe, schedule)
+        self._copies = copies
+        return copies.start()
 
     async def step(self, actions: Mapping[str, Actions]) -> Outcome:
         return self._copies.step(actions)

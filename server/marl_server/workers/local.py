@@ -1,23 +1,25 @@
 """A worker in a process on this machine."""
 
 import asyncio
-import contextlib
-import os
 import pickle
 import signal
 import socket
 import subprocess
+import time
 from typing import Any, Self
 
 from marl import children
 from marl.errors import ArenaError
-from marl_server.workers.frames import HEADER, frame
+from marl_server.workers.frames import HEADER, OUT_OF_MEMORY, frame
+from marl_server.workers.worker import WorkerLostError
 
 _STANDARD_ERROR = 2
+_START_SECONDS = 120.0
+_LAST_WORDS_SECONDS = 1.0
 
 
 class LocalWorker:
-    """Runs one call of `process.Host` at a time: `send` it, then `receive` its result."""
+    """Implements `Worker`."""
 
     def __init__(
         self,
@@ -26,18 +28,23 @@ class LocalWorker:
         writer: asyncio.StreamWriter,
     ) -> None:
         self._process, self._reader, self._writer = process, reader, writer
-        self._busy = False
+        self._reaper = children.Reaper(process)
+        self._started = self._busy = False
+        self._called_at = 0.0
+        self._header = b""  # Kept here, since a wait may be given up between it and its body.
 
     @classmethod
-    async def start(cls) -> Self:
+    async def start(cls, memory: int) -> Self:
+        """`memory` is the most bytes that it may take."""
         ours, theirs = socket.socketpair()
         with theirs:
             reader, writer = await asyncio.open_connection(sock=ours, limit=1 << 26)
+            arguments = str(theirs.fileno()), str(int(memory))
             process = subprocess.Popen(
-                children.python_command("marl_server.workers.process", str(theirs.fileno())),
+                children.python_command("marl_server.workers.process", *arguments),
                 env=children.environment(children.python_environment(threads=1)),
                 pass_fds=[theirs.fileno()],
-                stdin=subprocess.PIPE,
+                stdin=subprocess.DEVNULL,
                 stdout=_STANDARD_ERROR,  # What an env prints must not spoil a command's output.
                 start_new_session=True,  # Ctrl-C is for the server, which still needs its workers.
             )
@@ -48,26 +55,48 @@ class LocalWorker:
         return not self._busy and self._process.poll() is None
 
     def send(self, method: str, *arguments: object) -> None:
-        self._busy = True
-        self._writer.write(frame((method, arguments)))
+        self._busy, self._called_at = True, time.monotonic()
+        if not self._writer.is_closing():  # Then it has died, as `receive` will say.
+            self._writer.write(frame((method, arguments)))
 
-    async def receive(self) -> Any:
+    async def receive(self, seconds: float) -> Any:
         try:
-            header = await self._reader.readexactly(HEADER.size)
-            result = pickle.loads(await self._reader.readexactly(*HEADER.unpack(header)))
-        except (asyncio.IncompleteReadError, ConnectionError):
-            self.kill()
-            code = self._process.returncode
-            cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
-            raise ArenaError(f"the env's worker process died ({cause})") from None
+            if not self._started:
+                await self._read(_START_SECONDS)
+                self._started, self._called_at = True, time.monotonic()
+            result = await self._read(self._called_at + seconds - time.monotonic())
+        except TimeoutError:
+            raise TimeoutError(await self._interrupt()) from None
         self._busy = False
         if isinstance(result, ArenaError):
             raise result
         return result
 
     def kill(self) -> None:
-        if self._process.returncode is None:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-        with self._process:  # Closes its pipe and waits for it.
-            self._writer.close()
+        self._reaper.kill()
+        self._writer.close()
+
+    async def _read(self, seconds: float) -> Any:
+        try:
+            async with asyncio.timeout(seconds):
+                self._header = self._header or await self._reader.readexactly(HEADER.size)
+                body = await self._reader.readexactly(*HEADER.unpack(self._header))
+        except (asyncio.IncompleteReadError, ConnectionError):
+            self.kill()
+            if (code := self._process.returncode) == OUT_OF_MEMORY:
+                raise MemoryError from None
+            cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+            raise WorkerLostError(f"the env's worker process died ({cause})") from None
+        self._header = b""
+        return pickle.loads(body)
+
+    async def _interrupt(self) -> str:
+        """End it, and return the traceback of where it was, if it can still tell."""
+        self._process.send_signal(signal.SIGINT)
+        try:
+            where = await self._read(_LAST_WORDS_SECONDS)
+        except (TimeoutError, MemoryError, WorkerLostError):
+            return ""
+        finally:
+            self.kill()
+        return str(where) if isinstance(where, ArenaError) else ""

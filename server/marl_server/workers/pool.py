@@ -1,35 +1,55 @@
-"""The server's workers. Each serves one match at a time, and is then reused."""
+"""The server's workers, and their limits. Each serves one match at a time, and is then reused."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from typing import Any
 
-from marl import children
-from marl.errors import ArenaError
+from marl import children, spaces
+from marl.description import EnvDescription
+from marl.errors import ArenaError, LimitError
+from marl_server.envs.copies import Recipe
 from marl_server.limits import Limits
 from marl_server.workers.local import LocalWorker
+from marl_server.workers.worker import Worker, WorkerLostError
 
 _CLOSE_SECONDS = 10.0
 
 
-class Pool:
-    def __init__(self, limits: Limits) -> None:
-        self.limits = limits
-        self._all: set[LocalWorker] = set()
-        self._idle: list[LocalWorker] = []
-        self._closing: set[asyncio.Task[None]] = set()
+class OverLimitError(WorkerLostError, LimitError):
+    """The worker was ended, because its env took too long or too much memory."""
 
-    async def acquire(self) -> LocalWorker:
+
+class Pool:
+    def __init__(
+        self, limits: Limits, start: Callable[[int], Awaitable[Worker]] = LocalWorker.start
+    ) -> None:
+        """`start` gives a new worker, which may take so many bytes."""
+        self.limits, self._start = limits, start
+        self._all: set[Worker] = set()
+        self._idle: list[Worker] = []
+        self._closing: set[asyncio.Task[None]] = set()
+        self._starting = 0
+
+    def __len__(self) -> int:
+        return len(self._all) + self._starting
+
+    async def acquire(self) -> Worker:
         if self._closing and not self._idle:  # Closing copies is far quicker than a new process.
-            await asyncio.wait(self._closing, timeout=0.2, return_when=asyncio.FIRST_COMPLETED)
+            patience = None if len(self) >= self.limits.workers else 0.2
+            await asyncio.wait(self._closing, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
         while self._idle:
             if (worker := self._idle.pop()).idle:
                 return worker
             self._discard(worker)
-        worker = await LocalWorker.start()
-        self._all.add(worker)
+        self.limits.require("workers", len(self) + 1, "all workers are in use, and one more is")
+        self._starting += 1
+        try:
+            self._all.add(worker := await self._start(self.limits.worker_bytes))
+        finally:
+            self._starting -= 1
         return worker
 
-    def release(self, worker: LocalWorker) -> None:
+    def release(self, worker: Worker) -> None:
         """Take back a worker that holds copies. One that is still busy may hang, so it goes."""
         if not worker.idle:
             self._discard(worker)
@@ -38,14 +58,34 @@ class Pool:
         self._closing.add(task)
         task.add_done_callback(self._closing.discard)
 
-    async def call(self, method: str, *arguments: object) -> Any:
+    async def receive(self, worker: Worker, limit: str = "step_seconds") -> Any:
+        """The result of the worker's call, which may take as long as that limit says."""
+        try:
+            return await worker.receive(getattr(self.limits, limit))
+        except TimeoutError as where:
+            what = f"the env hangs, or is slow: it is {self.limits.beyond(limit)}"
+            raise OverLimitError(f"{what}\n{where}".rstrip()) from None
+        except MemoryError:
+            what = f"the env needs memory {self.limits.beyond('worker_bytes')}"
+            raise OverLimitError(what) from None
+
+    async def call(self, method: str, *arguments: object, limit: str = "step_seconds") -> Any:
         """Make one call on any worker."""
         worker = await self.acquire()
         try:
             worker.send(method, *arguments)
-            return await worker.receive()
+            return await self.receive(worker, limit)
         finally:
             self._keep(worker)
+
+    async def describe(self, recipe: Recipe) -> EnvDescription:
+        self.limits.require_shallow(recipe.kwargs)
+        env: EnvDescription = await self.call("describe", recipe, limit="startup_seconds")
+        for seat in env.seats.values():
+            leaves = spaces.leaves(seat.observation_space) + spaces.leaves(seat.action_space)
+            depth = max((leaf.path.count("/") for leaf in leaves), default=0)
+            self.limits.require("nesting", depth, f"{seat.name}'s spaces nest {depth} deep,")
+        return env
 
     async def settle(self) -> None:
         """Wait until the workers that were released have closed their copies."""
@@ -57,21 +97,21 @@ class Pool:
         for worker in list(self._all):
             self._discard(worker)
 
-    async def _close_copies(self, worker: LocalWorker) -> None:
+    async def _close_copies(self, worker: Worker) -> None:
         try:
             worker.send("close")
-            await asyncio.wait_for(worker.receive(), _CLOSE_SECONDS)
-        except (ArenaError, TimeoutError):
+            await worker.receive(_CLOSE_SECONDS)
+        except (ArenaError, MemoryError, TimeoutError):
             self._discard(worker)
         else:
             self._keep(worker)
 
-    def _keep(self, worker: LocalWorker) -> None:
+    def _keep(self, worker: Worker) -> None:
         if worker.idle and len(self._idle) < children.cores():
             self._idle.append(worker)
         else:
             self._discard(worker)
 
-    def _discard(self, worker: LocalWorker) -> None:
+    def _discard(self, worker: Worker) -> None:
         self._all.discard(worker)
         worker.kill()

@@ -1,82 +1,47 @@
-"""The program of a worker process: it runs the server's calls on one `Host`, one at a time."""
+"""The program of a local worker: it runs the server's calls on one `Host`, one at a time."""
 
-import gc
+import os
 import pickle
+import resource
+import signal
 import socket
 import sys
 import traceback
-from collections.abc import Mapping
 
 from marl import heap
-from marl.children import die_with_parent
-from marl.description import Api, EnvDescription
 from marl.errors import ArenaError
-from marl.v1.env_pb2 import OpenEnvRequest, OpenEnvResponse
-from marl_server.envs import catalogue
-from marl_server.envs.copies import Actions, Copies, Outcome, Recipe, Schedule
-from marl_server.envs.fast.vectorised import Vectorised
-from marl_server.envs.private import PrivateEnv
-from marl_server.workers.frames import HEADER, frame
-
-
-class Host:
-    """What a worker can be asked to do."""
-
-    _copies: Copies
-    _private: PrivateEnv
-
-    def list_envs(self, factories: Mapping[str, str]) -> list[tuple[str, Api, str]]:
-        return catalogue.list_envs(factories)
-
-    def describe(self, recipe: Recipe) -> EnvDescription:
-        return catalogue.describe(recipe)
-
-    def open(self, recipe: Recipe, schedule: Schedule) -> Outcome:
-        self._copies = catalogue.open_copies(recipe, schedule)
-        first = self._copies.start()
-        gc.freeze()  # Or each full collection walks through every copy of the env.
-        return first
-
-    def build_fast(self, recipe: Recipe, schedule: Schedule) -> Copies:
-        """For the server to step."""
-        copies = catalogue.open_copies(recipe, schedule)
-        assert isinstance(copies, Vectorised)
-        return copies
-
-    def step(self, actions: Mapping[str, Actions]) -> Outcome:
-        return self._copies.step(actions)
-
-    def open_private(self, recipe: Recipe, api: Api) -> OpenEnvResponse:
-        self._private = PrivateEnv(recipe, api)
-        return self._private.opened
-
-    def call_private(self, request: OpenEnvRequest) -> OpenEnvResponse:
-        return self._private.answer(request)
-
-    def close(self) -> None:
-        gc.unfreeze()
-        if hasattr(self, "_private"):
-            self._private.close()
-            del self._private
-        if hasattr(self, "_copies"):
-            self._copies.close()
-            del self._copies
+from marl.references import users_traceback
+from marl_server.workers.frames import HEADER, OUT_OF_MEMORY, frame
+from marl_server.workers.host import Host
 
 
 def main() -> None:
-    die_with_parent()
+    server, memory = socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2])
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # It is how we are asked where we are.
     heap.keep_freed_memory()
-    host, server = Host(), socket.socket(fileno=int(sys.argv[1]))
-    calls = server.makefile("rb")
+    _cap_memory(memory)
+    host, calls = Host(), server.makefile("rb")
+    server.sendall(frame("started"))
     while header := calls.read(HEADER.size):
-        method, arguments = pickle.loads(calls.read(*HEADER.unpack(header)))
         try:
+            method, arguments = pickle.loads(calls.read(*HEADER.unpack(header)))
             reply = frame(getattr(host, method)(*arguments))
+        except MemoryError:
+            os._exit(OUT_OF_MEMORY)  # There may be too little left to say so.
+        except KeyboardInterrupt as interrupt:
+            reply = frame(ArenaError(users_traceback(interrupt).rpartition("\n")[0]))
         except ArenaError as error:
             reply = frame(error)
         except Exception:
             reply = frame(ArenaError(f"an env worker failed:\n{traceback.format_exc()}"))
         server.sendall(reply)
+
+
+def _cap_memory(size: int) -> None:
+    """Of writable memory, and not of addresses, which CUDA and JAX reserve by the terabyte."""
+    _, ceiling = resource.getrlimit(resource.RLIMIT_DATA)
+    if ceiling == resource.RLIM_INFINITY or size < ceiling:
+        resource.setrlimit(resource.RLIMIT_DATA, (size, ceiling))
 
 
 if __name__ == "__main__":

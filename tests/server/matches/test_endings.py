@@ -77,14 +77,6 @@ def test_deleting_voids_the_open_episodes_and_frees_the_tables(stage):
     assert not stage.tables.list()
 
 
-def test_dead_worker_voids_the_episodes_of_all_copies(stage):
-    stage.create("Probe", copies=2, workers=2)
-    stage.play_out(player := stage.seat(policy=lambda rows: 2 * (rows.episode == 3)))
-    assert player.finals() == {0: "ended", 1: "ended", 2: "void", 3: "void"}
-    assert player.end.reason == pb.End.REASON_FAILED
-    assert "exit status 7" in player.end.detail
-
-
 def test_env_whose_error_is_not_utf8_still_ends_its_match(stage):
     stage.create("Wordy")
     stage.play_out(player := stage.seat())
@@ -96,7 +88,7 @@ def test_failing_match_harms_no_other(stage):
     stage.create("Counter", name="good", episodes=20)
     bad, good = stage.seat(match="bad"), stage.seat(match="good")
     stage.play_out(bad, good)
-    assert bad.finals() == {0: "void"} and "the toy broke" in bad.end.detail
+    assert bad.finals() == dict.fromkeys(range(5), "void") and "the toy broke" in bad.end.detail
     assert good.finals() == dict.fromkeys(range(20), "ended")
 
 

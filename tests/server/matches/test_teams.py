@@ -149,7 +149,11 @@ def with_n_step():
         (lessons(extras={"odds": (3,)}), InputError, "extra 'odds'"),
         (lessons(batch_size=0), InputError, "batch_size"),
         (lessons(rate=float("nan")), InputError, "rate nan"),
-        (lessons(batch_size=2**31), LimitError, "GiB of lessons"),
+        (
+            lessons(batch_size=2**31),
+            LimitError,
+            "lessons in one turn .* over the limit lesson_bytes",
+        ),
         (with_n_step(), InputError, "n_step=1 and the other n_step=3"),
     ],
 )

@@ -19,6 +19,7 @@ from marl.rows import Rows
 from marl.spaces import Space
 from marl_arena.checks.findings import Finding, skipped
 from marl_server.envs.copies import Actions, Outcome, Recipe, Schedule
+from marl_server.limits import Limits
 from marl_server.workers.local import LocalWorker
 
 _EPISODES, _ENOUGH_STEPS = 10, 2_000
@@ -44,6 +45,7 @@ class _Bench:
 
     def __init__(self, recipe: Recipe, max_steps: int, timeout: float) -> None:
         self._recipe, self._max_steps, self._timeout = recipe, max_steps, timeout
+        self._limits = Limits.of({})
         self._worker: LocalWorker | None = None
 
     def close(self) -> None:
@@ -76,12 +78,16 @@ class _Bench:
         await self._call(self._timeout, "close")
 
     async def _call(self, seconds: float, method: str, *arguments: object) -> Any:
-        self._worker = self._worker or await LocalWorker.start()
+        self._worker = self._worker or await LocalWorker.start(self._limits.worker_bytes)
         self._worker.send(method, *arguments)
         try:
-            return await asyncio.wait_for(self._worker.receive(), seconds)
-        except TimeoutError:
-            raise ArenaError(f"the env hangs: its {method} took over {seconds:g} s") from None
+            return await self._worker.receive(seconds)
+        except TimeoutError as where:
+            hangs = f"the env hangs: its {method} took over {seconds:g} s"
+            raise ArenaError(f"{hangs}\n{where}".rstrip()) from None
+        except MemoryError:
+            beyond = self._limits.beyond("worker_bytes")
+            raise ArenaError(f"the env needs memory {beyond}") from None
 
 
 def check_env(

@@ -13,14 +13,17 @@ if TYPE_CHECKING:
 
 
 def envs(
-    server: options.Server = None, token_file: options.TokenFile = None, json: options.Json = False
+    server: options.Server = None,
+    token_file: options.TokenFile = None,
+    tls_ca: options.TlsCa = None,
+    json: options.Json = False,
 ) -> None:
     """List the envs that can be hosted, and what the rest need."""
     from marl.wire.envs import decode_api
-    from marl_arena.hosting import hosted
+    from marl_arena.hosting import Site, hosted
     from marl_client.envs import list_envs
 
-    with hosted(server, token_file, {}) as connection:
+    with hosted(Site(server, token_file, tls_ca), {}) as connection:
         rows = [(env.id, decode_api(env.api), env.needs) for env in list_envs(connection)]
     if json:
         listed = [{"id": id, "api": api, "needs": needs or None} for id, api, needs in rows]
@@ -34,17 +37,18 @@ def describe(
     kw: options.Kw = None,
     server: options.Server = None,
     token_file: options.TokenFile = None,
+    tls_ca: options.TlsCa = None,
     json: options.Json = False,
 ) -> None:
     """Show an env's seats and spaces, or a learner's settings."""
     from marl.learners import ALGORITHMS
-    from marl_arena.hosting import hosted, own_env
+    from marl_arena.hosting import Site, hosted, own_env
     from marl_client import envs
 
     if name in ALGORITHMS:
         _show_algorithm(ALGORITHMS[name], json)
         return
-    with hosted(server, token_file, own_env(name, server)) as connection:
+    with hosted(Site(server, token_file, tls_ca), own_env(name, server)) as connection:
         _show_env(envs.describe(connection, name, options.values("--kw", kw)), json)
 
 

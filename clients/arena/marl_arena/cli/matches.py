@@ -33,6 +33,7 @@ def create(
     seed: options.Seed = 0,
     server: options.Server = None,
     token_file: options.TokenFile = None,
+    tls_ca: options.TlsCa = None,
     json: options.Json = False,
 ) -> None:
     """Create a training match. It begins when every seat is taken."""
@@ -51,7 +52,7 @@ def create(
         seed=seed,
         training=True,
     )
-    summary = _summary(_connect(server, token_file).create(settings).match)
+    summary = _summary(_connect(server, token_file, tls_ca).create(settings).match)
     if json:
         output.as_json(summary)
         return
@@ -62,14 +63,17 @@ def create(
 
 @app.command("list")
 def list_(
-    server: options.Server = None, token_file: options.TokenFile = None, json: options.Json = False
+    server: options.Server = None,
+    token_file: options.TokenFile = None,
+    tls_ca: options.TlsCa = None,
+    json: options.Json = False,
 ) -> None:
     """List the matches, and the seats that they wait for."""
-    summaries = [_summary(match) for match in _connect(server, token_file).all()]
+    summaries = [_summary(match) for match in _connect(server, token_file, tls_ca).all()]
     if json:
         output.as_json({"matches": summaries})
         return
-    columns = ("name", "env", "state", "steps", "episodes")
+    columns = ("name", "env", "state", "steps", "episodes", "voided")
     rows = ([*(summary[c] for c in columns), " ".join(summary["free"])] for summary in summaries)
     output.table((*columns, "free seats"), rows)
 
@@ -79,18 +83,19 @@ def delete(
     name: Annotated[str, Argument(metavar="NAME")],
     server: options.Server = None,
     token_file: options.TokenFile = None,
+    tls_ca: options.TlsCa = None,
 ) -> None:
     """End a match if it is still going, and forget it."""
-    _connect(server, token_file).delete(name)
+    _connect(server, token_file, tls_ca).delete(name)
     print(f"deleted {name}")
 
 
-def _connect(server: str | None, token_file: Path | None) -> "Matches":
+def _connect(server: str | None, token_file: Path | None, tls_ca: Path | None) -> "Matches":
     from marl_arena.hosting import read_token
     from marl_client.client import open_connection
     from marl_client.matches import Matches
 
-    return Matches(open_connection(server, read_token(token_file)))
+    return Matches(open_connection(server, read_token(token_file), tls_ca))
 
 
 def _summary(match: "Match") -> dict[str, Any]:
@@ -104,6 +109,7 @@ def _summary(match: "Match") -> dict[str, Any]:
         "state": state,
         "steps": match.steps,
         "episodes": match.episodes,
+        "voided": match.voided,
         "seats": list(match.seats),
         "free": [seat for seat in match.seats if seat not in held],
         "teams": [list(team.seats) for team in match.teams],

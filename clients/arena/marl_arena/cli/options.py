@@ -45,6 +45,18 @@ Server = Annotated[
 TokenFile = Annotated[
     Path | None, Option(metavar="FILE", help="Holds the operator's token; or set MARL_TOKEN.")
 ]
+TlsCa = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="Use TLS, and trust this certificate; or set MARL_TLS_CA."),
+]
+TlsCert = Annotated[Path | None, Option(metavar="FILE", help="Serve TLS with this certificate.")]
+TlsKey = Annotated[Path | None, Option(metavar="FILE", help="The certificate's private key.")]
+Web = Annotated[
+    str | None, Option(metavar="HOST:PORT", help="Serve the live page and the metrics here.")
+]
+Ray = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Run workers and learners on this Ray cluster.")
+]
 Listen = Annotated[
     str | None, Option(metavar="HOST:PORT", help="Where the private server listens.")
 ]

@@ -22,7 +22,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def evaluation(result: "Evaluation") -> None:
-    print(f"{result.env}: {result.episodes:,} episodes, {_pace(result.steps, result.seconds)}")
+    print(f"{result.env}: {_episodes(result)}, {_pace(result.steps, result.seconds)}")
     estimates = [*result.returns.items(), *[("total", result.total)] * (len(result.returns) > 1)]
     table(
         ("seat", "mean return", "95% interval"),
@@ -31,7 +31,7 @@ def evaluation(result: "Evaluation") -> None:
 
 
 def training(result: "Training") -> None:
-    print(f"trained for {result.episodes:,} episodes, {_pace(result.steps, result.seconds)}")
+    print(f"trained for {_episodes(result)}, {_pace(result.steps, result.seconds)}")
     for learner in result.learners:
         seats = ", ".join(learner.seats)
         where = f" on {learner.device}" if learner.device else ""
@@ -56,6 +56,11 @@ def comparison(result: "Comparison") -> None:
     )
     table(("name", "runs", "steps", "final return", "95% interval"), rows)
     print(f"the picture is in {result.out}")
+
+
+def _episodes(result: "Evaluation | Training") -> str:
+    voided = f" and {result.voided:,} voided" if result.voided else ""
+    return f"{result.episodes:,} episodes{voided}"
 
 
 def _pace(steps: int, seconds: float) -> str:

@@ -29,6 +29,7 @@ def evaluate(
     trust: options.Trust = False,
     server: options.Server = None,
     token_file: options.TokenFile = None,
+    tls_ca: options.TlsCa = None,
     json: options.Json = False,
 ) -> None:
     """Estimate each seat's return, for a run or for any agents."""
@@ -48,6 +49,7 @@ def evaluate(
         trust=trust,
         server=server,
         token_file=token_file,
+        tls_ca=tls_ca,
     )
     (output.as_json if json else output.evaluation)(result)
 
@@ -70,6 +72,7 @@ def agent(
     trust: options.Trust = False,
     server: options.Server = None,
     token_file: options.TokenFile = None,
+    tls_ca: options.TlsCa = None,
     json: options.Json = False,
 ) -> None:
     """Play seats of a match on a running server, in this process."""
@@ -86,6 +89,7 @@ def agent(
         trust=trust,
         server=server,
         token=hosting.read_token(token_file),
+        tls_ca=tls_ca,
     )
     if json:
         output.as_json(played)

@@ -19,20 +19,39 @@ def serve(
         list[str] | None,
         Option(metavar="NAME=MODULE:FACTORY", help="Host an env of your own. May be repeated."),
     ] = None,
-    data: Annotated[Path | None, Option(metavar="DIR", help="Keep tournaments here.")] = None,
+    data: Annotated[
+        Path | None, Option(metavar="DIR", help="Keep tables and tournaments here.")
+    ] = None,
     token_file: options.TokenFile = None,
     insecure: Annotated[
         bool, Option("--insecure", help="Listen beyond loopback without a token.")
     ] = False,
+    tls_cert: options.TlsCert = None,
+    tls_key: options.TlsKey = None,
+    web: options.Web = None,
+    ray: options.Ray = None,
 ) -> None:
-    """Run a server until Ctrl-C."""
+    """Run a server until Ctrl-C or SIGTERM. MARL_LIMITS=NAME=VALUE,... changes its limits."""
     import marl_server
     from marl_arena.hosting import read_token
+    from marl_server.logs import JsonLines
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    handler = logging.StreamHandler()
+    handler.setFormatter(JsonLines())
+    logging.basicConfig(handlers=[handler])
+    logging.getLogger("marl_server").setLevel(logging.INFO)
     terminated = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: terminated.set())
-    envs, token = options.pairs("--env", env), read_token(token_file)
-    with marl_server.serve(listen, envs=envs, data=data, token=token, insecure=insecure) as server:
+    with marl_server.serve(
+        listen,
+        envs=options.pairs("--env", env),
+        data=data,
+        token=read_token(token_file),
+        insecure=insecure,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        web=web,
+        ray=ray,
+    ) as server:
         print(f"listening on {server.address}", flush=True)
         terminated.wait()

@@ -63,7 +63,12 @@ def tournament(
     server: options.Server = None,
     listen: options.Listen = None,
     token_file: options.TokenFile = None,
+    tls_ca: options.TlsCa = None,
     insecure: options.Insecure = False,
+    tls_cert: options.TlsCert = None,
+    tls_key: options.TlsKey = None,
+    web: options.Web = None,
+    ray: options.Ray = None,
     json: options.Json = False,
 ) -> None:
     """Find out which agents are better, and how sure that is."""
@@ -100,7 +105,12 @@ def tournament(
         server=server,
         listen=listen,
         token_file=token_file,
+        tls_ca=tls_ca,
         insecure=insecure,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        web=web,
+        ray=ray,
     )
     for warning in result.warnings:
         typer.echo(f"warning: {warning}", err=True)

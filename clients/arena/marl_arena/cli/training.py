@@ -53,7 +53,12 @@ def train(
     server: options.Server = None,
     listen: options.Listen = None,
     token_file: options.TokenFile = None,
+    tls_ca: options.TlsCa = None,
     insecure: options.Insecure = False,
+    tls_cert: options.TlsCert = None,
+    tls_key: options.TlsKey = None,
+    web: options.Web = None,
+    ray: options.Ray = None,
     json: options.Json = False,
 ) -> None:
     """Train agents, each in a process of its own, and keep the run."""
@@ -81,7 +86,12 @@ def train(
         server=server,
         listen=listen,
         token_file=token_file,
+        tls_ca=tls_ca,
         insecure=insecure or None,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        web=web,
+        ray=ray,
     )
     (output.as_json if json else output.training)(result)
 

@@ -29,6 +29,7 @@ def watch(
     trust: options.Trust = False,
     server: options.Server = None,
     token_file: options.TokenFile = None,
+    tls_ca: options.TlsCa = None,
     json: options.Json = False,
 ) -> None:
     """Write a GIF of one episode of a run, a record or a tournament."""
@@ -41,6 +42,7 @@ def watch(
         trust=trust,
         server=server,
         token_file=token_file,
+        tls_ca=tls_ca,
     )
     if json:
         output.as_json(film)

@@ -123,13 +123,20 @@ class Keeper:
         return False
 
     def _launch(self, name: str, presence: pb.Tournament.Presence) -> None:
-        recipe, ticket, address = self._recipes[name], presence.ticket, self._connection.address
+        recipe, ticket, server = self._recipes[name], presence.ticket, self._connection
         agent: AgentProcess | AgentThread
         if isinstance(recipe, Entry):
             rank = list(self._recipes).index(name)
             try:
                 agent = AgentProcess(
-                    recipe, address, ticket, self._logs, rank=rank, threads=1, name=name
+                    recipe,
+                    server.address,
+                    ticket,
+                    self._logs,
+                    rank=rank,
+                    threads=1,
+                    name=name,
+                    tls_ca=server.tls_ca,
                 )
             except ArenaError as error:
                 self._withdraw(name, str(error))

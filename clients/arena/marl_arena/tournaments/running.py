@@ -55,7 +55,12 @@ def tournament(
     server: str | None = None,
     listen: str | None = None,
     token_file: str | os.PathLike[str] | None = None,
+    tls_ca: str | os.PathLike[str] | None = None,
     insecure: bool = False,
+    tls_cert: str | os.PathLike[str] | None = None,
+    tls_key: str | os.PathLike[str] | None = None,
+    web: str | None = None,
+    ray: str | None = None,
     progress: bool = True,
 ) -> Tournament:
     """Play a tournament, write its reports into a folder, and return the standings.
@@ -63,6 +68,7 @@ def tournament(
     The keywords are the flags of `marl tournament`. An entrant is an agent in the usual notation,
     or a function `act(observation, mask)` or a `marl.Agent` class, which then runs on a thread.
     """
+    site = hosting.Site.among(locals())
     rules: dict[str, Any] = {
         "format": format,
         "move_time": move_time,
@@ -102,9 +108,7 @@ def tournament(
         own = {pointer.env: pointer.factory} if pointer.factory else {}
         if resume is not None:
             stack.enter_context(locked(folder))
-        connection = stack.enter_context(
-            hosting.hosted(server, token_file, own, listen, insecure, data=folder)
-        )
+        connection = stack.enter_context(hosting.hosted(site, own, data=folder))
         description = envs.describe(connection, pointer.env, pointer.kwargs)
         starter = _Starter(description, pointer.format, trust or pointer.trust, device)
         recipes = starter.recipes(new)
@@ -125,8 +129,7 @@ def tournament(
             if p.needed and not p.entrant.supervised
         }
         if remote:
-            address = hosting.public_address(connection.address, listen)
-            invite(remote, "entrant", address, folder / "tickets.csv")
+            invite(remote, "entrant", connection.joining, folder / "tickets.csv")
         return follow(hosted, connection, recipes, folder, progress)
 
 

@@ -32,7 +32,8 @@ class Remote:
         self, server: Connection | Address, api: Api, id: str, kwargs: Mapping[str, Any]
     ) -> None:
         if isinstance(server, Connection):
-            self._connection, server = server, Address(server.address, server.token)
+            self._connection = server
+            server = Address(server.address, server.token, server.tls_ca)
         self.address, self.id, self.kwargs = server, id, dict(kwargs)
         self._shown = kwargs.get("render_mode") == "human"
         hosted = {**kwargs, "render_mode": "rgb_array"} if self._shown else kwargs

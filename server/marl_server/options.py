@@ -1,0 +1,63 @@
+"""How a server is to run, checked before anything is started."""
+
+import os
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeAlias
+
+from marl import addresses
+from marl.errors import InputError
+from marl_server.limits import Limits
+
+File: TypeAlias = str | os.PathLike[str]
+
+
+def as_path(file: File | None) -> Path | None:
+    return Path(file).expanduser().absolute() if file else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """See `serve`."""
+
+    listen: str
+    factories: Mapping[str, str]
+    data: Path | None
+    token: str | None = field(repr=False)
+    insecure: bool
+    tls_cert: Path | None
+    tls_key: Path | None
+    web: str | None
+    ray: str | None
+    limits: Limits
+
+    def __post_init__(self) -> None:
+        token = self.token
+        if token is not None and not (token and token.isascii() and token.isprintable()):
+            raise InputError("a token must be one line of ASCII, and not empty")
+        if not (addresses.is_loopback(self.listen) or token or self.insecure):
+            raise InputError(
+                f"other machines can reach {self.listen}, so it needs a token (--token-file), "
+                "or --insecure"
+            )
+        self.tls()
+
+    def tls(self) -> ssl.SSLContext | None:
+        """gRPC reads the files itself, but of a wrong one it says only that it cannot listen."""
+        cert, key = self.tls_cert, self.tls_key
+        if not (cert or key):
+            return None
+        if not (cert and key):
+            raise InputError("TLS needs both --tls-cert and --tls-key")
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        try:
+            context.load_cert_chain(cert, key, password="")
+        except ssl.SSLError:
+            raise InputError(
+                f"{cert} and {key} are not a certificate and its own unencrypted key, in PEM form"
+            ) from None
+        except OSError as error:
+            raise InputError(f"cannot read {cert} or {key}: {error.strerror}") from None
+        return context
