@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -39,6 +40,7 @@ class Matches:
         self._opening: set[str] = set()
         self._limits, self._closed = pool.limits, False
         self._deleted = asyncio.Event()
+        self._past = Counter[str]()  # What deleted matches played, less what restored ones brought.
 
     def __iter__(self) -> Iterator[Match]:
         return iter(list(self._matches.values()))
@@ -48,6 +50,13 @@ class Matches:
             raise NotFoundError(f"no match {name!r}.{suggestion(name, self._matches)}")
         self.touch(name)
         return self._matches[name]
+
+    def played(self) -> Counter[str]:
+        """The steps, episodes and voided episodes of all matches since the server started."""
+        total = self._past.copy()
+        for match in self:
+            total.update(_counts(match))
+        return total
 
     def touch(self, name: str) -> None:
         """Note that someone has a use for the match, if there is one of that name."""
@@ -72,6 +81,8 @@ class Matches:
             self._matches[name] = await self._open(settings, snapshot)
         finally:
             self._opening.remove(name)
+        if snapshot:
+            self._past.subtract(_counts(self._matches[name]))
         if self._closed:
             self.delete(name, STOPPED)
             raise OutOfOrderError("the server is stopping")
@@ -97,7 +108,7 @@ class Matches:
         match = self.get(name)
         match.stop(End.REASON_DELETED, why)
         match.release_tables()
-        del self._matches[name]
+        self._past.update(_counts(self._matches.pop(name)))
         self._deleted.set()
         logs.event("match deleted", match=name, reason=why)
 
@@ -149,6 +160,11 @@ class Matches:
             crew.close()
             raise
         return match
+
+
+def _counts(match: Match) -> dict[str, int]:
+    ticks = match.ticks
+    return {"steps": ticks.steps, "episodes": ticks.episodes, "voided": ticks.voided}
 
 
 def _settle(settings: pb.MatchSettings, limits: Limits) -> None:

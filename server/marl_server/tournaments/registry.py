@@ -3,7 +3,7 @@
 import hmac
 import math
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from marl.description import EnvDescription
@@ -27,6 +27,9 @@ class Tournaments:
         self._pool, self._factories, self._data = pool, factories, data
         self._tournaments: dict[str, Tournament] = {}
         self._opening: set[str] = set()
+
+    def __iter__(self) -> Iterator[Tournament]:
+        return iter(list(self._tournaments.values()))
 
     def get(self, name: str) -> Tournament:
         if name not in self._tournaments:
