@@ -1,0 +1,103 @@
+"""Who may ask what over HTTP: the gate's rules, and those that a browser makes necessary."""
+
+import hmac
+import ipaddress
+import secrets
+import socket
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from marl import addresses
+from marl.errors import (
+    AccessError,
+    ArenaError,
+    ForbiddenError,
+    InputError,
+    LimitError,
+    NotFoundError,
+)
+from marl_server.matches.session import Place
+from marl_server.rpc.gate import Gate
+
+_STATUSES = (
+    (ForbiddenError, 403),
+    (AccessError, 401),
+    (NotFoundError, 404),
+    (LimitError, 429),
+    (InputError, 400),
+    (ArenaError, 500),
+)
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'"
+    ),
+    "Cache-Control": "no-store",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class Access:
+    def __init__(self, address: str, gate: Gate) -> None:
+        self.key = secrets.token_hex(16)
+        """A secret that stands for the token here, where nothing can be changed with either."""
+        self._gate, self._local = gate, addresses.is_loopback(address)
+        self._names = {"localhost", addresses.split(address)[0].lower()}
+        if not self._local:
+            self._names.add(socket.gethostname().lower())
+
+    def holder(self, request: web.Request) -> tuple[Place, str] | None:
+        """What the request's ticket opens, with the ticket; or None for the operator."""
+        authorization = request.headers.get("Authorization", "")
+        if not authorization.isascii():
+            raise AccessError("a token or a ticket is one line of ASCII")
+        if hmac.compare_digest(authorization, f"Bearer {self.key}"):
+            return None
+        return self._gate.holder(authorization)
+
+    def require_operator(self, request: web.Request) -> None:
+        if self.holder(request):
+            raise ForbiddenError("a ticket opens only its own seats; this needs the token")
+
+    @web.middleware
+    async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        """Refuses other sites' pages, and turns our errors into statuses."""
+        try:
+            self._check_host(request)
+            _check_origin(request)
+            return await handler(request)
+        except ArenaError as error:
+            status = next(status for kind, status in _STATUSES if isinstance(error, kind))
+            headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+            text = f"{error}\n".encode(errors="replace").decode()
+            return web.Response(status=status, text=text, headers=headers)
+
+    def _check_host(self, request: web.Request) -> None:
+        """Another site can point its own name at this machine, and so become our origin."""
+        host = request.headers.get("Host", "").lower()
+        name = host if host.endswith("]") or ":" not in host else host.rpartition(":")[0]
+        try:
+            known = ipaddress.ip_address(name.strip("[]")).is_loopback or not self._local
+        except ValueError:
+            known = name in self._names
+        if not known:
+            raise ForbiddenError("this server does not go by that name. Use the one in --web.")
+
+
+async def add_headers(_: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)
+
+
+def _check_origin(request: web.Request) -> None:
+    own = f"{request.scheme}://{request.host}"
+    asker = request.headers.get("Sec-Fetch-Site", "none")
+    by_link = request.path == "/"  # The page itself holds no data.
+    if request.headers.get("Origin", own) != own or not (
+        by_link or asker in ("none", "same-origin")
+    ):
+        raise ForbiddenError("a page of another origin may not use this server")
