@@ -37,11 +37,12 @@ class Options:
         token = self.token
         if token is not None and not (token and token.isascii() and token.isprintable()):
             raise InputError("a token must be one line of ASCII, and not empty")
-        if not (addresses.is_loopback(self.listen) or token or self.insecure):
-            raise InputError(
-                f"other machines can reach {self.listen}, so it needs a token (--token-file), "
-                "or --insecure"
-            )
+        for address in (self.listen,) if self.web is None else (self.listen, self.web):
+            if not (addresses.is_loopback(address) or token or self.insecure):
+                raise InputError(
+                    f"other machines can reach {address}, so it needs a token (--token-file), "
+                    "or --insecure"
+                )
         self.tls()
 
     def tls(self) -> ssl.SSLContext | None:

@@ -4,7 +4,7 @@ import asyncio
 import functools
 import threading
 from collections.abc import Coroutine, Mapping
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import uvloop
 
@@ -14,6 +14,9 @@ from marl_server.limits import Limits
 from marl_server.options import File, Options, as_path
 from marl_server.rpc.listener import Listener
 
+if TYPE_CHECKING:
+    from marl_server.web.site import Site
+
 T = TypeVar("T")
 
 
@@ -22,6 +25,9 @@ class Server:
 
     address: str
     """HOST:PORT, with the port that was chosen."""
+    web_url: str | None = None
+    """That of the live page, if there is one."""
+    _site: "Site | None" = None
 
     def __init__(self, options: Options, *, private: bool = False) -> None:
         """A `private` one also listens plainly on loopback, which its certificate may not name."""
@@ -33,15 +39,34 @@ class Server:
                 self._plain_address = listener.bind("127.0.0.1:0", plain=True)
             await listener.start()
 
+        self._options = options
         heap.keep_freed_memory()
         _run(start())
         logs.event("server started", address=self.address, tls=bool(options.tls_cert))
+        try:
+            if options.web:
+                self._open_site(options.web)
+        except BaseException:
+            self.close()
+            raise
 
     def close(self) -> None:
         """End all matches and workers, save what is to be kept, and stop listening."""
         logs.event("server stopping")
+        if self._site:
+            _run(self._site.stop())
         _run(self._listener.stop())
         logs.event("server stopped")
+
+    def _open_site(self, address: str) -> "Site":
+        """The site that is open, or else a new one at this address."""
+        from marl_server.web.site import Site  # aiohttp is slow to import.
+
+        if not self._site:
+            site = Site(address, self._options, self._listener.holdings)
+            self._site, self.web_url = site, _run(site.start())
+            logs.event("live page opened", url=self.web_url)
+        return self._site
 
     def __enter__(self) -> Self:
         return self

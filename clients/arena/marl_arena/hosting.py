@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from marl import addresses, references
 from marl.errors import InputError
+from marl_arena import display
 from marl_client.connection import Connection
 from marl_server.limits import Limits
 from marl_server.options import File, Options, as_path
@@ -82,6 +83,11 @@ def hosted(site: Site, envs: Mapping[str, str], data: Path | None = None) -> Ite
             operator = Operator(f"{_LOOPBACK_OF.get(host, host)}:{port}", options.token)
             address = _public(server.address)
             ca = options.tls_cert and (as_path(site.tls_ca) or options.tls_cert)
+            if site.web:
+                # Nobody knows a token that we made, and it is too much to print.
+                known = site.token_file or site.insecure
+                key = "" if known else f"#{server._open_site(site.web).key}"
+                display.say(f"the live page is at {server.web_url}{key}")
         operator.joining = ["--server", address, *(["--tls-ca", str(ca)] if ca else [])]
         stack.callback(operator.channel.close)
         yield operator

@@ -20,6 +20,7 @@ from marl_server.rpc.symbols import Symbols
 from marl_server.rpc.tournaments import TournamentService
 from marl_server.tables import Tables
 from marl_server.tournaments.registry import Tournaments
+from marl_server.web.holdings import Holdings
 from marl_server.workers.pool import Pool
 
 _SERVICES = [f"marl.v1.{name}Service" for name in ("Env", "Match", "Replay", "Tournament")]
@@ -38,6 +39,7 @@ class Listener:
         self._matches = matches = Matches(self._pool, tables, factories)
         self._tournaments = Tournaments(self._pool, factories, options.data)
         gate = Gate(options.token, matches, self._tournaments, limits)
+        self.holdings = Holdings(self._pool, tables, matches, self._tournaments, gate)
         self._server = server = grpc.aio.server(interceptors=[gate], options=_transport(limits))
         self._health = health.aio.HealthServicer()
         env_pb2_grpc.add_EnvServiceServicer_to_server(EnvService(self._pool, factories), server)
