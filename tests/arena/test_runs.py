@@ -49,5 +49,5 @@ def test_a_remote_player_cannot_put_code_in_a_run(about):
 
 
 def test_remote_players_are_told_a_name_for_a_server_that_listens_everywhere():
-    assert hosting.public_address("127.0.0.1:7", "0.0.0.0:0") == f"{socket.gethostname()}:7"
-    assert hosting.public_address("127.0.0.1:7", None) == "127.0.0.1:7"
+    assert hosting._public("0.0.0.0:7") == f"{socket.gethostname()}:7"
+    assert hosting._public("127.0.0.1:7") == "127.0.0.1:7"

@@ -63,6 +63,26 @@ class Tally(RandomAgent):
         self.moves = int(state["weights"])
 
 
+class Mortal(Tally):
+    """Sends itself the signal `by` at the step `at`, in its first life. It notes each start."""
+
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.lives = Path(setup.settings["lives"])
+        self.doomed = setup.training and not self.lives.exists()
+        self.lives.touch()
+
+    def load(self, state):
+        super().load(state)
+        if self.setup.training:
+            self.lives.write_text(f"{os.getpid()} loaded {self.moves}")
+
+    def act(self, rows):
+        if self.doomed and self.step >= self.settings["at"]:
+            os.kill(os.getpid(), signal.Signals[self.settings["by"]])
+        return super().act(rows)
+
+
 def raises(observation, mask):
     return {}["the missing key"]
 

@@ -29,12 +29,22 @@ class Result(NamedTuple):
         return json.loads(self.out)
 
 
+def listening(*flags, limits="", **options):
+    """A `marl serve` on a free port, which is ready. It hosts the toy `counter`."""
+    flags = ("--listen", "127.0.0.1:0", "--env", f"counter={COUNTER}", *flags)
+    server = Command("serve", *flags, env=os.environ | {"MARL_LIMITS": limits}, **options)
+    line = server.stdout.readline()
+    assert line.startswith("listening on 127.0.0.1:"), server.result().err
+    server.address = line.split()[-1]
+    return server
+
+
 class Command(subprocess.Popen):
     """A foreground job, with a process group of its own. The end of a `with` block kills it."""
 
     def __init__(self, *arguments, program=MARL, **options):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        super().__init__([program, *map(str, arguments)], process_group=0, **pipes, **options)
+        super().__init__([program, *map(str, arguments)], process_group=0, **pipes | options)
 
     def result(self):
         out, err = self.communicate()
@@ -46,7 +56,7 @@ class Command(subprocess.Popen):
         assert family
         os.killpg(self.pid, number)
         result = self.result()
-        wait_until(lambda: not any(map(_alive, family)))
+        wait_until(lambda: not any(map(alive, family)))
         return result
 
     def __exit__(self, *error):
@@ -67,7 +77,7 @@ def wait_until(condition):
         time.sleep(0.02)
 
 
-def _alive(process):
+def alive(process):
     with contextlib.suppress(psutil.NoSuchProcess):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False

@@ -1,15 +1,14 @@
 import pytest
 
-from tests.e2e.commands import COUNTER, Command
+from tests.e2e.commands import listening
 
 
 @pytest.fixture(scope="session")
-def address():
+def address(tmp_path_factory):
     """That of a `marl serve` which many tests share. It also hosts the toy `counter`."""
-    with Command("serve", "--listen", "127.0.0.1:0", "--env", f"counter={COUNTER}") as server:
-        line = server.stdout.readline()
-        assert line.startswith("listening on 127.0.0.1:")
-        yield line.split()[-1]
+    log = tmp_path_factory.mktemp("server") / "log"  # A pipe that nobody read would fill up.
+    with log.open("w") as file, listening(stderr=file) as server:
+        yield server.address
         server.terminate()
         assert server.result().status == 0
 

@@ -87,7 +87,7 @@ def test_a_bot_that_raises_shows_its_own_traceback_and_none_of_ours(marl, served
 @pytest.mark.parametrize(
     ("agent", "message"),
     [
-        (f"{BOTS}:crashes", "in agent_0 died (Killed)"),
+        (f"{BOTS}:crashes", f"after 3 restarts, {BOTS}:crashes in agent_0 died (Killed)"),
         ("cmd:" + shlex.join([sys.executable, "-c", "exit('no ' + 'luck')"]), "no luck"),
     ],
     ids=["while playing", "before joining"],

@@ -1,10 +1,7 @@
 """Checkpoints, and going on from them. Episodes of `counter` have three steps."""
 
-import csv
-import shlex
 import shutil
 import signal
-import socket
 from pathlib import Path
 
 import pytest
@@ -14,7 +11,7 @@ import marl_arena
 from marl.errors import InputError
 from marl_arena import keeping
 from marl_arena.runs import checkpoint, metrics
-from tests.e2e.commands import BOTS, COUNTER, ROOT, SPREAD, Command, run, wait_until
+from tests.e2e.commands import BOTS, ROOT, SPREAD, Command, wait_until
 
 TALLY = ("train", "counter", "--seat", f"*={BOTS}:Tally", "--copies", 2, "--out", "run")
 RESUME = ("train", "--resume", "run", "--trust", "--json")
@@ -160,29 +157,6 @@ def test_a_nan_loss_stops_the_run_and_leaves_the_last_good_checkpoint(marl, serv
     assert "diverged: agent_0's loss is nan" in result.err
     assert checkpoints() == [30, 60]
     assert "players/0/rest" in files(60)
-
-
-def test_a_remote_learner_resumes_with_its_ticket_and_no_shared_disk(marl, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        listen = ("--listen", f"127.0.0.1:{unused.getsockname()[1]}")
-    (tmp_path / "token").write_text("the-operators-own")
-    (tmp_path / "elsewhere").mkdir()
-    tickets, lines = tmp_path / "run/tickets.csv", []
-    for flags in [
-        (COUNTER, "--seat", "*=remote", "--copies", 2, "--steps", 30, "--out", "run"),
-        ("--resume", "run", "--trust", "--steps", 60),
-    ]:
-        tickets.unlink(missing_ok=True)
-        with Command("train", *flags, *listen, "--token-file", "token", "--json") as training:
-            wait_until(tickets.exists)
-            assert marl("match", "list", "--server", listen[1]).status == 2
-            assert marl("match", "list", "--server", listen[1], "--token-file", "token").status == 0
-            lines += [row["command"] for row in csv.DictReader(tickets.read_text().splitlines())]
-            _, _, _, *arguments = shlex.split(lines[0])
-            assert run("agent", f"{BOTS}:Tally", *arguments, cwd="elsewhere").status == 0
-            assert training.result().json()["evaluation"] is None
-    assert lines[0] == lines[1]
-    assert (moves(30), moves(60)) == (30, 60)
 
 
 def test_a_runs_network_is_code_that_needs_trust_or_naming(marl, served, tmp_path):

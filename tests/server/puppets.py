@@ -33,9 +33,9 @@ def lessons(**changes):
 
 
 class Stage:
-    def __init__(self):
+    def __init__(self, **limits):
         self._runner = asyncio.Runner()
-        self.pool, self.tables = Pool(Limits()), Tables(Limits())
+        self.pool, self.tables = Pool(Limits(**limits)), Tables(Limits(**limits))
         self.matches = Matches(self.pool, self.tables, ENVS)
 
     def wait(self, awaitable):
@@ -56,16 +56,16 @@ class Stage:
         )
         return self.wait(self.matches.create(settings))
 
-    def join(self, *seats, match="m", ticket=None):
+    def join(self, *seats, match="m", ticket=None, whole=False):
         puppet = Puppet(self, ticket)
-        puppet.send(join=pb.Join() if ticket else pb.Join(match=match, seats=seats))
+        puppet.send(join=pb.Join() if ticket else pb.Join(match=match, seats=seats, whole=whole))
         puppet.start = puppet.receive().start
         puppet.seats = decode_seats(puppet.start.seats)
         return puppet
 
-    def seat(self, *seats, wants=None, match="m", ticket=None, policy=ones):
+    def seat(self, *seats, wants=None, match="m", ticket=None, policy=ones, whole=False):
         """Join, and be ready."""
-        puppet = self.join(*seats, match=match, ticket=ticket)
+        puppet = self.join(*seats, match=match, ticket=ticket, whole=whole)
         puppet.policy = policy
         puppet.send(ready=pb.Ready(lessons=wants))
         return puppet

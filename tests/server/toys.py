@@ -1,6 +1,7 @@
 """Envs for testing matches, and the ids under which the tests' servers host them."""
 
 import os
+import time
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete
@@ -11,6 +12,7 @@ from tests.toy_envs import Counter
 ENVS = {
     **{name: f"tests.toy_envs:{name}" for name in ("Counter", "Faulty", "Echo", "Relay", "Turns")},
     **{name: f"tests.server.toys:{name}" for name in ("Squads", "Dice", "Probe", "Wide", "Wordy")},
+    **{name: f"tests.server.toys:{name}" for name in ("Brittle", "Greedy")},
 }
 
 
@@ -65,6 +67,47 @@ class Probe(Counter):
         if action == 2:
             os._exit(7)
         return super().step(action)
+
+
+class Brittle(Squads):
+    """Goes wrong in the named way when `unit_0` plays 4, or in every reset after `resets`."""
+
+    resets = 0  # Of the whole process, since a copy that fails is built anew.
+
+    def __init__(self, fault="raise", resets=None):
+        super().__init__()
+        self.fault, self.most_resets = fault, resets
+
+    def reset(self, seed=None, options=None):
+        if self.most_resets is not None and seed:  # Describing it takes the seed 0.
+            Brittle.resets += 1
+            if Brittle.resets > self.most_resets:
+                raise RuntimeError("the toy will not start")
+        return super().reset(seed)
+
+    def step(self, actions):
+        result = super().step(actions)
+        match self.fault if actions["unit_0"] == 4 else None:
+            case "raise":
+                raise RuntimeError("the toy broke")
+            case "hang":
+                time.sleep(1000)
+            case "exit":
+                os._exit(7)
+            case "memory":
+                bytearray(1 << 40)
+            case "last seat's shape":
+                result[0]["unit_2"] = [1, 2]
+        return result
+
+
+class Greedy(Counter):
+    """Takes so many megabytes, and seconds, to build."""
+
+    def __init__(self, megabytes=0, seconds=0, anything=None):
+        super().__init__()
+        self.memory = np.zeros(megabytes << 20, np.uint8)
+        time.sleep(seconds)
 
 
 class Wide(Counter):

@@ -93,14 +93,12 @@ class Supervisor:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         try:
             self._players.stop_tending()
             with contextlib.suppress(ArenaError):
-                self._matches.discard(self.name)
+                if not isinstance(error, ConnectionLostError):  # It would be waited for again.
+                    self._matches.discard(self.name)
             if self.status.end.reason == End.REASON_FINISHED:
                 self._players.await_exits()  # They may have files of their own to close.
         finally:

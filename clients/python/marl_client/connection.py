@@ -111,15 +111,15 @@ class Connection:
         return ArenaError(f"the server at {self.address} failed: {detail}")
 
     def _why_unreachable(self, detail: str) -> str:
-        server = f"the server at {self.address}"
-        if "verif" in detail.lower() or "peer name" in detail.lower():
-            return (
-                f"the certificate of {server} is not one that {self.tls_ca} vouches for, "
-                "under that host name"
-            )
-        if self.tls_ca and "handshake" in detail.lower():
+        server, detail = f"the server at {self.address}", detail.lower()
+        if self.tls_ca and ("wrong_version" in detail or "handshake read" in detail):
             return f"{server} does not answer in TLS. Leave out --tls-ca and MARL_TLS_CA."
-        if not self.tls_ca and ("closed" in detail.lower() or "reset" in detail.lower()):
+        if self.tls_ca:  # gRPC tells only of the last address that it tried.
+            return (
+                f"no server answers at {self.address} with a certificate that {self.tls_ca} "
+                "vouches for, under that host name"
+            )
+        if "closed" in detail or "reset" in detail:
             return f"{server} hangs up. If it uses TLS, give --tls-ca or MARL_TLS_CA."
         return f"no server answers at {self.address}. Start one with `marl serve`, or name another."
 

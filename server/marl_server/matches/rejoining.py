@@ -120,6 +120,7 @@ class Rejoinable:
         self._tether, self._ticket, self._tethers = Tether(place, tethers), ticket, tethers
 
     def join(self, join: pb.Join, line: Line) -> None:
+        self._tether.place.vet(join)
         self._line, earlier = line, self._tethers.get(self._ticket)
         if earlier and earlier.holds(self._tether.place):
             if earlier.has_news:

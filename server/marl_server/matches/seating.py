@@ -19,12 +19,16 @@ class Seating:
         """`holder` is whom the client's ticket names; None for the operator."""
         self._matches, self._holder = matches, holder
 
+    def vet(self, join: pb.Join) -> None:
+        if self._holder:
+            match, player = self._holder
+            if join.match not in ("", match.settings.name) or set(join.seats) - set(player.seats):
+                raise ForbiddenError("a ticket opens only its own seats: send an empty Join")
+
     def join(self, join: pb.Join, line: Line) -> None:
         who: Player | list[str]
         if self._holder:
             match, who = self._holder
-            if join.match not in ("", match.settings.name) or set(join.seats) - set(who.seats):
-                raise ForbiddenError("a ticket opens only its own seats: send an empty Join")
         elif join.match:
             match, who = self._matches.get(join.match), list(join.seats)
         else:
@@ -48,7 +52,8 @@ class Seating:
         self._player.away = away
         self._player.joins += not away
         name, what = self._match.settings.name, "player dropped" if away else "player rejoined"
-        logs.event(what, match=name, seats=list(self._player.seats))
+        if not self._match.end:
+            logs.event(what, match=name, seats=list(self._player.seats))
 
     def table(self) -> str | None:
         """The name of the table that the ticket opens."""

@@ -36,6 +36,9 @@ class Host(Protocol):
 class Place(Host, Protocol):
     """What a ticket opens: seats in a match, or an entry in a tournament."""
 
+    def vet(self, join: pb.Join) -> None:
+        """Raise if it asks for more than the ticket opens. Unlike `join`, also on rejoining."""
+
     def key(self) -> object:
         """The same object for all the streams that have this ticket."""
 

@@ -65,6 +65,9 @@ class Entrant:
         if self._line:
             self._line.send(pb.PlayResponse(end=end))
 
+    def vet(self, join: pb.Join) -> None:
+        """Whatever it asks for, it gets the seats that it is booked into."""
+
     def join(self, join: pb.Join, line: Line) -> None:
         if self._line:
             raise TakenError(f"{self.entry.name!r} has joined already, on another stream")

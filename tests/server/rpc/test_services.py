@@ -6,9 +6,7 @@ import socket
 import subprocess
 import sys
 
-import grpc
 import pytest
-from google.protobuf import message_factory
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
@@ -16,90 +14,12 @@ import marl_client
 import marl_server
 from marl.agent import RandomAgent
 from marl.errors import ArenaError, InputError, TakenError
-from marl.v1 import env_pb2, match_pb2, replay_pb2, tournament_pb2
 from marl.v1 import play_pb2 as pb
 from marl.v1.match_pb2_grpc import MatchServiceStub
-from marl.wire.envs import encode_env, encode_groups
 from marl_client.connection import Connection, bearer
 from marl_client.matches import Matches
-from marl_client.tournaments import Tournament
 from marl_server.matches import results
-from tests.server.toys import ENVS
-
-TOKEN = "open sesame"
-METHODS = {
-    f"/{service.full_name}/{method.name}": method
-    for module in (env_pb2, match_pb2, replay_pb2, tournament_pb2)
-    for service in module.DESCRIPTOR.services_by_name.values()
-    for method in service.methods
-}
-REFUSALS = {"UNAUTHENTICATED", "PERMISSION_DENIED"}
-
-
-@pytest.fixture(scope="module")
-def server():
-    with marl_server.serve(envs=ENVS, token=TOKEN) as server:
-        yield server
-
-
-@pytest.fixture(scope="module")
-def channel(server):
-    """With no credential, and gRPC's default limits."""
-    with grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)]) as channel:
-        yield channel
-
-
-@pytest.fixture
-def connection(server):
-    connection = Connection(server.address, TOKEN)
-    yield connection
-    connection.channel.close()
-
-
-@pytest.fixture
-def matches(connection):
-    yield (matches := Matches(connection))
-    for match in matches.all():
-        matches.delete(match.settings.name)
-
-
-def create(matches, env="Counter", kwargs=None, **settings):
-    """The ticket for all the seats of a new match, "m"."""
-    settings |= {"env": encode_env(env, kwargs or {}), "players": encode_groups([["*"]])}
-    return matches.create(match_pb2.MatchSettings(name="m", workers=1, **settings)).tickets[0]
-
-
-def status(channel, path, secret):
-    empty = message_factory.GetMessageClass(METHODS[path].input_type)().SerializeToString()
-    call = channel.stream_stream(path)(iter([empty]), metadata=secret and bearer(secret))
-    try:
-        list(call)
-    except grpc.RpcError as error:
-        return error.code().name
-    return "OK"
-
-
-def test_token_opens_every_call_and_a_ticket_only_play(channel, matches):
-    ticket = create(matches)
-    for path in METHODS:
-        assert status(channel, path, None) == "UNAUTHENTICATED", path
-        assert status(channel, path, "wrong") == "UNAUTHENTICATED", path
-        assert status(channel, path, TOKEN) not in {*REFUSALS, "INTERNAL", "UNKNOWN"}, path
-        expected = "INVALID_ARGUMENT" if path.endswith("/Play") else "PERMISSION_DENIED"
-        assert status(channel, path, ticket) == expected, path
-    matches.delete("m")
-    assert status(channel, "/marl.v1.MatchService/Play", ticket) == "UNAUTHENTICATED"
-
-
-def test_an_entrants_ticket_opens_only_play(channel, connection):
-    settings = tournament_pb2.TournamentSettings(
-        env=encode_env("Counter", {}), blocks=1, wait_seconds=1e6
-    )
-    entrants = [tournament_pb2.Entrant(name=name) for name in "ab"]
-    ticket = Tournament(connection, "t").create(settings, entrants).entrants[0].ticket
-    for path in METHODS:
-        expected = "INVALID_ARGUMENT" if path.endswith("/Play") else "PERMISSION_DENIED"
-        assert status(channel, path, ticket) == expected, path
+from tests.server.rpc.calls import METHODS, TOKEN, create
 
 
 @pytest.mark.parametrize("path", [path for path in METHODS if METHODS[path].client_streaming])
