@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from marl.errors import InputError
+from marl.files import replacing
 from marl.v1 import match_pb2 as pb
 from marl.wire.files import to_chunks
 from marl_arena import hosting, notation, plans
 from marl_arena.lineup import Entry
 from marl_arena.results import Estimate
 from marl_arena.runs.checkpoint import write_checkpoint
-from marl_arena.runs.files import replacing
 from marl_arena.runs.run import Run
 
 

@@ -14,13 +14,13 @@ import numpy as np
 from marl import spaces
 from marl.description import EnvDescription
 from marl.errors import InputError, NotFoundError
+from marl.files import replacing
 from marl.v1 import match_pb2 as pb
 from marl.wire.envs import encode_env
 from marl.wire.tensors import decode_tensor
 from marl_arena import display, hosting, lineup
 from marl_arena.lineup import Agents, Devices, Entry
 from marl_arena.results import Estimate, Evaluation
-from marl_arena.runs.files import replacing
 from marl_arena.runs.run import Run
 from marl_arena.supervision import Supervisor, unique_name
 from marl_client import envs

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 
 from marl.errors import ArenaError
+from marl.files import sync
 from marl.v1 import match_pb2 as pb
 from marl.wire.tensors import decode_tensor
 from marl_arena import display, plans
@@ -11,7 +12,6 @@ from marl_arena.plans import Plan
 from marl_arena.runs import metrics
 from marl_arena.runs.board import Board
 from marl_arena.runs.checkpoint import write_checkpoint
-from marl_arena.runs.files import sync
 from marl_arena.supervision import Supervisor
 
 

@@ -9,13 +9,13 @@ from typing import Any
 
 from marl.description import EnvDescription
 from marl.errors import InputError, NotFoundError
+from marl.files import locked
 from marl_arena import evaluation, lineup, notation, plans
 from marl_arena.config import Config
 from marl_arena.lineup import Entry
 from marl_arena.plans import Plan
 from marl_arena.runs import board, metrics
 from marl_arena.runs.checkpoint import Checkpoint, SavedAgent
-from marl_arena.runs.files import locked
 from marl_arena.runs.run import Run
 from marl_client import envs
 from marl_client.matches import Matches

@@ -12,13 +12,14 @@ from typing import Self
 
 from marl import children
 from marl.errors import ArenaError
+from marl.files import replacing
 from marl.v1 import match_pb2 as pb
 from marl.v1.play_pb2 import End
 from marl.wire.envs import encode_groups
 from marl_arena import display
 from marl_arena.lineup import Entry
 from marl_arena.processes import AgentProcess
-from marl_arena.runs.files import as_cell, replacing
+from marl_arena.runs.files import as_cell
 from marl_client.connection import Connection
 from marl_client.matches import Matches
 

@@ -13,9 +13,9 @@ import numpy as np
 from PIL import Image
 
 from marl.errors import InputError, NotFoundError
+from marl.files import replacing
 from marl_arena import display, evaluation, hosting, lineup
 from marl_arena.replaying import Record, replay
-from marl_arena.runs.files import replacing
 from marl_arena.runs.run import Run
 from marl_arena.tournaments.folder import PRIVATE_NAME, Pointer
 from marl_client import envs, private

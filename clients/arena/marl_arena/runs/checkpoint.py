@@ -14,9 +14,10 @@ from marl import spaces
 from marl.agent import Setup
 from marl.description import EnvDescription, Seat
 from marl.errors import InputError, NotFoundError
+from marl.files import replacing, sync
 from marl.learners import ALGORITHMS
 from marl.v1.match_pb2 import FileChunk
-from marl_arena.runs.files import reading_json, replacing, sync, write_json
+from marl_arena.runs.files import reading_json, write_json
 
 VERSION = 1
 SCORE = "score.json"

@@ -8,8 +8,8 @@ import numpy as np
 
 from marl.batch import Array
 from marl.errors import InputError
+from marl.files import replacing
 from marl_arena.runs import metrics
-from marl_arena.runs.files import replacing
 from marl_arena.runs.run import Run
 
 if TYPE_CHECKING:

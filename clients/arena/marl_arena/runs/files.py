@@ -1,62 +1,13 @@
-"""Reading and writing files so that a crash leaves the old one or the new one, never half."""
+"""The JSON and CSV files of runs and tournaments."""
 
-import fcntl
 import json
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-from marl.errors import InputError, TakenError
-
-
-@contextmanager
-def replacing(path: Path, *, secret: bool = False) -> Iterator[IO[bytes]]:
-    """A file that takes the name `path` once the block has written all of it."""
-    temporary = path.parent / f".{path.name}.{os.getpid()}.tmp"
-    try:
-        if path.is_dir():
-            raise IsADirectoryError(0, "it is a folder")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
-        descriptor = os.open(temporary, flags, 0o600 if secret else 0o666)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            yield file
-            file.flush()
-            os.fsync(descriptor)
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
-
-
-def sync(path: Path) -> None:
-    """Make what has been written to a file, or renamed in a folder, outlast a power cut."""
-    with _opened(path) as descriptor:
-        os.fsync(descriptor)
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[Path]:
-    """Keep other commands from writing a run. The lock ends with the process, however that ends."""
-    with _opened(folder) as descriptor:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise TakenError(f"another command is writing {folder}. Stop it, or wait.") from None
-        yield folder
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[int]:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
+from marl.errors import InputError
+from marl.files import replacing
 
 
 def write_json(path: Path, version: int, fields: Mapping[str, Any]) -> None:

@@ -12,9 +12,10 @@ import numpy as np
 
 from marl.batch import Array
 from marl.errors import InputError
+from marl.files import replacing
 from marl.v1 import match_pb2 as pb
 from marl.wire.tensors import decode_tensor
-from marl_arena.runs.files import as_cell, replacing
+from marl_arena.runs.files import as_cell
 
 RETURN = "return"
 

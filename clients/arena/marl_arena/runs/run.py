@@ -15,10 +15,11 @@ from google.protobuf import json_format
 
 from marl.description import EnvDescription
 from marl.errors import InputError, NotFoundError, TakenError
+from marl.files import locked
 from marl.v1 import env_pb2
 from marl.wire.envs import decode_description, encode_description
 from marl_arena.runs.checkpoint import SCORE, Checkpoint, read_score
-from marl_arena.runs.files import locked, reading_json, write_json
+from marl_arena.runs.files import reading_json, write_json
 
 VERSION = 1
 _SETTINGS = "run.json"

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, astuple, fields
 from pathlib import Path
 
+from marl.files import replacing
 from marl.ratings.games import Game
 from marl.ratings.outcomes import Sides
 from marl.ratings.sequential import Verdict
 from marl.ratings.standings import Assessment, Standing
-from marl_arena.runs.files import as_cell, replacing, write_json
+from marl_arena.runs.files import as_cell, write_json
 from marl_arena.tournaments import page
 
 _VERSION = 1

@@ -9,12 +9,12 @@ from typing import Any
 
 from marl.description import EnvDescription
 from marl.errors import InputError
+from marl.files import locked
 from marl.learners import devices
 from marl.v1 import tournament_pb2 as pb
 from marl.v1.play_pb2 import Clock
 from marl.wire.envs import encode_env
 from marl_arena import hosting
-from marl_arena.runs.files import locked
 from marl_arena.supervision import invite, unique_name
 from marl_arena.tournaments import entrants as entering
 from marl_arena.tournaments.entrants import Entrant, Given
