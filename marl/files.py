@@ -1,5 +1,6 @@
 """Writing files so that a crash leaves the old one or the new one, never half."""
 
+import errno
 import fcntl
 import os
 from collections.abc import Iterator
@@ -7,29 +8,55 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from marl.errors import InputError, TakenError
+from marl.errors import ArenaError, InputError, TakenError
+
+_DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name the path in what goes wrong. A full or failing disk is no fault of the input's."""
+    try:
+        yield
+    except OSError as error:
+        raise _cannot_write(path, error) from None
 
 
 @contextmanager
 def replacing(path: Path, *, secret: bool = False) -> Iterator[IO[bytes]]:
     """A file that takes the name `path` once the block has written all of it."""
     temporary = path.parent / f".{path.name}.{os.getpid()}.tmp"
-    try:
+    with writing(path):
         if path.is_dir():
             raise IsADirectoryError(0, "it is a folder")
         path.parent.mkdir(parents=True, exist_ok=True)
         flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
         descriptor = os.open(temporary, flags, 0o600 if secret else 0o666)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
     try:
         with os.fdopen(descriptor, "wb") as file:
             yield file
             file.flush()
             os.fsync(descriptor)
         temporary.replace(path)
+    except OSError as error:
+        if error.errno not in _DISK_FAULTS:  # The block may do more than write.
+            raise
+        raise _cannot_write(path, error) from None
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _cannot_write(path: Path, error: OSError) -> ArenaError:
+    kind = ArenaError if error.errno in _DISK_FAULTS else InputError
+    return kind(f"cannot write {path}: {error.strerror or error}")
+
+
+def make_folder(path: Path) -> None:
+    """Make it, if it is not there, so that it outlasts a power cut."""
+    if not path.is_dir():
+        make_folder(path.parent)
+        path.mkdir(exist_ok=True)
+        sync(path.parent)
 
 
 def sync(path: Path) -> None:
@@ -40,7 +67,7 @@ def sync(path: Path) -> None:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[Path]:
-    """Keep other commands from writing a run. The lock ends with the process, however that ends."""
+    """Keep other commands and servers out. The lock ends with the process, however that ends."""
     with _opened(folder) as descriptor:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

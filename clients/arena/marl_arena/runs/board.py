@@ -8,6 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from marl.batch import Array
+from marl.files import writing
 from marl.v1 import match_pb2 as pb
 from marl.wire.tensors import decode_tensor
 from marl_arena.runs import metrics
@@ -55,7 +56,6 @@ class Board:
         from tensorboard.summary.writer.record_writer import RecordWriter
 
         # TensorBoard follows only a folder's last file, so all events go to that.
-        self._folder.mkdir(exist_ok=True)
         files, now = sorted(self._folder.glob("events.*")), time.time()
         records = RecordWriter(data := io.BytesIO())
         if not files:
@@ -65,8 +65,10 @@ class Board:
             event = Event(wall_time=now, step=step)
             event.summary.value.add(tag=tag, simple_value=value)
             records.write(event.SerializeToString())
-        with files[-1].open("ab") as file:
-            file.write(data.getvalue())
+        with writing(files[-1]):
+            self._folder.mkdir(exist_ok=True)
+            with files[-1].open("ab") as file:
+                file.write(data.getvalue())
 
 
 def rewrite(run: Run) -> None:

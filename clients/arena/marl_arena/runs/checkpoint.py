@@ -4,17 +4,17 @@ import hashlib
 import itertools
 import json
 import shutil
-import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 from marl import spaces
 from marl.agent import Setup
 from marl.description import EnvDescription, Seat
 from marl.errors import InputError, NotFoundError
-from marl.files import replacing, sync
+from marl.files import make_folder, replacing, sync, writing
 from marl.learners import ALGORITHMS
 from marl.v1.match_pb2 import FileChunk
 from marl_arena.runs.files import reading_json, write_json
@@ -156,8 +156,9 @@ def write_checkpoint(
 
     `vet` is called with the step just before the checkpoint appears, and may raise to prevent that.
     """
-    checkpoints.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=checkpoints, prefix=".partial-") as scratch:
+    with writing(checkpoints):
+        make_folder(checkpoints)
+    with writing(checkpoints), TemporaryDirectory(dir=checkpoints, prefix=".partial-") as scratch:
         folder, digests = Path(scratch, "checkpoint"), {}
         for name, pieces in itertools.groupby(chunks, key=lambda chunk: chunk.path):
             digest = hashlib.sha256()

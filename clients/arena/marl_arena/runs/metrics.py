@@ -12,7 +12,7 @@ import numpy as np
 
 from marl.batch import Array
 from marl.errors import InputError
-from marl.files import replacing
+from marl.files import replacing, writing
 from marl.v1 import match_pb2 as pb
 from marl.wire.tensors import decode_tensor
 from marl_arena.runs.files import as_cell
@@ -23,7 +23,7 @@ Line = tuple[int, str, str, float]
 
 
 def append(path: Path, lines: Iterable[Line]) -> None:
-    with path.open("a", newline="", encoding="utf-8") as file:
+    with writing(path), path.open("a", newline="", encoding="utf-8") as file:
         writer = csv.writer(file, lineterminator="\n")
         if not file.tell():
             writer.writerow(("step", "seat", "name", "value"))

@@ -15,7 +15,7 @@ from google.protobuf import json_format
 
 from marl.description import EnvDescription
 from marl.errors import InputError, NotFoundError, TakenError
-from marl.files import locked
+from marl.files import locked, writing
 from marl.v1 import env_pb2
 from marl.wire.envs import decode_description, encode_description
 from marl_arena.runs.checkpoint import SCORE, Checkpoint, read_score
@@ -54,10 +54,8 @@ class Run:
     @contextlib.contextmanager
     def created(self) -> Iterator[None]:
         """Make the run, and be its only writer until the block ends."""
-        try:
+        with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"cannot write {self.path}: {error.strerror}") from None
         with locked(self.path):
             self.vacant(self.path, self.env.id)
             try:
