@@ -51,7 +51,9 @@ class RejoiningStream:
                 case "start":
                     start, self._answers = response.start, {}
                     self._match, self._ticket = start.match, start.ticket
-                    self._grace = start.grace_seconds
+                    # A clock shortens the grace, but its tournament outlives even the server.
+                    least = self._connection.patience if start.HasField("clock") else 0.0
+                    self._grace = max(start.grace_seconds, least)
                 case "end":
                     self._match = None
             return response
