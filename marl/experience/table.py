@@ -1,20 +1,21 @@
 """A table: a replay buffer of preallocated columns, first in, first out."""
 
-import json
+import io
 import math
-import zlib
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-import safetensors.numpy
 
 from marl.batch import Array
 from marl.errors import InputError, LimitError, OutOfOrderError
 from marl.experience.samplers import Prioritised, Sampler, Uniform
+from marl.experience.saving import Saving, read
 from marl.wire.tensors import codes_to_text, text_to_codes
 
-FORMAT_VERSION = 1
+Admit: TypeAlias = Callable[[int, int], None]
+"""Is given a table's capacity and the bytes of a row, and raises if it may not have that memory."""
 
 
 class Sample(NamedTuple):
@@ -35,7 +36,7 @@ class Table:
     """
 
     def __init__(
-        self, capacity: int, priority_exponent: float = 0.0, max_bytes: int | None = None
+        self, capacity: int, priority_exponent: float = 0.0, admit: Admit | None = None
     ) -> None:
         if not 0 < capacity < 2**63:
             raise InputError(f"a table's capacity must be from 1 to 2**63 - 1, not {capacity}")
@@ -47,7 +48,12 @@ class Table:
         self.priority_exponent = float(priority_exponent)
         self.inserted = 0
         """All the rows ever added, and so the next row's id."""
-        self._max_bytes = max_bytes
+        self.changes = 0
+        """Rises whenever rows or priorities are given."""
+        self.full_bytes = 0
+        """The memory that it takes when it is full; 0 until the columns are fixed."""
+        self._admit = admit
+        self._saving: Saving | None = None
         self._columns: dict[str, Array] = {}
         self._sampler: Sampler = Uniform()
 
@@ -70,12 +76,16 @@ class Table:
         start = (self.inserted + count - kept) % self.capacity
         before_end = min(kept, self.capacity - start)
         for name, column in self._columns.items():
+            if self._saving:
+                self._saving.preserve(f"columns/{name}", start, start + before_end)
+                self._saving.preserve(f"columns/{name}", 0, kept - before_end)
             rows = columns[name][count - kept :]
             column[start : start + before_end] = rows[:before_end]
             if before_end < kept:
                 column[: kept - before_end] = rows[before_end:]
         self._sampler.add(np.arange(start, start + kept) % self.capacity)
         self.inserted += count
+        self.changes += 1
 
     def sample(self, count: int, rng: np.random.Generator) -> Sample:
         if not self.inserted:
@@ -91,29 +101,31 @@ class Table:
         held = (ids >= self.inserted - len(self)) & (ids < self.inserted)
         slots = ids[held].astype(np.int64) % self.capacity
         self._sampler.update(slots, values[held].astype(np.float64))
+        self.changes += bool(self.priority_exponent)
 
     def to_bytes(self) -> bytes:
         """A safetensors file of the filled slots. Equal tables give equal bytes."""
-        tensors = {f"sampler/{name}": a for name, a in self._sampler.save(len(self)).items()}
-        for name, column in self._columns.items():
-            tensors[f"columns/{name}"] = text_to_codes(column[: len(self)])
-        header: dict[str, Any] = {
-            "version": FORMAT_VERSION,
-            "capacity": self.capacity,
-            "priority_exponent": self.priority_exponent,
-            "inserted": self.inserted,
-            "text": [name for name, column in self._columns.items() if column.dtype.kind == "U"],
-        }
-        header["crc32"] = _checksum(header, tensors)
-        # One entry, because safetensors writes several in an order that changes.
-        return safetensors.numpy.save(tensors, {"table": json.dumps(header)})
+        self._as_it_stands({}).write(file := io.BytesIO())
+        return file.getvalue()
+
+    @contextmanager
+    def saving(self, notes: Mapping[str, Any]) -> Iterator[Saving]:
+        """The table as it stands, for another thread to write out while this one changes it.
+
+        One at a time. The `notes` are plain data, for the file's header.
+        """
+        self._saving = self._as_it_stands({"notes": notes})
+        try:
+            yield self._saving
+        finally:
+            self._saving = None
 
     @staticmethod
-    def from_bytes(data: bytes, max_bytes: int | None = None) -> "Table":
-        """The table that `to_bytes` saved. It gives the same samples."""
+    def from_bytes(data: bytes | memoryview, admit: Admit | None = None) -> "Table":
+        """The table that was saved. It gives the same samples."""
         try:
-            header, tensors = _read(data)
-            table = Table(header["capacity"], header["priority_exponent"], max_bytes)
+            header, tensors = read(data)
+            table = Table(header["capacity"], header["priority_exponent"], admit)
             columns = _under("columns/", tensors)
             columns |= {name: codes_to_text(columns[name]) for name in header["text"]}
             if columns:
@@ -122,9 +134,22 @@ class Table:
             filled, table.inserted = table.inserted, int(header["inserted"])
             if filled != len(table):
                 raise ValueError(f"it has {filled} rows instead of {len(table)}")
-        except (safetensors.SafetensorError, LookupError, TypeError, ValueError) as error:
+        except (LookupError, RecursionError, TypeError, ValueError) as error:
             raise InputError(f"the saved table is damaged: {error}") from None
         return table
+
+    def _as_it_stands(self, more: Mapping[str, Any]) -> Saving:
+        sampler = self._sampler.save(len(self))
+        tensors = {f"sampler/{name}": array.copy() for name, array in sampler.items()}
+        for name, column in self._columns.items():
+            tensors[f"columns/{name}"] = text_to_codes(column[: len(self)])
+        header = {
+            "capacity": self.capacity,
+            "priority_exponent": self.priority_exponent,
+            "inserted": self.inserted,
+            "text": [name for name, column in self._columns.items() if column.dtype.kind == "U"],
+        }
+        return Saving({**header, **more}, tensors)
 
     def _allocate(self, like: Mapping[str, Array]) -> None:
         for name, array in like.items():
@@ -133,12 +158,8 @@ class Table:
                     f"column {name!r} is of dtype {array.dtype}: use numbers, booleans or strings"
                 )
         row_bytes = _row_bytes(like) + (Prioritised.ROW_BYTES if self.priority_exponent else 0)
-        needs = f"a table of {self.capacity:,} rows needs {_size(self.capacity * row_bytes)}"
-        if self._max_bytes is not None and self.capacity * row_bytes > self._max_bytes:
-            raise LimitError(
-                f"{needs}, over the limit of {_size(self._max_bytes)}. "
-                f"A capacity of {self._max_bytes // row_bytes} would fit."
-            )
+        if self._admit:
+            self._admit(self.capacity, row_bytes)
         try:
             columns = {
                 name: np.zeros((self.capacity, *array.shape[1:]), array.dtype.newbyteorder("="))
@@ -147,8 +168,11 @@ class Table:
             if self.priority_exponent:
                 self._sampler = Prioritised(self.capacity, self.priority_exponent)
         except (MemoryError, ValueError):
-            raise LimitError(f"{needs}, which the system refuses. Lower the capacity.") from None
-        self._columns = columns
+            raise LimitError(
+                f"a table of {self.capacity:,} rows needs {self.capacity * row_bytes:,} bytes, "
+                "which the system refuses. Lower the capacity."
+            ) from None
+        self._columns, self.full_bytes = columns, self.capacity * row_bytes
 
     def _check_fit(self, columns: Mapping[str, Array]) -> None:
         if columns.keys() != self._columns.keys():
@@ -202,37 +226,6 @@ def _is_lossless(array: Array, dtype: np.dtype[Any]) -> bool:
 
 def _row_bytes(columns: Mapping[str, Array]) -> int:
     return sum(array.itemsize * math.prod(array.shape[1:]) for array in columns.values())
-
-
-def _size(count: int) -> str:
-    for unit, size in ("GB", 1e9), ("MB", 1e6):
-        if count >= size:
-            return f"{count / size:,.1f} {unit}"
-    return f"{count:,} bytes"
-
-
-def _read(data: bytes) -> tuple[dict[str, Any], dict[str, Array]]:
-    """A saved table's header and tensors, once they have passed the version and the checksum."""
-    tensors = safetensors.numpy.load(data)
-    # safetensors gives out the metadata of files only: it is in the JSON that follows a length.
-    index = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
-    header = json.loads(index["__metadata__"]["table"])
-    if header["version"] != FORMAT_VERSION:
-        raise InputError(
-            f"the table was saved in format {header['version']}, "
-            f"and this version reads only format {FORMAT_VERSION}"
-        )
-    if header.pop("crc32") != _checksum(header, tensors):
-        raise ValueError("its checksum is wrong")
-    return header, tensors
-
-
-def _checksum(header: Mapping[str, Any], tensors: Mapping[str, Array]) -> int:
-    crc = zlib.crc32(json.dumps(header).encode())
-    for name, array in sorted(tensors.items()):
-        crc = zlib.crc32(f"{name} {array.dtype} {array.shape}".encode(), crc)
-        crc = zlib.crc32(array.reshape(-1).data, crc)
-    return crc
 
 
 def _under(prefix: str, tensors: Mapping[str, Array]) -> dict[str, Array]:

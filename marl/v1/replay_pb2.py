@@ -26,7 +26,7 @@ from marl.v1 import play_pb2 as marl_dot_v1_dot_play__pb2
 from marl.v1 import tensor_pb2 as marl_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14marl/v1/replay.proto\x12\x07marl.v1\x1a\x12marl/v1/play.proto\x1a\x14marl/v1/tensor.proto\"b\n\x05Table\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x63\x61pacity\x18\x02 \x01(\x04\x12\x19\n\x11priority_exponent\x18\x03 \x01(\x01\x12\x0c\n\x04rows\x18\x04 \x01(\x04\x12\x10\n\x08inserted\x18\x05 \x01(\x04\"O\n\x12\x43reateTableRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x63\x61pacity\x18\x02 \x01(\x04\x12\x19\n\x11priority_exponent\x18\x03 \x01(\x01\"4\n\x13\x43reateTableResponse\x12\x1d\n\x05table\x18\x01 \x01(\x0b\x32\x0e.marl.v1.Table\"\x1f\n\x0fGetTableRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"1\n\x10GetTableResponse\x12\x1d\n\x05table\x18\x01 \x01(\x0b\x32\x0e.marl.v1.Table\"\x13\n\x11ListTablesRequest\"4\n\x12ListTablesResponse\x12\x1e\n\x06tables\x18\x01 \x03(\x0b\x32\x0e.marl.v1.Table\"\"\n\x12\x44\x65leteTableRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x15\n\x13\x44\x65leteTableResponse\"\xd7\x01\n\x0fRememberRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x36\n\x07\x63olumns\x18\x02 \x03(\x0b\x32%.marl.v1.RememberRequest.ColumnsEntry\x12\x0e\n\x06writer\x18\x03 \x01(\t\x12\x10\n\x08sequence\x18\x04 \x01(\x04\x12\x1b\n\x04part\x18\x05 \x01(\x0b\x32\r.marl.v1.Part\x1a?\n\x0c\x43olumnsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1e\n\x05value\x18\x02 \x01(\x0b\x32\x0f.marl.v1.Tensor:\x02\x38\x01\"1\n\x10RememberResponse\x12\x1d\n\x05table\x18\x01 \x01(\x0b\x32\x0e.marl.v1.Table\"^\n\rSampleRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nbatch_size\x18\x02 \x01(\r\x12\r\n\x05\x63ount\x18\x03 \x01(\x04\x12\x0e\n\x04seed\x18\x04 \x01(\x04H\x00\x42\x0c\n\nrandomness\"\xfa\x01\n\x0eSampleResponse\x12\r\n\x05\x63ount\x18\x01 \x01(\r\x12\x35\n\x07\x63olumns\x18\x02 \x03(\x0b\x32$.marl.v1.SampleResponse.ColumnsEntry\x12\x1c\n\x03ids\x18\x03 \x01(\x0b\x32\x0f.marl.v1.Tensor\x12&\n\rprobabilities\x18\x04 \x01(\x0b\x32\x0f.marl.v1.Tensor\x12\x1b\n\x04part\x18\x05 \x01(\x0b\x32\r.marl.v1.Part\x1a?\n\x0c\x43olumnsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1e\n\x05value\x18\x02 \x01(\x0b\x32\x0f.marl.v1.Tensor:\x02\x38\x01\"P\n\x17UpdatePrioritiesRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\'\n\npriorities\x18\x02 \x01(\x0b\x32\x13.marl.v1.Priorities\"\x1a\n\x18UpdatePrioritiesResponse2\x84\x04\n\rReplayService\x12H\n\x0b\x43reateTable\x12\x1b.marl.v1.CreateTableRequest\x1a\x1c.marl.v1.CreateTableResponse\x12?\n\x08GetTable\x12\x18.marl.v1.GetTableRequest\x1a\x19.marl.v1.GetTableResponse\x12\x45\n\nListTables\x12\x1a.marl.v1.ListTablesRequest\x1a\x1b.marl.v1.ListTablesResponse\x12H\n\x0b\x44\x65leteTable\x12\x1b.marl.v1.DeleteTableRequest\x1a\x1c.marl.v1.DeleteTableResponse\x12\x41\n\x08Remember\x12\x18.marl.v1.RememberRequest\x1a\x19.marl.v1.RememberResponse(\x01\x12;\n\x06Sample\x12\x16.marl.v1.SampleRequest\x1a\x17.marl.v1.SampleResponse0\x01\x12W\n\x10UpdatePriorities\x12 .marl.v1.UpdatePrioritiesRequest\x1a!.marl.v1.UpdatePrioritiesResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14marl/v1/replay.proto\x12\x07marl.v1\x1a\x12marl/v1/play.proto\x1a\x14marl/v1/tensor.proto\"b\n\x05Table\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x63\x61pacity\x18\x02 \x01(\x04\x12\x19\n\x11priority_exponent\x18\x03 \x01(\x01\x12\x0c\n\x04rows\x18\x04 \x01(\x04\x12\x10\n\x08inserted\x18\x05 \x01(\x04\"_\n\x12\x43reateTableRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x63\x61pacity\x18\x02 \x01(\x04\x12\x19\n\x11priority_exponent\x18\x03 \x01(\x01\x12\x0e\n\x06writer\x18\x04 \x01(\t\"4\n\x13\x43reateTableResponse\x12\x1d\n\x05table\x18\x01 \x01(\x0b\x32\x0e.marl.v1.Table\"\x1f\n\x0fGetTableRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"1\n\x10GetTableResponse\x12\x1d\n\x05table\x18\x01 \x01(\x0b\x32\x0e.marl.v1.Table\"\x13\n\x11ListTablesRequest\"4\n\x12ListTablesResponse\x12\x1e\n\x06tables\x18\x01 \x03(\x0b\x32\x0e.marl.v1.Table\"\"\n\x12\x44\x65leteTableRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x15\n\x13\x44\x65leteTableResponse\"\xd7\x01\n\x0fRememberRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x36\n\x07\x63olumns\x18\x02 \x03(\x0b\x32%.marl.v1.RememberRequest.ColumnsEntry\x12\x0e\n\x06writer\x18\x03 \x01(\t\x12\x10\n\x08sequence\x18\x04 \x01(\x04\x12\x1b\n\x04part\x18\x05 \x01(\x0b\x32\r.marl.v1.Part\x1a?\n\x0c\x43olumnsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1e\n\x05value\x18\x02 \x01(\x0b\x32\x0f.marl.v1.Tensor:\x02\x38\x01\"1\n\x10RememberResponse\x12\x1d\n\x05table\x18\x01 \x01(\x0b\x32\x0e.marl.v1.Table\"^\n\rSampleRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nbatch_size\x18\x02 \x01(\r\x12\r\n\x05\x63ount\x18\x03 \x01(\x04\x12\x0e\n\x04seed\x18\x04 \x01(\x04H\x00\x42\x0c\n\nrandomness\"\xfa\x01\n\x0eSampleResponse\x12\r\n\x05\x63ount\x18\x01 \x01(\r\x12\x35\n\x07\x63olumns\x18\x02 \x03(\x0b\x32$.marl.v1.SampleResponse.ColumnsEntry\x12\x1c\n\x03ids\x18\x03 \x01(\x0b\x32\x0f.marl.v1.Tensor\x12&\n\rprobabilities\x18\x04 \x01(\x0b\x32\x0f.marl.v1.Tensor\x12\x1b\n\x04part\x18\x05 \x01(\x0b\x32\r.marl.v1.Part\x1a?\n\x0c\x43olumnsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1e\n\x05value\x18\x02 \x01(\x0b\x32\x0f.marl.v1.Tensor:\x02\x38\x01\"P\n\x17UpdatePrioritiesRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\'\n\npriorities\x18\x02 \x01(\x0b\x32\x13.marl.v1.Priorities\"\x1a\n\x18UpdatePrioritiesResponse2\x84\x04\n\rReplayService\x12H\n\x0b\x43reateTable\x12\x1b.marl.v1.CreateTableRequest\x1a\x1c.marl.v1.CreateTableResponse\x12?\n\x08GetTable\x12\x18.marl.v1.GetTableRequest\x1a\x19.marl.v1.GetTableResponse\x12\x45\n\nListTables\x12\x1a.marl.v1.ListTablesRequest\x1a\x1b.marl.v1.ListTablesResponse\x12H\n\x0b\x44\x65leteTable\x12\x1b.marl.v1.DeleteTableRequest\x1a\x1c.marl.v1.DeleteTableResponse\x12\x41\n\x08Remember\x12\x18.marl.v1.RememberRequest\x1a\x19.marl.v1.RememberResponse(\x01\x12;\n\x06Sample\x12\x16.marl.v1.SampleRequest\x1a\x17.marl.v1.SampleResponse0\x01\x12W\n\x10UpdatePriorities\x12 .marl.v1.UpdatePrioritiesRequest\x1a!.marl.v1.UpdatePrioritiesResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,37 +40,37 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TABLE']._serialized_start=75
   _globals['_TABLE']._serialized_end=173
   _globals['_CREATETABLEREQUEST']._serialized_start=175
-  _globals['_CREATETABLEREQUEST']._serialized_end=254
-  _globals['_CREATETABLERESPONSE']._serialized_start=256
-  _globals['_CREATETABLERESPONSE']._serialized_end=308
-  _globals['_GETTABLEREQUEST']._serialized_start=310
-  _globals['_GETTABLEREQUEST']._serialized_end=341
-  _globals['_GETTABLERESPONSE']._serialized_start=343
-  _globals['_GETTABLERESPONSE']._serialized_end=392
-  _globals['_LISTTABLESREQUEST']._serialized_start=394
-  _globals['_LISTTABLESREQUEST']._serialized_end=413
-  _globals['_LISTTABLESRESPONSE']._serialized_start=415
-  _globals['_LISTTABLESRESPONSE']._serialized_end=467
-  _globals['_DELETETABLEREQUEST']._serialized_start=469
-  _globals['_DELETETABLEREQUEST']._serialized_end=503
-  _globals['_DELETETABLERESPONSE']._serialized_start=505
-  _globals['_DELETETABLERESPONSE']._serialized_end=526
-  _globals['_REMEMBERREQUEST']._serialized_start=529
-  _globals['_REMEMBERREQUEST']._serialized_end=744
-  _globals['_REMEMBERREQUEST_COLUMNSENTRY']._serialized_start=681
-  _globals['_REMEMBERREQUEST_COLUMNSENTRY']._serialized_end=744
-  _globals['_REMEMBERRESPONSE']._serialized_start=746
-  _globals['_REMEMBERRESPONSE']._serialized_end=795
-  _globals['_SAMPLEREQUEST']._serialized_start=797
-  _globals['_SAMPLEREQUEST']._serialized_end=891
-  _globals['_SAMPLERESPONSE']._serialized_start=894
-  _globals['_SAMPLERESPONSE']._serialized_end=1144
-  _globals['_SAMPLERESPONSE_COLUMNSENTRY']._serialized_start=681
-  _globals['_SAMPLERESPONSE_COLUMNSENTRY']._serialized_end=744
-  _globals['_UPDATEPRIORITIESREQUEST']._serialized_start=1146
-  _globals['_UPDATEPRIORITIESREQUEST']._serialized_end=1226
-  _globals['_UPDATEPRIORITIESRESPONSE']._serialized_start=1228
-  _globals['_UPDATEPRIORITIESRESPONSE']._serialized_end=1254
-  _globals['_REPLAYSERVICE']._serialized_start=1257
-  _globals['_REPLAYSERVICE']._serialized_end=1773
+  _globals['_CREATETABLEREQUEST']._serialized_end=270
+  _globals['_CREATETABLERESPONSE']._serialized_start=272
+  _globals['_CREATETABLERESPONSE']._serialized_end=324
+  _globals['_GETTABLEREQUEST']._serialized_start=326
+  _globals['_GETTABLEREQUEST']._serialized_end=357
+  _globals['_GETTABLERESPONSE']._serialized_start=359
+  _globals['_GETTABLERESPONSE']._serialized_end=408
+  _globals['_LISTTABLESREQUEST']._serialized_start=410
+  _globals['_LISTTABLESREQUEST']._serialized_end=429
+  _globals['_LISTTABLESRESPONSE']._serialized_start=431
+  _globals['_LISTTABLESRESPONSE']._serialized_end=483
+  _globals['_DELETETABLEREQUEST']._serialized_start=485
+  _globals['_DELETETABLEREQUEST']._serialized_end=519
+  _globals['_DELETETABLERESPONSE']._serialized_start=521
+  _globals['_DELETETABLERESPONSE']._serialized_end=542
+  _globals['_REMEMBERREQUEST']._serialized_start=545
+  _globals['_REMEMBERREQUEST']._serialized_end=760
+  _globals['_REMEMBERREQUEST_COLUMNSENTRY']._serialized_start=697
+  _globals['_REMEMBERREQUEST_COLUMNSENTRY']._serialized_end=760
+  _globals['_REMEMBERRESPONSE']._serialized_start=762
+  _globals['_REMEMBERRESPONSE']._serialized_end=811
+  _globals['_SAMPLEREQUEST']._serialized_start=813
+  _globals['_SAMPLEREQUEST']._serialized_end=907
+  _globals['_SAMPLERESPONSE']._serialized_start=910
+  _globals['_SAMPLERESPONSE']._serialized_end=1160
+  _globals['_SAMPLERESPONSE_COLUMNSENTRY']._serialized_start=697
+  _globals['_SAMPLERESPONSE_COLUMNSENTRY']._serialized_end=760
+  _globals['_UPDATEPRIORITIESREQUEST']._serialized_start=1162
+  _globals['_UPDATEPRIORITIESREQUEST']._serialized_end=1242
+  _globals['_UPDATEPRIORITIESRESPONSE']._serialized_start=1244
+  _globals['_UPDATEPRIORITIESRESPONSE']._serialized_end=1270
+  _globals['_REPLAYSERVICE']._serialized_start=1273
+  _globals['_REPLAYSERVICE']._serialized_end=1789
 # @@protoc_insertion_point(module_scope)

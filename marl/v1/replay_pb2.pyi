@@ -56,6 +56,7 @@ class CreateTableRequest(google.protobuf.message.Message):
     NAME_FIELD_NUMBER: builtins.int
     CAPACITY_FIELD_NUMBER: builtins.int
     PRIORITY_EXPONENT_FIELD_NUMBER: builtins.int
+    WRITER_FIELD_NUMBER: builtins.int
     name: builtins.str
     """At most 100 letters, digits, '_', '-' and '.'."""
     capacity: builtins.int
@@ -64,14 +65,19 @@ class CreateTableRequest(google.protobuf.message.Message):
     """Rows are drawn in proportion to priority ^ this. 0 draws uniformly. A new row gets the highest
     priority so far, which starts at 1.
     """
+    writer: builtins.str
+    """Makes the call safe to retry: a random id, as in `RememberRequest`. A writer that has created the
+    table already is answered with it.
+    """
     def __init__(
         self,
         *,
         name: builtins.str = ...,
         capacity: builtins.int = ...,
         priority_exponent: builtins.float = ...,
+        writer: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["capacity", b"capacity", "name", b"name", "priority_exponent", b"priority_exponent"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["capacity", b"capacity", "name", b"name", "priority_exponent", b"priority_exponent", "writer", b"writer"]) -> None: ...
 
 global___CreateTableRequest = CreateTableRequest
 

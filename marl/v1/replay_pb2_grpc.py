@@ -31,6 +31,11 @@ class ReplayServiceStub(object):
 
     A team's table is here too, as "MATCH/SEAT" after the team's first seat, with the columns that
     `Lessons` lists.
+
+    A server with a data folder keeps the other tables through a restart. Creating and deleting are on
+    disk when they are acknowledged. Rows, priorities and writers' sequences are saved together, from
+    time to time and when the server stops. ABORTED for a table whose file could not be loaded or, when
+    creating, written.
     """
 
     def __init__(self, channel):
@@ -82,6 +87,11 @@ class ReplayServiceServicer(object):
 
     A team's table is here too, as "MATCH/SEAT" after the team's first seat, with the columns that
     `Lessons` lists.
+
+    A server with a data folder keeps the other tables through a restart. Creating and deleting are on
+    disk when they are acknowledged. Rows, priorities and writers' sequences are saved together, from
+    time to time and when the server stops. ABORTED for a table whose file could not be loaded or, when
+    creating, written.
     """
 
     def CreateTable(self, request, context):
@@ -115,7 +125,7 @@ class ReplayServiceServicer(object):
     def Remember(self, request_iterator, context):
         """Adds rows, all or none, and answers once they can be sampled. Send one request, whole or as
         parts. INVALID_ARGUMENT if the rows do not fit the table's columns; RESOURCE_EXHAUSTED if they
-        are the first, and the full table would be larger than the server allows.
+        are the first, and all tables, when full, would be larger than the server allows.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -189,6 +199,11 @@ class ReplayService(object):
 
     A team's table is here too, as "MATCH/SEAT" after the team's first seat, with the columns that
     `Lessons` lists.
+
+    A server with a data folder keeps the other tables through a restart. Creating and deleting are on
+    disk when they are acknowledged. Rows, priorities and writers' sequences are saved together, from
+    time to time and when the server stops. ABORTED for a table whose file could not be loaded or, when
+    creating, written.
     """
 
     @staticmethod

@@ -25,6 +25,11 @@ class ReplayServiceStub:
 
     A team's table is here too, as "MATCH/SEAT" after the team's first seat, with the columns that
     `Lessons` lists.
+
+    A server with a data folder keeps the other tables through a restart. Creating and deleting are on
+    disk when they are acknowledged. Rows, priorities and writers' sequences are saved together, from
+    time to time and when the server stops. ABORTED for a table whose file could not be loaded or, when
+    creating, written.
     """
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
@@ -58,7 +63,7 @@ class ReplayServiceStub:
     ]
     """Adds rows, all or none, and answers once they can be sampled. Send one request, whole or as
     parts. INVALID_ARGUMENT if the rows do not fit the table's columns; RESOURCE_EXHAUSTED if they
-    are the first, and the full table would be larger than the server allows.
+    are the first, and all tables, when full, would be larger than the server allows.
     """
 
     Sample: grpc.UnaryStreamMultiCallable[
@@ -82,6 +87,11 @@ class ReplayServiceAsyncStub:
 
     A team's table is here too, as "MATCH/SEAT" after the team's first seat, with the columns that
     `Lessons` lists.
+
+    A server with a data folder keeps the other tables through a restart. Creating and deleting are on
+    disk when they are acknowledged. Rows, priorities and writers' sequences are saved together, from
+    time to time and when the server stops. ABORTED for a table whose file could not be loaded or, when
+    creating, written.
     """
 
     CreateTable: grpc.aio.UnaryUnaryMultiCallable[
@@ -114,7 +124,7 @@ class ReplayServiceAsyncStub:
     ]
     """Adds rows, all or none, and answers once they can be sampled. Send one request, whole or as
     parts. INVALID_ARGUMENT if the rows do not fit the table's columns; RESOURCE_EXHAUSTED if they
-    are the first, and the full table would be larger than the server allows.
+    are the first, and all tables, when full, would be larger than the server allows.
     """
 
     Sample: grpc.aio.UnaryStreamMultiCallable[
@@ -138,6 +148,11 @@ class ReplayServiceServicer(metaclass=abc.ABCMeta):
 
     A team's table is here too, as "MATCH/SEAT" after the team's first seat, with the columns that
     `Lessons` lists.
+
+    A server with a data folder keeps the other tables through a restart. Creating and deleting are on
+    disk when they are acknowledged. Rows, priorities and writers' sequences are saved together, from
+    time to time and when the server stops. ABORTED for a table whose file could not be loaded or, when
+    creating, written.
     """
 
     @abc.abstractmethod
@@ -180,7 +195,7 @@ class ReplayServiceServicer(metaclass=abc.ABCMeta):
     ) -> typing.Union[marl.v1.replay_pb2.RememberResponse, collections.abc.Awaitable[marl.v1.replay_pb2.RememberResponse]]:
         """Adds rows, all or none, and answers once they can be sampled. Send one request, whole or as
         parts. INVALID_ARGUMENT if the rows do not fit the table's columns; RESOURCE_EXHAUSTED if they
-        are the first, and the full table would be larger than the server allows.
+        are the first, and all tables, when full, would be larger than the server allows.
         """
 
     @abc.abstractmethod

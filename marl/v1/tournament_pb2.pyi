@@ -151,7 +151,7 @@ class Tournament(google.protobuf.message.Message):
         connected: builtins.bool
         """False too while one that was late has not been heard from."""
         joins: builtins.int
-        """How often it has joined since the tournament was created or resumed."""
+        """How often it has joined in this `epoch`."""
         needed: builtins.bool
         """Whether it has games yet to finish."""
         @property
@@ -176,12 +176,15 @@ class Tournament(google.protobuf.message.Message):
     VOIDED_FIELD_NUMBER: builtins.int
     VOID_REASON_FIELD_NUMBER: builtins.int
     END_FIELD_NUMBER: builtins.int
+    EPOCH_FIELD_NUMBER: builtins.int
     games: builtins.int
     games_left: builtins.int
     voided: builtins.int
     """How often the env or the server has spoilt a game. Each game is tried three times."""
     void_reason: builtins.str
     """Why the latest was voided."""
+    epoch: builtins.int
+    """A random number, drawn anew when the tournament is resumed or its server restarts."""
     @property
     def settings(self) -> global___TournamentSettings:
         """With the format and the seed filled in."""
@@ -207,9 +210,10 @@ class Tournament(google.protobuf.message.Message):
         voided: builtins.int = ...,
         void_reason: builtins.str = ...,
         end: marl.v1.play_pb2.End | None = ...,
+        epoch: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["end", b"end", "settings", b"settings"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["end", b"end", "entrants", b"entrants", "games", b"games", "games_left", b"games_left", "settings", b"settings", "sides", b"sides", "void_reason", b"void_reason", "voided", b"voided"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["end", b"end", "entrants", b"entrants", "epoch", b"epoch", "games", b"games", "games_left", b"games_left", "settings", b"settings", "sides", b"sides", "void_reason", b"void_reason", "voided", b"voided"]) -> None: ...
 
 global___Tournament = Tournament
 

@@ -32,6 +32,11 @@ class TournamentServiceStub(object):
     for each match, and an End with `more` after it, until an End without `more` closes the tournament.
     A match is some games with the same entrants in the same seats. An entrant that has lost its stream
     may join again.
+
+    A server with a data folder keeps tournaments through a restart, with the same tickets. One that
+    was under way goes on by itself: the games that were open are played again, withdrawals are
+    forgotten, and nobody's `wait_seconds` run until the operator next gets or resumes it. One that had
+    ended can be read, and resumed.
     """
 
     def __init__(self, channel):
@@ -79,6 +84,11 @@ class TournamentServiceServicer(object):
     for each match, and an End with `more` after it, until an End without `more` closes the tournament.
     A match is some games with the same entrants in the same seats. An entrant that has lost its stream
     may join again.
+
+    A server with a data folder keeps tournaments through a restart, with the same tickets. One that
+    was under way goes on by itself: the games that were open are played again, withdrawals are
+    forgotten, and nobody's `wait_seconds` run until the operator next gets or resumes it. One that had
+    ended can be read, and resumed.
     """
 
     def CreateTournament(self, request, context):
@@ -172,6 +182,11 @@ class TournamentService(object):
     for each match, and an End with `more` after it, until an End without `more` closes the tournament.
     A match is some games with the same entrants in the same seats. An entrant that has lost its stream
     may join again.
+
+    A server with a data folder keeps tournaments through a restart, with the same tickets. One that
+    was under way goes on by itself: the games that were open are played again, withdrawals are
+    forgotten, and nobody's `wait_seconds` run until the operator next gets or resumes it. One that had
+    ended can be read, and resumed.
     """
 
     @staticmethod

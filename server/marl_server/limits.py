@@ -35,6 +35,7 @@ class Limits(BaseModel):
     faults: Count = Field(5, description="an env's faults before its match recovers")
     silence_seconds: Seconds = Field(30, description="a client's silence to pings")
     abandoned_seconds: Seconds = Field(3600, description="a match or private env that nobody uses")
+    save_seconds: Seconds = Field(60, description="the pause between saves of the changed tables")
 
     @classmethod
     def of(cls, given: Mapping[str, object]) -> Self:

@@ -49,7 +49,7 @@ def serve(
     """Start a server on a background thread. Port 0 picks a free one.
 
     `envs` adds to the catalogue: a `MODULE:FACTORY` or `file.py:FACTORY` for each new id.
-    Tournaments are kept in the folder `data`, or else only in memory.
+    Tables and tournaments are kept in the folder `data`, or else only in memory.
     With a `token`, only its holders and those with tickets are served. An address beyond loopback
     needs one, unless `insecure` says that anyone who can reach it may do anything.
     """

@@ -1,5 +1,6 @@
 """Tables of one's own over real sockets, and the rules by which the server keeps them."""
 
+import asyncio
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,9 +16,9 @@ from marl.v1 import replay_pb2 as pb
 from marl.v1.replay_pb2_grpc import ReplayServiceStub
 from marl.v1.tensor_pb2 import Part
 from marl.wire.tensors import encode_tensor
-from marl_client.connection import ConnectionLostError
 from marl_server.limits import Limits
 from marl_server.tables import WRITERS, Tables
+from tests.client.test_rejoining import Student, relay
 
 
 @pytest.fixture(scope="module")
@@ -108,17 +109,47 @@ def test_threads_that_share_a_handle_lose_no_rows(table):
     assert set(table.sample(5_000)["number"]) == set(range(60))
 
 
-def test_rows_are_added_once_when_the_acknowledgement_is_lost(table, monkeypatch):
-    write = table._write
+def test_through_random_cuts_each_row_is_stored_once_and_the_batches_are_the_same(server, client):
+    def drawn(table):
+        return [b.ids.tolist() for b in itertools.islice(table.batches(2, seed=0), 1500)]
 
-    def lose_the_answer(*arguments):
-        monkeypatch.undo()
-        write(*arguments)
-        raise ConnectionLostError("the connection was lost")
+    allowances = np.random.default_rng(0).integers(300, 9_000, 5_000).tolist()
+    with relay(server.address, allowances) as (address, cuts), marl_client.connect(address) as far:
+        table = far.create_table("cut", capacity=10_000, priority_exponent=1.0)
+        for start in range(0, 3_000, 10):
+            table.remember(numbered(start, start + 10))
+            table.update_priorities([start], [2])
+        while_writing = len(cuts)
+        assert drawn(table) == drawn(client.table("cut"))
+        assert len(cuts) - 10 > while_writing > 30
+        batch = client.table("cut").sample(50_000)
+        assert (len(table), batch.ids.tolist()) == (3_000, batch["number"].tolist())
+        table.delete()
+        for _ in range(100):  # Some lose only their answer.
+            far.create_table("cut", capacity=1).delete()
 
-    monkeypatch.setattr(table, "_write", lose_the_answer)
-    table.remember(numbered(0, 3))
-    assert len(table) == 3
+
+def test_the_limit_bounds_all_tables_together_the_teams_included():
+    def fill(name, rows):
+        client.create_table(name, rows).remember({"x": np.zeros((0, 1000), np.uint8)})
+
+    def train(name):
+        client.create_match("CartPole-v1", name=name, steps=2)
+        client.play(Student, name)
+
+    limits = {"table_bytes": 100_000}
+    with marl_server.serve(limits=limits) as server, marl_client.connect(server.address) as client:
+        fill("first", 90)
+        with pytest.raises(LimitError, match=r"other tables.*table_bytes.*of 10 would fit"):
+            fill("second", 11)
+        with pytest.raises(LimitError, match="table_bytes"):
+            train("refused")
+        client.table("first").delete()
+        train("duo")
+        with pytest.raises(LimitError, match="other tables"):
+            fill("third", 90)
+        client.delete_match("duo")
+        fill("fourth", 100)
 
 
 def test_bad_input_is_refused_and_the_table_carries_on(client, table):
@@ -187,17 +218,17 @@ def test_remember_takes_exactly_one_whole_request(table, stub):
 
 def test_lent_table_is_the_matchs_to_remove():
     tables, lent = Tables(Limits()), Table(1)
-    tables.adopt("duo/agent_0", lent)
+    tables.lend("duo", {"agent_0": lent})
     with pytest.raises(OutOfOrderError, match="belongs to a match"):
-        tables.delete("duo/agent_0")
+        asyncio.run(tables.delete("duo/agent_0"))
     assert tables.get("duo/agent_0") is lent
-    tables.release("duo/agent_0")
+    tables.lend("duo", {})
     assert tables.list() == {}
 
 
 def test_only_the_longest_silent_writer_is_forgotten():
     tables = Tables(Limits())
-    table = tables.create("memory", capacity=1)
+    table = asyncio.run(tables.create("memory", capacity=1))
 
     def is_added(writer, sequence):
         before = table.inserted

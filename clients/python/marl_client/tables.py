@@ -1,22 +1,25 @@
 """Tables on the server, for experience of your own."""
 
+import itertools
 import secrets
 import threading
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from marl.batch import Array
-from marl.errors import InputError, LimitError
+from marl.errors import InputError, LimitError, NotFoundError
 from marl.experience.table import check_priorities
 from marl.v1 import replay_pb2 as pb
 from marl.v1.replay_pb2_grpc import ReplayServiceStub
 from marl.wire import parts
 from marl.wire.tensors import decode_tensor, decode_tensors, write_tensor
-from marl_client.connection import Connection, ConnectionLostError
+from marl_client.connection import Connection
 
 _WRITE_BYTES = 1 << 30
 _SLOWEST_BYTES_PER_SECOND = 1e6
@@ -74,15 +77,16 @@ class Table:
             self._sequence += 1
             request.sequence = self._sequence
             messages = list(parts.split(request))
-            try:
-                self._write(messages, timeout)
-            except ConnectionLostError:  # The rows may have arrived: the server will know.
-                self._write(messages, timeout)
+            # The rows may have arrived already: the server knows by the sequence.
+            self._connection.retry(lambda: self._stub.Remember(iter(messages), timeout=timeout))
 
     def sample(self, batch_size: int, *, seed: int | None = None) -> Sample:
         """One batch, drawn with replacement from what the table holds now."""
-        (sample,) = self._read(self._ask(batch_size, 1, seed, self._connection.timeout))
-        return sample
+        request, timeout = self._request(batch_size, 1, seed), self._connection.timeout
+        (response,) = self._connection.retry(
+            lambda: list(_joined(self._stub.Sample(request, timeout=timeout)))
+        )
+        return next(_decode_samples(response))
 
     def batches(self, batch_size: int, *, seed: int | None = None) -> Generator[Sample, None, None]:
         """Batches without end, many times faster than `sample`: up to 128 are drawn ahead."""
@@ -91,19 +95,20 @@ class Table:
         count = max(1, min(_AHEAD_BATCHES, _AHEAD_BYTES // size))
         seeds = np.random.default_rng(seed)
 
-        def ask() -> Any:  # With no deadline, since it waits for as long as the learner takes.
-            return self._ask(batch_size, count, int(seeds.integers(2**63)), None)
+        def ask() -> _Draw:
+            return _Draw(self._stub, self._request(batch_size, count, int(seeds.integers(2**63))))
 
-        calls = deque([ask()])
+        draws = deque([ask()])
         try:
             yield first
             while True:
-                calls.append(ask())  # The server draws these while we read the ones before.
-                yield from self._read(calls[0])
-                calls.popleft()
+                draws.append(ask())  # The server draws these while we read the ones before.
+                while samples := self._connection.retry(draws[0].read):
+                    yield from samples
+                draws.popleft()
         finally:
-            for call in calls:
-                call.cancel()
+            for draw in draws:
+                draw.cancel()
 
     def update_priorities(self, ids: ArrayLike, priorities: ArrayLike) -> None:
         """Set the priorities of the rows with these `Sample.ids`. Evicted rows are ignored."""
@@ -114,34 +119,55 @@ class Table:
             request = pb.UpdatePrioritiesRequest(name=self.name)
             write_tensor(request.priorities.ids, ids[some])
             write_tensor(request.priorities.values, priorities[some])
-            with self._connection.errors():
-                self._stub.UpdatePriorities(request, timeout=self._connection.timeout)
+            self._connection.retry(
+                partial(self._stub.UpdatePriorities, request, timeout=self._connection.timeout)
+            )
 
     def delete(self) -> None:
         """Free the table, for every client."""
-        request = pb.DeleteTableRequest(name=self.name)
-        with self._connection.errors():
-            self._stub.DeleteTable(request, timeout=self._connection.timeout)
+        request, tries = pb.DeleteTableRequest(name=self.name), itertools.count()
 
-    def _write(self, messages: list[pb.RememberRequest], timeout: float) -> None:
-        with self._connection.errors():
-            self._stub.Remember(iter(messages), timeout=timeout)
+        def attempt() -> None:
+            # When a call is repeated, the table may be gone because the first arrived after all.
+            with (
+                suppress(NotFoundError) if next(tries) else nullcontext(),
+                self._connection.errors(),
+            ):
+                self._stub.DeleteTable(request, timeout=self._connection.timeout)
 
-    def _ask(self, batch_size: int, count: int, seed: int | None, timeout: float | None) -> Any:
-        """Start a call, which the server answers while we do other things."""
+        self._connection.retry(attempt)
+
+    def _request(self, batch_size: int, count: int, seed: int | None) -> pb.SampleRequest:
         batch_size = _integer("batch_size", batch_size, least=1, bits=32)
         request = pb.SampleRequest(name=self.name, batch_size=batch_size, count=count)
         if seed is not None:
             request.seed = _integer("seed", seed, least=0, bits=64)
-        with self._connection.errors():
-            return self._stub.Sample(request, timeout=timeout)
+        return request
 
-    def _read(self, call: Iterable[pb.SampleResponse]) -> Iterator[Sample]:
-        joiner = parts.Joiner[pb.SampleResponse]()
-        with self._connection.errors():
-            for message in call:
-                if (response := joiner.add(message)) is not None:
-                    yield from _decode_samples(response)
+
+class _Draw:
+    """Batches that are asked for at once and read later. They have no deadline for that reason."""
+
+    def __init__(self, stub: ReplayServiceStub, request: pb.SampleRequest) -> None:
+        self._ask = partial(stub.Sample, request)
+        self._taken, self._broken = 0, False
+        self._start()
+
+    def read(self) -> list[Sample]:
+        """The next batches, or none at the end. After a read that failed, it asks again."""
+        if self._broken:
+            self._start()
+        self._broken = True
+        response = next(self._responses, None)
+        self._taken, self._broken = self._taken + 1, False
+        return list(_decode_samples(response)) if response else []
+
+    def _start(self) -> None:
+        self._call: Any = self._ask()
+        self._responses = itertools.islice(_joined(self._call), self._taken, None)
+
+    def cancel(self) -> None:
+        self._call.cancel()
 
 
 def create_table(
@@ -151,10 +177,11 @@ def create_table(
         name=name,
         capacity=_integer("capacity", capacity, least=1, bits=63),
         priority_exponent=priority_exponent,
+        writer=secrets.token_hex(16),
     )
     stub = ReplayServiceStub(connection.channel)
-    with connection.errors():
-        return Table(connection, stub.CreateTable(request, timeout=connection.timeout).table)
+    created = connection.retry(lambda: stub.CreateTable(request, timeout=connection.timeout))
+    return Table(connection, created.table)
 
 
 def open_table(connection: Connection, name: str) -> Table:
@@ -162,9 +189,12 @@ def open_table(connection: Connection, name: str) -> Table:
 
 
 def _get(connection: Connection, name: str) -> pb.Table:
-    stub = ReplayServiceStub(connection.channel)
-    with connection.errors():
-        return stub.GetTable(pb.GetTableRequest(name=name), timeout=connection.timeout).table
+    stub, request = ReplayServiceStub(connection.channel), pb.GetTableRequest(name=name)
+    return connection.retry(lambda: stub.GetTable(request, timeout=connection.timeout)).table
+
+
+def _joined(call: Iterable[pb.SampleResponse]) -> Iterator[pb.SampleResponse]:
+    return filter(None, map(parts.Joiner[pb.SampleResponse]().add, call))
 
 
 def _decode_samples(response: pb.SampleResponse) -> Iterator[Sample]:

@@ -1,41 +1,44 @@
 """The operator's calls on one tournament, in the protocol's own messages."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from marl.v1 import tournament_pb2 as pb
 from marl.v1.tournament_pb2_grpc import TournamentServiceStub
 from marl_client.connection import Connection
 
+_STOP_SECONDS = 2.0
+"""Whoever stops a tournament is leaving, and will not wait long for a server that is away."""
+
 
 class Tournament:
     def __init__(self, connection: Connection, name: str) -> None:
         self._stub, self._name = TournamentServiceStub(connection.channel), name
-        self._errors, self._timeout = connection.errors, connection.timeout
+        self._errors, self._retry = connection.errors, connection.retry
+        self._timeout = connection.timeout
 
     def create(
         self, settings: pb.TournamentSettings, entrants: Sequence[pb.Entrant]
     ) -> pb.Tournament:
         request = pb.CreateTournamentRequest(settings=settings, entrants=entrants)
         request.settings.name = self._name
-        with self._errors():
+        with self._errors():  # Not retried: a second call would find the name taken.
             return self._stub.CreateTournament(request).tournament
 
     def resume(self, entrants: Sequence[pb.Entrant], blocks: int = 0) -> pb.Tournament:
         request = pb.ResumeTournamentRequest(name=self._name, entrants=entrants, blocks=blocks)
-        with self._errors():
-            return self._stub.ResumeTournament(request).tournament
+        return self._retry(partial(self._stub.ResumeTournament, request)).tournament
 
     def status(self) -> pb.Tournament:
         request = pb.GetTournamentRequest(name=self._name)
-        with self._errors():
-            return self._stub.GetTournament(request, timeout=self._timeout).tournament
+        call = partial(self._stub.GetTournament, request, timeout=self._timeout)
+        return self._retry(call).tournament
 
     def games(self, after: int = 0, *, with_records: bool = False) -> Iterator[pb.Game]:
         """Those that have ended since the one with the id `after`."""
         while True:
             request = pb.ReadGamesRequest(name=self._name, after=after, with_records=with_records)
-            with self._errors():
-                page = self._stub.ReadGames(request, timeout=self._timeout).games
+            page = self._retry(partial(self._stub.ReadGames, request, timeout=self._timeout)).games
             if not page:
                 return
             yield from page
@@ -43,10 +46,10 @@ class Tournament:
 
     def withdraw(self, entrant: str, reason: str) -> None:
         request = pb.WithdrawEntrantRequest(name=self._name, entrant=entrant, reason=reason)
-        with self._errors():
-            self._stub.WithdrawEntrant(request, timeout=self._timeout)
+        self._retry(partial(self._stub.WithdrawEntrant, request, timeout=self._timeout))
 
     def stop(self) -> None:
         request = pb.StopTournamentRequest(name=self._name)
-        with self._errors():
-            self._stub.StopTournament(request, timeout=self._timeout)
+        self._retry(
+            partial(self._stub.StopTournament, request, timeout=self._timeout), _STOP_SECONDS
+        )

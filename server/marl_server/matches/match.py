@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from marl.description import EnvDescription, Names
 from marl.errors import AccessError, ArenaError, InputError, OutOfOrderError, TakenError
-from marl.experience.table import Table
+from marl.experience.table import Admit, Table
 from marl.v1 import match_pb2
 from marl.v1 import play_pb2 as pb
 from marl.wire.envs import decode_groups, encode_description, encode_seat
@@ -58,9 +58,9 @@ class Match:
         if snapshot:
             self._restored = snapshot
             self._handover = Handover(self.settings.snapshot_every, snapshot.steps)
+            room = self._tables.room()
             self._restored_tables = {
-                team: Table.from_bytes(data, self._tables.max_bytes)
-                for team, data in snapshot.tables.items()
+                team: Table.from_bytes(data, room) for team, data in snapshot.tables.items()
             }
             self.ticks.tick, self.ticks.steps = snapshot.tick, snapshot.steps
             self.ticks.episodes = snapshot.episodes
@@ -68,6 +68,7 @@ class Match:
                 player.ticket, player.state = saved.ticket, saved.state
                 player.updates = saved.updates
         self._first = self.ticks.count(first)
+        self._lend_tables(self._restored_tables)
 
     def join(
         self, who: Player | list[str], send: Callable[[pb.PlayResponse], None], *, whole: bool
@@ -93,7 +94,7 @@ class Match:
         if not self.settings.training:
             ready.ClearField("lessons")
         player.ready = ready
-        self._form_team(self.roster.team_of(player))
+        self._form_team(self.roster.team_of(player), self._tables.room(self.settings.name))
         if self.roster.all_ready:
             self._begin()
 
@@ -119,8 +120,7 @@ class Match:
         self.ended.set()
 
     def release_tables(self) -> None:
-        for name in self._lent_tables():
-            self._tables.release(name)
+        self._lend_tables({})
 
     async def snapshot(self) -> Snapshot:
         name = self.settings.name
@@ -187,16 +187,17 @@ class Match:
             grace_seconds=self.settings.grace_seconds,
         )
 
-    def _form_team(self, seats: Names) -> Team:
+    def _form_team(self, seats: Names, room: Admit) -> Team:
         """The team of these seats, with the members that are ready so far."""
         players = [player for player in self.roster.players if player.name in seats]
-        team = Team(self.env, seats, players, self.settings, self._tables.max_bytes)
+        team = Team(self.env, seats, players, self.settings, room)
         if (saved := self._restored_tables.get(self.roster.teams().index(seats))) is not None:
             team.restore(saved)
         return team
 
     def _begin(self) -> None:
-        self._teams = [self._form_team(seats) for seats in self.roster.teams()]
+        room = self._tables.room(self.settings.name)
+        self._teams = [self._form_team(seats, room) for seats in self.roster.teams()]
         members = {p: (team, m) for team in self._teams for p, m in team.members.items()}
         for player, (team, _) in members.items():
             player.extras = team.extras
@@ -209,15 +210,12 @@ class Match:
             self._restored, self._restored_tables = None, {}
         self.ticks.seat(self.roster.players, self._teams)
         self._began_at, self._task = time.monotonic(), asyncio.create_task(self._run())
-        for name, table in self._lent_tables().items():
-            self._tables.adopt(name, table)
+        self._lend_tables({n: t.table for n, t in enumerate(self._teams) if t.table is not None})
 
-    def _lent_tables(self) -> dict[str, Table]:
-        return {
-            f"{self.settings.name}/{team.seats[0]}": team.table
-            for team in self._teams
-            if team.table is not None
-        }
+    def _lend_tables(self, tables: dict[int, Table]) -> None:
+        """Each is given by its team's position, and named after the team's first seat."""
+        named = {seats[0]: tables[n] for n, seats in enumerate(self.roster.teams()) if n in tables}
+        self._tables.lend(self.settings.name, named)
 
     async def _run(self) -> None:
         try:

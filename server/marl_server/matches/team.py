@@ -9,7 +9,7 @@ from marl.batch import Array
 from marl.description import EnvDescription, Names
 from marl.errors import InputError, LimitError
 from marl.experience.feed import Feed
-from marl.experience.table import Table
+from marl.experience.table import Admit, Table
 from marl.rows import Rows
 from marl.v1 import play_pb2 as pb
 from marl.v1.match_pb2 import MatchSettings
@@ -42,9 +42,9 @@ class Team:
         seats: Names,
         players: Sequence[Player],
         settings: MatchSettings,
-        limit: int,
+        admit: Admit | None = None,
     ) -> None:
-        """Raises if the players that are ready cannot have the table, of at most `limit` bytes."""
+        """Raises if the players that are ready cannot have the table that they ask for."""
         self.seats, seed, copies = seats, settings.seed, settings.copies
         self.members = {
             player: Member(
@@ -66,7 +66,7 @@ class Team:
             agreement = agree(requests, described, env.api)
             self.extras, self._warmup = agreement.layout.extras, agreement.warmup
             self._feed = Feed(agreement.layout, described, copies)
-            self.table = Table(agreement.capacity, agreement.priority_exponent, limit)
+            self.table = Table(agreement.capacity, agreement.priority_exponent, admit)
             self.table.add(self._feed.no_rows())
             self._check_lesson_bytes(self.table.row_bytes, copies)
 

@@ -1,6 +1,7 @@
 """The gRPC server, with all the services on it."""
 
 from collections.abc import Mapping
+from contextlib import AsyncExitStack, nullcontext
 from pathlib import Path
 
 import grpc
@@ -10,6 +11,7 @@ from grpc_reflection.v1alpha import reflection
 from marl import addresses
 from marl.errors import TakenError
 from marl.v1 import env_pb2_grpc, match_pb2_grpc, replay_pb2_grpc, tournament_pb2_grpc
+from marl_server.data import kept_in
 from marl_server.limits import Limits
 from marl_server.matches.registry import Matches
 from marl_server.rpc.envs import EnvService
@@ -46,6 +48,8 @@ class Listener:
         self._pool, tables = Pool(limits), Tables(limits)
         self._matches = Matches(self._pool, tables, factories)
         self._tournaments = Tournaments(self._pool, factories, data)
+        self._data = kept_in(data, tables, self._tournaments) if data else nullcontext()
+        self._stack = AsyncExitStack()
         gate = Gate(token, self._matches, self._tournaments)
         self._server = server = grpc.aio.server(interceptors=[gate], options=_OPTIONS)
         self._health = health.aio.HealthServicer()
@@ -62,9 +66,11 @@ class Listener:
     async def start(self, listen: str) -> str:
         """Returns the address, with the port that was chosen."""
         host, _ = addresses.split(listen)
+        await self._stack.enter_async_context(self._data)
         try:
             port = self._server.add_insecure_port(listen)
         except RuntimeError:
+            await self.stop()
             raise TakenError(
                 f"cannot listen on {listen}: it is in use, or not an address of this machine. "
                 "Port 0 picks a free one."
@@ -81,3 +87,4 @@ class Listener:
         await self._tournaments.close()
         await self._server.stop(_DRAIN_SECONDS)
         await self._pool.close()
+        await self._stack.aclose()  # Last, to save every row that was acknowledged. It may raise.

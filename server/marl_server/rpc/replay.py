@@ -28,7 +28,9 @@ class ReplayService(ReplayServiceServicer):
     async def CreateTable(
         self, request: pb.CreateTableRequest, context: Context
     ) -> pb.CreateTableResponse:
-        table = self._tables.create(request.name, request.capacity, request.priority_exponent)
+        table = await self._tables.create(
+            request.name, request.capacity, request.priority_exponent, request.writer
+        )
         return pb.CreateTableResponse(table=_encode_table(request.name, table))
 
     async def GetTable(self, request: pb.GetTableRequest, context: Context) -> pb.GetTableResponse:
@@ -44,7 +46,7 @@ class ReplayService(ReplayServiceServicer):
     async def DeleteTable(
         self, request: pb.DeleteTableRequest, context: Context
     ) -> pb.DeleteTableResponse:
-        self._tables.delete(request.name)
+        await self._tables.delete(request.name)
         return pb.DeleteTableResponse()
 
     async def Remember(

@@ -31,14 +31,15 @@ class TournamentService(TournamentServiceServicer):
     async def GetTournament(
         self, request: pb.GetTournamentRequest, context: Context
     ) -> pb.GetTournamentResponse:
-        tournament = self._tournaments.get(request.name)
+        tournament = await self._tournaments.get(request.name)
         tournament.attend()
         return pb.GetTournamentResponse(tournament=tournament.status())
 
     async def ReadGames(
         self, request: pb.ReadGamesRequest, context: Context
     ) -> pb.ReadGamesResponse:
-        tournament, page, size = self._tournaments.get(request.name), pb.ReadGamesResponse(), 0
+        tournament = await self._tournaments.get(request.name)
+        page, size = pb.ReadGamesResponse(), 0
         first = bisect_right(tournament.games, request.after, key=lambda game: game.id)
         for game in tournament.games[first : first + _PAGE_GAMES]:
             record = tournament.store.record(game.id) if request.with_records else ""
@@ -50,11 +51,13 @@ class TournamentService(TournamentServiceServicer):
     async def WithdrawEntrant(
         self, request: pb.WithdrawEntrantRequest, context: Context
     ) -> pb.WithdrawEntrantResponse:
-        self._tournaments.get(request.name).withdraw(request.entrant, request.reason)
+        tournament = await self._tournaments.get(request.name)
+        tournament.withdraw(request.entrant, request.reason)
         return pb.WithdrawEntrantResponse()
 
     async def StopTournament(
         self, request: pb.StopTournamentRequest, context: Context
     ) -> pb.StopTournamentResponse:
-        await self._tournaments.get(request.name).stop("the operator stopped the tournament")
+        tournament = await self._tournaments.get(request.name)
+        await tournament.stop("the operator stopped the tournament")
         return pb.StopTournamentResponse()

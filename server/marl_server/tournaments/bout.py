@@ -125,7 +125,7 @@ class Bout:
     async def _play(self) -> None:
         ticks, players = self._ticks, list(self._contestants.values())
         first = await self._crew.open(self._venue.recipe, self._schedule)
-        teams = [Team(self._venue.env, tuple(p.seats), [p], self._match, 0) for p in players]
+        teams = [Team(self._venue.env, tuple(p.seats), [p], self._match) for p in players]
         ticks.seat(players, teams)
         actions = await ticks.ask(ticks.count(first))
         while actions:

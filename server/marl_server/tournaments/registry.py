@@ -1,13 +1,16 @@
 """The server's tournaments, by name and by ticket."""
 
+import asyncio
 import hmac
+import logging
 import math
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from marl.description import EnvDescription
-from marl.errors import InputError, LimitError, NotFoundError, TakenError, suggestion
+from marl.errors import ArenaError, InputError, LimitError, NotFoundError, TakenError, suggestion
 from marl.v1 import tournament_pb2 as pb
 from marl.wire.envs import decode_kwargs
 from marl_server.envs.copies import Recipe
@@ -18,6 +21,7 @@ from marl_server.tournaments.store import Store
 from marl_server.tournaments.tournament import Tournament
 from marl_server.workers.pool import Pool
 
+log = logging.getLogger(__name__)
 MAX_GAMES = 2_000_000
 
 
@@ -27,10 +31,30 @@ class Tournaments:
         self._pool, self._factories, self._data = pool, factories, data
         self._tournaments: dict[str, Tournament] = {}
         self._opening: set[str] = set()
+        self._loading, self._closed = asyncio.Lock(), False
 
-    def get(self, name: str) -> Tournament:
+    async def revive(self) -> None:
+        """Go on with those that were under way when the last server on the folder stopped."""
+        for name in self._stored_names():
+            try:
+                if (store := self._stored(name)) and not store.ending():
+                    await self._load(name, store)
+                elif store:
+                    store.close()
+            except ArenaError as error:
+                log.error("tournament %r was not loaded: %s", name, error)
+            except Exception:  # SQLite has no checksums, so a damaged file can hold anything.
+                log.exception("tournament %r was not loaded", name)
+
+    async def get(self, name: str) -> Tournament:
+        """One that ended under an earlier server is loaded when it is first asked for."""
         if name not in self._tournaments:
-            raise NotFoundError(f"no tournament {name!r}.{suggestion(name, self._tournaments)}")
+            async with self._loading:
+                if name not in self._tournaments and (store := self._stored(name)):
+                    await self._load(name, store)
+        if name not in self._tournaments:
+            known = sorted({*self._tournaments, *self._stored_names()} - {name})
+            raise NotFoundError(f"no tournament {name!r}.{suggestion(name, known)}")
         return self._tournaments[name]
 
     def holder(self, ticket: str) -> Entrant | None:
@@ -54,14 +78,27 @@ class Tournaments:
         store = self._stored(name)
         if not (store and (settings := store.settings())):
             raise NotFoundError(f"no tournament {name!r} is stored on this server")
-        settings.blocks = blocks or settings.blocks
+        revived = self._tournaments.get(name)
+        if revived and not (revived.attended or revived.end or entrants or blocks):
+            revived.attend()  # To open it anew would dismiss the entrants that have come back.
+            return revived
+        settings.name, settings.blocks = name, blocks or settings.blocks  # A file can be renamed.
         return await self._open(settings, entrants, store)
 
     async def close(self) -> None:
-        while self._tournaments:
-            _, tournament = self._tournaments.popitem()
-            await tournament.stop("the server was stopped")
+        """Those in a folder are only suspended. All can still be asked where they stand."""
+        self._closed = True
+        await asyncio.gather(
+            *(
+                tournament.suspend() if self._data else tournament.stop("the server was stopped")
+                for tournament in self._tournaments.values()
+            )
+        )
+        for tournament in self._tournaments.values():
             tournament.store.close()
+
+    def _stored_names(self) -> list[str]:
+        return sorted(path.stem for path in self._data.glob("*.sqlite")) if self._data else []
 
     def _path(self, name: str) -> Path | None:
         if not NAME.fullmatch(name):
@@ -79,15 +116,9 @@ class Tournaments:
         self, settings: pb.TournamentSettings, new: Sequence[pb.Entrant], store: Store | None
     ) -> Tournament:
         """Nothing is stored or stopped until all has been checked."""
-        name = settings.name
-        if name in self._opening:
-            raise TakenError(f"the tournament {name!r} is being opened by another call")
-        self._opening.add(name)
-        try:
+        with self._opening_of(name := settings.name):
             self._pool.limits.require("copies", settings.copies, f"{settings.copies} copies")
-            kwargs = decode_kwargs(settings.env)
-            recipe = Recipe(settings.env.id, kwargs, self._factories, fast=not settings.no_fast)
-            env: EnvDescription = await self._pool.call("describe", recipe)
+            recipe, env = await self._describe(settings)
             _check_names([entrant.name for entrant in new])
             old = [entrant for entrant, _ in store.entrants()] if store else []
             pairings = _plan(settings, env, {entrant.name: entrant for entrant in (*old, *new)})
@@ -97,6 +128,32 @@ class Tournaments:
             store.enter(settings, [(entrant, secrets.token_hex(16)) for entrant in new])
             self._tournaments[name] = Tournament(settings, env, recipe, pairings, store, self._pool)
             return self._tournaments[name]
+
+    async def _load(self, name: str, store: Store) -> None:
+        settings = store.settings()
+        assert settings
+        with self._opening_of(name):
+            recipe, env = await self._describe(settings)
+            pairings = _plan(settings, env, {e.name: e for e, _ in store.entrants()})
+            self._tournaments[name] = Tournament(
+                settings, env, recipe, pairings, store, self._pool, attended=False
+            )
+
+    async def _describe(self, settings: pb.TournamentSettings) -> tuple[Recipe, EnvDescription]:
+        kwargs = decode_kwargs(settings.env)
+        recipe = Recipe(settings.env.id, kwargs, self._factories, fast=not settings.no_fast)
+        env: EnvDescription = await self._pool.call("describe", recipe)
+        if self._closed:
+            raise ArenaError("the server is stopping")
+        return recipe, env
+
+    @contextmanager
+    def _opening_of(self, name: str) -> Iterator[None]:
+        if name in self._opening:
+            raise TakenError(f"the tournament {name!r} is being opened by another call")
+        self._opening.add(name)
+        try:
+            yield
         finally:
             self._opening.remove(name)
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import secrets
 import time
 from collections.abc import Iterable
 
@@ -19,7 +20,7 @@ from marl_server.tournaments.bout import Bout, Results, Venue, unplayed
 from marl_server.tournaments.entrant import Entrant
 from marl_server.tournaments.fixtures import TRIES, Fixtures
 from marl_server.tournaments.formats import Arrangement, Pairing
-from marl_server.tournaments.store import Store
+from marl_server.tournaments.store import Store, StoreError
 from marl_server.workers.pool import Pool
 
 log = logging.getLogger(__name__)
@@ -37,11 +38,17 @@ class Tournament:
         pairings: Iterable[Pairing],
         store: Store,
         pool: Pool,
+        *,
+        attended: bool = True,
     ) -> None:
-        """Begin to play the games that the store lacks."""
+        """Begin to play the games that the store lacks, unless it says that the tournament ended.
+
+        Until it is `attended`, nobody forfeits for being absent.
+        """
         self.settings, self.store = settings, store
         self.games = store.games()
-        self.end: End | None = None
+        self.end, self.attended = store.ending(), attended
+        self._epoch, self._voids = secrets.randbits(32), store.voids()
         self._changed = asyncio.Event()
         self.entrants = {
             entry.name: Entrant(entry, ticket, self._changed.set)
@@ -57,6 +64,8 @@ class Tournament:
         self._bouts: dict[asyncio.Task[None], Bout] = {}
         self._voids_in_a_row = 0
         self._task = asyncio.create_task(self._run())
+        if self.end:
+            self._dismiss(self.end)
 
     def withdraw(self, name: str, reason: str) -> None:
         if name not in self.entrants:
@@ -69,15 +78,26 @@ class Tournament:
         """Note that the operator is alive, and so has not taken its entrants down with it."""
         for entrant in self.entrants.values():
             entrant.accounted_for.set()
+            if not self.attended:
+                entrant.absent_since = time.monotonic()
+                self._changed.set()
+        self.attended = True
 
     async def stop(self, why: str) -> None:
         self._finish(End.REASON_DELETED, why)
-        await asyncio.wait([self._task, *self._bouts])
+        await self.suspend()
+
+    async def suspend(self) -> None:
+        """Drop the games under way, and tell nobody: it goes on when the server is back."""
+        for task in (tasks := [self._task, *self._bouts]):
+            task.cancel()
+        await asyncio.wait(tasks)
 
     def status(self) -> pb.Tournament:
         under_way = self._bouts.values()
         needed = set() if self.end else self._fixtures.entrants() | self._busy()
-        voided, void_reason = self.store.voids()
+        left = len(self._fixtures) + sum(len(bout.unplayed) for bout in under_way)
+        voided, void_reason = self._voids
         return pb.Tournament(
             settings=self.settings,
             sides=encode_groups(self._venue.sides),
@@ -92,10 +112,11 @@ class Tournament:
                 for name, entrant in self.entrants.items()
             ],
             games=len(self.games),
-            games_left=len(self._fixtures) + sum(len(bout.unplayed) for bout in under_way),
+            games_left=0 if self.end and self.end.reason == End.REASON_FINISHED else left,
             voided=voided,
             void_reason=void_reason,
             end=self.end,
+            epoch=self._epoch,
         )
 
     async def _run(self) -> None:
@@ -141,6 +162,7 @@ class Tournament:
         self._fixtures.put_back(series, bout.unplayed, bout.voided)
         if bout.voided:
             self.store.add_voids(series.pairing, bout.voided, bout.void_reason)
+            self._voids = self.store.voids()
             self._voids_in_a_row += 1
             nothing_else = not (self.games or self._bouts or self._fixtures)
             if self._voids_in_a_row >= _HOPELESS_VOIDS or nothing_else:
@@ -152,6 +174,8 @@ class Tournament:
 
     def _forfeit_the_absent(self) -> float | None:
         """For when nobody can play. Returns the seconds until the next entrant's time is up."""
+        if not self.attended:
+            return None  # They may have given up on the server, through no fault of theirs.
         expected = (self.entrants[name] for name in self._fixtures.entrants())
         if any(e.entry.supervised and not (e.present or e.withdrawn) for e in expected):
             return None  # It will soon join or be withdrawn, and may have games to play.
@@ -179,9 +203,18 @@ class Tournament:
         if self.end:
             return
         self.end = End(reason=reason, detail=detail)
+        log.info("tournament %r ended: %s", self.settings.name, detail)
+        # At worst it goes on after a restart, and the error that matters is the one in `end`.
+        with contextlib.suppress(StoreError):
+            self.store.end(self.end)
+        self._dismiss(self.end)
+
+    def _dismiss(self, end: End) -> None:
         for task in (self._task, *self._bouts):
             task.cancel()
         # The details of a failure are for the operator.
-        told = End(reason=reason, detail="it failed" if reason == End.REASON_FAILED else detail)
+        told = (
+            End(reason=end.reason, detail="it failed") if end.reason == End.REASON_FAILED else end
+        )
         for entrant in self.entrants.values():
             entrant.dismiss(told)

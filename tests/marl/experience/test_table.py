@@ -1,3 +1,5 @@
+import io
+import json
 import tracemalloc
 
 import numpy as np
@@ -8,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from marl.errors import InputError, LimitError, OutOfOrderError
-from marl.experience import table as table_module
+from marl.experience import saving
 from marl.experience.table import Table
 from tests.marl.examples import assert_same
 
@@ -102,12 +104,13 @@ def test_empty_table_cannot_be_sampled():
         draw(Table(3))
 
 
-@pytest.mark.parametrize(("exponent", "fits"), [(0.0, 105), (1.0, 100)])
-def test_declaring_columns_says_which_capacity_would_fit(exponent, fits):
-    columns = {"x": np.zeros((0, 25), np.float32)}
-    with pytest.raises(LimitError, match=f"A capacity of {fits} would fit"):
-        Table(fits + 1, exponent, max_bytes=10_500).add(columns)
-    Table(fits, exponent, max_bytes=10_500).add(columns)
+@pytest.mark.parametrize(("exponent", "row_bytes"), [(0.0, 100), (1.0, 105)])
+def test_declaring_columns_asks_for_the_memory_and_so_does_restoring(exponent, row_bytes):
+    asked = []
+    table = Table(30, exponent, lambda *size: asked.append(size))
+    table.add({"x": np.zeros((0, 25), np.float32)})
+    Table.from_bytes(table.to_bytes(), lambda *size: asked.append(size))
+    assert (asked, table.full_bytes) == ([(30, row_bytes)] * 2, 30 * row_bytes)
 
 
 def test_table_larger_than_any_memory_is_refused_without_a_limit_too():
@@ -184,14 +187,38 @@ def test_safetensors_that_are_not_a_table_are_refused():
 
 def test_table_of_a_later_format_is_refused(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(table_module, "FORMAT_VERSION", 2)
+        patch.setattr(saving, "FORMAT_VERSION", 2)
         data = Table(1).to_bytes()
     with pytest.raises(InputError, match="saved in format 2"):
         Table.from_bytes(data)
 
 
-def test_restoring_keeps_to_the_limit():
-    table = Table(1_000)
-    table.add({"x": np.zeros(1)})
-    with pytest.raises(LimitError, match="A capacity of 10 would fit"):
-        Table.from_bytes(table.to_bytes(), max_bytes=80)
+@either_sampler
+@pytest.mark.parametrize("rows", [40, 130])
+def test_table_is_saved_as_it_stood_whatever_is_added_meanwhile(monkeypatch, exponent, rows):
+    class Busy(io.BytesIO):
+        def write(self, data):
+            table.add(numbered(table.inserted, table.inserted + 7))
+            table.update_priorities(np.arange(table.inserted), np.ones(table.inserted) * 3)
+            return super().write(data)
+
+    monkeypatch.setattr(saving, "_PIECE_BYTES", 20)  # So that rows lie across pieces.
+    table = Table(100, exponent)
+    table.add(numbered(0, rows))
+    before = table.to_bytes()
+    with table.saving({"mine": 1}) as pending:
+        pending.write(file := Busy())
+    assert table.inserted > rows + 100
+    assert Table.from_bytes(file.getvalue()).to_bytes() == before
+    assert saving.read_header(file.getvalue())["notes"] == {"mine": 1}
+
+
+def test_safetensors_and_the_table_read_each_others_files_in_every_dtype():
+    columns = {code: np.arange(6).reshape(3, 2).astype(code) for code in "?bhiqBHIQefd"}
+    table = Table(3)
+    table.add(columns)
+    tensors = safetensors.numpy.load(data := table.to_bytes())
+    for code, column in columns.items():
+        np.testing.assert_array_equal(tensors[f"columns/{code}"], column, strict=True)
+    theirs = safetensors.numpy.save(tensors, {"table": json.dumps(saving.read_header(data))})
+    assert Table.from_bytes(theirs).to_bytes() == data

@@ -19,7 +19,9 @@ def serve(
         list[str] | None,
         Option(metavar="NAME=MODULE:FACTORY", help="Host an env of your own. May be repeated."),
     ] = None,
-    data: Annotated[Path | None, Option(metavar="DIR", help="Keep tournaments here.")] = None,
+    data: Annotated[
+        Path | None, Option(metavar="DIR", help="Keep tables and tournaments here.")
+    ] = None,
     token_file: options.TokenFile = None,
     insecure: Annotated[
         bool, Option("--insecure", help="Listen beyond loopback without a token.")

@@ -22,7 +22,7 @@ from marl_arena.tournaments import report
 from marl_arena.tournaments.keeping import Keeper, Recipe
 from marl_arena.tournaments.live import Scoreboard
 from marl_client import tournaments
-from marl_client.connection import Connection
+from marl_client.connection import Connection, ConnectionLostError
 
 _POLL_SECONDS = 0.1
 _EXIT_SECONDS = 2.0
@@ -42,9 +42,14 @@ def follow(
     recipes: Mapping[str, Recipe],
     folder: Path,
     progress: bool,
+    *,
+    shared: bool,
 ) -> Tournament:
     """The report is written however the tournament ends, for the games that there are."""
     keeper, games = Keeper(tournament, connection, recipes, folder / "logs"), list[Game]()
+    resume = f"marl tournament --resume {folder}"
+    if shared:
+        resume += f" --server {connection.address}"
 
     def catch_up() -> list[Game]:
         games.extend(map(decode_game, tournament.games(after=games[-1].id if games else 0)))
@@ -56,14 +61,18 @@ def follow(
                 while not ((status := keeper.tend()).HasField("end") or interrupted.is_set()):
                     board.show(status, lambda: _assess(status, catch_up(), intervals=False))
                     time.sleep(_POLL_SECONDS)
+        except ConnectionLostError as error:
+            raise ArenaError(f"{error}\nOnce it is back: {resume}") from None
         finally:
             halt(tournament)  # First, or the entrants would forfeit for being ended.
             keeper.close(_EXIT_SECONDS)
+        if status.end.reason != End.REASON_FINISHED and not interrupted.is_set():
+            with contextlib.suppress(ArenaError):  # A full disk fails the report too.
+                _report(tournament.status(), catch_up(), folder)
+            raise ArenaError(f"{status.end.detail}\nOnce that is mended: {resume}")
         result = _report(tournament.status(), catch_up(), folder)
         if interrupted.is_set():
-            display.say(f"to go on: marl tournament --resume {folder}")
-        elif status.end.reason != End.REASON_FINISHED:
-            raise ArenaError(status.end.detail)
+            display.say(f"to go on: {resume}")
     return result
 
 

@@ -78,12 +78,15 @@ class Keeper:
         self._launches: dict[str, _Launch] = {}
         self._misfires = dict.fromkeys(recipes, 0)
         self._withdrawn: set[str] = set()
+        self._epoch: int | None = None
 
     def tend(self) -> pb.Tournament:
         """Start those that are due, and return where the tournament stands."""
         # Asked first, or one that joined and died just now would seem never to have joined.
         exited = {name for name, launch in self._launches.items() if launch.agent.exited()}
         status = self._tournament.status()
+        if status.epoch != self._epoch:
+            self._begin(status.epoch)
         local = {p.entrant.name: p for p in status.entrants if p.entrant.name in self._recipes}
         starting = 0
         for name, launch in list(self._launches.items()):
@@ -109,6 +112,13 @@ class Keeper:
                 stack.callback(launch.agent.trim_log)
             for launch in self._launches.values():
                 launch.agent.exited(within=max(0.0, deadline - time.monotonic()))
+
+    def _begin(self, epoch: int) -> None:
+        """A restarted server has forgotten who joined or was withdrawn. Those that live rejoin."""
+        self._epoch, self._withdrawn = epoch, set()
+        self._misfires = dict.fromkeys(self._recipes, 0)
+        for launch in self._launches.values():
+            launch.at, launch.joins = time.monotonic(), 0
 
     def _is_starting(self, name: str, exited: bool, settings: pb.TournamentSettings) -> bool:
         """For one that has not joined. It is ended if it has failed to, and soon given up."""

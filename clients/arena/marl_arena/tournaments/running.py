@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -94,14 +94,16 @@ def tournament(
         folder, factory = vacant(out, env), hosting.own_env(env, server).get(env)
         name = unique_name("tournament") if hosting.given(server) else PRIVATE_NAME
         pointer = Pointer(name, env, dict(kw or {}), factory, format or "", trust)
-    if (pointer.name == PRIVATE_NAME) == bool(hosting.given(server)):
+    if (pointer.name == PRIVATE_NAME) == (shared := bool(hosting.given(server))):
         where = "in its folder: give no" if pointer.name == PRIVATE_NAME else "on a server: give"
         raise InputError(f"the tournament {folder} is kept {where} --server or MARL_SERVER")
 
     with ExitStack() as stack:
         own = {pointer.env: pointer.factory} if pointer.factory else {}
-        if resume is not None:
+        if resume is not None and shared:  # A private server holds the folder's lock itself.
             stack.enter_context(locked(folder))
+        if not folder.exists():
+            stack.callback(_discard_if_empty, folder)
         connection = stack.enter_context(
             hosting.hosted(server, token_file, own, listen, insecure, data=folder)
         )
@@ -114,7 +116,8 @@ def tournament(
             settings.env.CopyFrom(encode_env(description.id, description.kwargs))
             status = hosted.create(settings, [entrant.message() for entrant in new])
             pointer.write(folder)
-            stack.enter_context(locked(folder))
+            if shared:
+                stack.enter_context(locked(folder))
         else:
             status = _resume(hosted, new, blocks or 0)
             old = [p for p in status.entrants if p.needed and p.entrant.name not in recipes]
@@ -127,7 +130,12 @@ def tournament(
         if remote:
             address = hosting.public_address(connection.address, listen)
             invite(remote, "entrant", address, folder / "tickets.csv")
-        return follow(hosted, connection, recipes, folder, progress)
+        return follow(hosted, connection, recipes, folder, progress, shared=shared)
+
+
+def _discard_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
 
 
 class _Starter:
