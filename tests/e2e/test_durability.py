@@ -237,7 +237,7 @@ def test_a_full_disk_is_an_error_and_leaves_the_saved_table(serve, disk):
         with pytest.raises(ArenaError, match=r"other\.safetensors: No space left"):
             client.create_table("other", capacity=1)
         memory.remember(numbered(0, 10))
-        assert "table 'memory' are not saved" in server.stderr.readline()
+        assert any("table 'memory' are not saved" in line for line in server.stderr)
         assert (len(memory), len(saved(file))) == (10, 0)
         disk.make_room()
         wait_until(lambda: len(saved(file)) == 10)

@@ -162,7 +162,7 @@ def test_bad_input_is_refused_and_the_table_carries_on(client, table):
         (lambda: table.remember({"number": ["one"]}), InputError, "numbers or booleans"),
         (lambda: table.sample(0), InputError, "batch_size must be"),
         (lambda: table.sample(1, seed=-1), InputError, "seed must be"),
-        (lambda: table.sample(2**31), LimitError, "over 1 GiB"),
+        (lambda: table.sample(2**31), LimitError, "lesson_bytes"),
         (lambda: client.table("memroy"), NotFoundError, "Did you mean 'memory'"),
         (lambda: client.create_table("memory", capacity=1), TakenError, "already exists"),
         (lambda: client.create_table("a/b", capacity=1), InputError, "letters, digits"),

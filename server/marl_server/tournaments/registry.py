@@ -117,7 +117,7 @@ class Tournaments:
     ) -> Tournament:
         """Nothing is stored or stopped until all has been checked."""
         with self._opening_of(name := settings.name):
-            self._pool.limits.require("copies", settings.copies, f"{settings.copies} copies")
+            self._pool.limits.require("copies", settings.copies, f"{settings.copies} copies are")
             recipe, env = await self._describe(settings)
             _check_names([entrant.name for entrant in new])
             old = [entrant for entrant, _ in store.entrants()] if store else []
@@ -142,7 +142,7 @@ class Tournaments:
     async def _describe(self, settings: pb.TournamentSettings) -> tuple[Recipe, EnvDescription]:
         kwargs = decode_kwargs(settings.env)
         recipe = Recipe(settings.env.id, kwargs, self._factories, fast=not settings.no_fast)
-        env: EnvDescription = await self._pool.call("describe", recipe)
+        env = await self._pool.describe(recipe)
         if self._closed:
             raise ArenaError("the server is stopping")
         return recipe, env

@@ -15,6 +15,7 @@ from marl.ratings.sequential import sequential_test
 from marl.v1 import tournament_pb2 as pb
 from marl.v1.play_pb2 import End, Start
 from marl.wire.envs import encode_description, encode_groups
+from marl_server import logs
 from marl_server.envs.copies import Recipe
 from marl_server.tournaments.bout import Bout, Results, Venue, unplayed
 from marl_server.tournaments.entrant import Entrant
@@ -203,7 +204,8 @@ class Tournament:
         if self.end:
             return
         self.end = End(reason=reason, detail=detail)
-        log.info("tournament %r ended: %s", self.settings.name, detail)
+        why = End.Reason.Name(reason).removeprefix("REASON_").lower()
+        logs.event("tournament ended", tournament=self.settings.name, reason=why, detail=detail)
         # At worst it goes on after a restart, and the error that matters is the one in `end`.
         with contextlib.suppress(StoreError):
             self.store.end(self.end)
