@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from marl.errors import ArenaError
+from marl.files import replacing
 from marl.v1 import match_pb2 as pb
 from marl.v1.play_pb2 import End
 from marl.wire.envs import encode_groups
@@ -17,7 +18,7 @@ from marl_arena import display
 from marl_arena.hosting import Operator
 from marl_arena.lineup import Entry
 from marl_arena.players import LocalPlayers
-from marl_arena.runs.files import as_cell, replacing
+from marl_arena.runs.files import as_cell
 from marl_client.connection import ConnectionLostError
 from marl_client.matches import Matches
 

@@ -2,19 +2,19 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from marl.description import EnvDescription
 from marl.errors import InputError
+from marl.files import locked
 from marl.learners import devices
 from marl.v1 import tournament_pb2 as pb
 from marl.v1.play_pb2 import Clock
 from marl.wire.envs import encode_env
 from marl_arena import hosting
-from marl_arena.runs.files import locked
 from marl_arena.supervision import invite, unique_name
 from marl_arena.tournaments import entrants as entering
 from marl_arena.tournaments.entrants import Entrant, Given
@@ -100,14 +100,16 @@ def tournament(
         folder, factory = vacant(out, env), hosting.own_env(env, server).get(env)
         name = unique_name("tournament") if hosting.given(server) else PRIVATE_NAME
         pointer = Pointer(name, env, dict(kw or {}), factory, format or "", trust)
-    if (pointer.name == PRIVATE_NAME) == bool(hosting.given(server)):
+    if (pointer.name == PRIVATE_NAME) == (shared := bool(hosting.given(server))):
         where = "in its folder: give no" if pointer.name == PRIVATE_NAME else "on a server: give"
         raise InputError(f"the tournament {folder} is kept {where} --server or MARL_SERVER")
 
     with ExitStack() as stack:
         own = {pointer.env: pointer.factory} if pointer.factory else {}
-        if resume is not None:
+        if resume is not None and shared:  # A private server holds the folder's lock itself.
             stack.enter_context(locked(folder))
+        if not folder.exists():
+            stack.callback(_discard_if_empty, folder)
         connection = stack.enter_context(hosting.hosted(site, own, data=folder))
         description = envs.describe(connection, pointer.env, pointer.kwargs)
         starter = _Starter(description, pointer.format, trust or pointer.trust, device)
@@ -118,7 +120,8 @@ def tournament(
             settings.env.CopyFrom(encode_env(description.id, description.kwargs))
             status = hosted.create(settings, [entrant.message() for entrant in new])
             pointer.write(folder)
-            stack.enter_context(locked(folder))
+            if shared:
+                stack.enter_context(locked(folder))
         else:
             status = _resume(hosted, new, blocks or 0)
             old = [p for p in status.entrants if p.needed and p.entrant.name not in recipes]
@@ -130,7 +133,12 @@ def tournament(
         }
         if remote:
             invite(remote, "entrant", connection.joining, folder / "tickets.csv")
-        return follow(hosted, connection, recipes, folder, progress)
+        return follow(hosted, connection, recipes, folder, progress, shared=shared)
+
+
+def _discard_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
 
 
 class _Starter:
