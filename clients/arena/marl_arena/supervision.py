@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from marl.errors import ArenaError
+from marl.files import replacing
 from marl.v1 import match_pb2 as pb
 from marl.v1.play_pb2 import End
 from marl.wire.envs import encode_groups
@@ -17,7 +18,7 @@ from marl_arena import display
 from marl_arena.hosting import Operator
 from marl_arena.lineup import Entry
 from marl_arena.players import LocalPlayers
-from marl_arena.runs.files import as_cell, replacing
+from marl_arena.runs.files import as_cell
 from marl_client.connection import ConnectionLostError
 from marl_client.matches import Matches
 
@@ -93,14 +94,12 @@ class Supervisor:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         try:
             self._players.stop_tending()
             with contextlib.suppress(ArenaError):
-                self._matches.discard(self.name)
+                if not isinstance(error, ConnectionLostError):  # It would be waited for again.
+                    self._matches.discard(self.name)
             if self.status.end.reason == End.REASON_FINISHED:
                 self._players.await_exits()  # They may have files of their own to close.
         finally:

@@ -13,6 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import marl_server
 from marl.errors import InputError, TakenError
+from tests.e2e.certificates import self_signed
 from tests.server.web.conftest import TOKEN
 from tests.server.web.visits import ask
 
@@ -88,10 +89,7 @@ def test_a_web_address_in_use_is_named(server):
 
 
 def test_a_certificate_makes_it_https(tmp_path):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext"
-    files = ["subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", cert]
-    subprocess.run([*request.split(), *files], check=True, capture_output=True)
+    cert, key = self_signed(tmp_path)
     with marl_server.serve(web="127.0.0.1:0", tls_cert=cert, tls_key=key) as server:
         assert server.web_url.startswith("https://127.0.0.1:")
         trust = ssl.create_default_context(cafile=cert)

@@ -1,0 +1,33 @@
+"""How a match's tables count towards `table_bytes`."""
+
+import pytest
+
+from marl.errors import LimitError
+from marl_server.limits import Limits
+from tests.server.matches.test_snapshots import finish, restore
+from tests.server.puppets import lessons
+
+
+@pytest.fixture
+def files(stage, monkeypatch):
+    """A snapshot with one table, on a server that then has room for exactly that."""
+    match = stage.create("Squads", steps=2)
+    units = stage.seat("unit_0", "unit_1", wants=lessons()), stage.seat("unit_2")
+    size = stage.tables.get("m/unit_0").full_bytes
+    monkeypatch.setattr(stage.tables, "_limits", Limits(table_bytes=size))
+    return finish(stage, match, *units)
+
+
+def test_two_teams_of_one_match_count_together(stage, files):
+    stage.create("Squads")
+    stage.seat("unit_0", "unit_1", wants=lessons())
+    with pytest.raises(LimitError, match="of other tables, over the limit table_bytes"):
+        stage.seat("unit_2", wants=lessons()).receive()
+
+
+def test_a_restored_table_counts_at_once_and_only_once(stage, files):
+    match = restore(stage, files, steps=4)
+    assert stage.tables.room().taken == stage.tables.room().limits.table_bytes
+    first, second = (player.ticket for player in match.reserved)
+    stage.play_out(stage.seat(ticket=first, wants=lessons()), stage.seat(ticket=second))
+    assert match.status().steps == 4
