@@ -26,8 +26,8 @@ if _version_not_supported:
 
 
 class ReplayServiceStub(object):
-    """Creates, fills and samples tables. Every call needs the operator's token. A name that is not known
-    gets NOT_FOUND.
+    """Creates, fills and samples tables. A name that is not known gets NOT_FOUND. The operator's token
+    opens every call; a ticket gets, fills, samples and prioritises its own team's table.
 
     A team's table is here too, as "MATCH/SEAT" after the team's first seat, with the columns that
     `Lessons` lists.
@@ -82,8 +82,8 @@ class ReplayServiceStub(object):
 
 
 class ReplayServiceServicer(object):
-    """Creates, fills and samples tables. Every call needs the operator's token. A name that is not known
-    gets NOT_FOUND.
+    """Creates, fills and samples tables. A name that is not known gets NOT_FOUND. The operator's token
+    opens every call; a ticket gets, fills, samples and prioritises its own team's table.
 
     A team's table is here too, as "MATCH/SEAT" after the team's first seat, with the columns that
     `Lessons` lists.
@@ -134,7 +134,7 @@ class ReplayServiceServicer(object):
     def Sample(self, request, context):
         """Draws batches, with replacement. Each response is drawn when the one before it has been handed
         to the transport, so a slow reader holds back only its own stream. FAILED_PRECONDITION if the
-        table is empty; RESOURCE_EXHAUSTED for a batch over 1 GiB.
+        table is empty; RESOURCE_EXHAUSTED for a batch over the server's `lesson_bytes`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -194,8 +194,8 @@ def add_ReplayServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class ReplayService(object):
-    """Creates, fills and samples tables. Every call needs the operator's token. A name that is not known
-    gets NOT_FOUND.
+    """Creates, fills and samples tables. A name that is not known gets NOT_FOUND. The operator's token
+    opens every call; a ticket gets, fills, samples and prioritises its own team's table.
 
     A team's table is here too, as "MATCH/SEAT" after the team's first seat, with the columns that
     `Lessons` lists.

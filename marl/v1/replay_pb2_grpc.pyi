@@ -20,8 +20,8 @@ class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type:
     ...
 
 class ReplayServiceStub:
-    """Creates, fills and samples tables. Every call needs the operator's token. A name that is not known
-    gets NOT_FOUND.
+    """Creates, fills and samples tables. A name that is not known gets NOT_FOUND. The operator's token
+    opens every call; a ticket gets, fills, samples and prioritises its own team's table.
 
     A team's table is here too, as "MATCH/SEAT" after the team's first seat, with the columns that
     `Lessons` lists.
@@ -72,7 +72,7 @@ class ReplayServiceStub:
     ]
     """Draws batches, with replacement. Each response is drawn when the one before it has been handed
     to the transport, so a slow reader holds back only its own stream. FAILED_PRECONDITION if the
-    table is empty; RESOURCE_EXHAUSTED for a batch over 1 GiB.
+    table is empty; RESOURCE_EXHAUSTED for a batch over the server's `lesson_bytes`.
     """
 
     UpdatePriorities: grpc.UnaryUnaryMultiCallable[
@@ -82,8 +82,8 @@ class ReplayServiceStub:
     """Changes how often rows are drawn. A table that draws uniformly ignores it."""
 
 class ReplayServiceAsyncStub:
-    """Creates, fills and samples tables. Every call needs the operator's token. A name that is not known
-    gets NOT_FOUND.
+    """Creates, fills and samples tables. A name that is not known gets NOT_FOUND. The operator's token
+    opens every call; a ticket gets, fills, samples and prioritises its own team's table.
 
     A team's table is here too, as "MATCH/SEAT" after the team's first seat, with the columns that
     `Lessons` lists.
@@ -133,7 +133,7 @@ class ReplayServiceAsyncStub:
     ]
     """Draws batches, with replacement. Each response is drawn when the one before it has been handed
     to the transport, so a slow reader holds back only its own stream. FAILED_PRECONDITION if the
-    table is empty; RESOURCE_EXHAUSTED for a batch over 1 GiB.
+    table is empty; RESOURCE_EXHAUSTED for a batch over the server's `lesson_bytes`.
     """
 
     UpdatePriorities: grpc.aio.UnaryUnaryMultiCallable[
@@ -143,8 +143,8 @@ class ReplayServiceAsyncStub:
     """Changes how often rows are drawn. A table that draws uniformly ignores it."""
 
 class ReplayServiceServicer(metaclass=abc.ABCMeta):
-    """Creates, fills and samples tables. Every call needs the operator's token. A name that is not known
-    gets NOT_FOUND.
+    """Creates, fills and samples tables. A name that is not known gets NOT_FOUND. The operator's token
+    opens every call; a ticket gets, fills, samples and prioritises its own team's table.
 
     A team's table is here too, as "MATCH/SEAT" after the team's first seat, with the columns that
     `Lessons` lists.
@@ -206,7 +206,7 @@ class ReplayServiceServicer(metaclass=abc.ABCMeta):
     ) -> typing.Union[collections.abc.Iterator[marl.v1.replay_pb2.SampleResponse], collections.abc.AsyncIterator[marl.v1.replay_pb2.SampleResponse]]:
         """Draws batches, with replacement. Each response is drawn when the one before it has been handed
         to the transport, so a slow reader holds back only its own stream. FAILED_PRECONDITION if the
-        table is empty; RESOURCE_EXHAUSTED for a batch over 1 GiB.
+        table is empty; RESOURCE_EXHAUSTED for a batch over the server's `lesson_bytes`.
         """
 
     @abc.abstractmethod

@@ -18,7 +18,10 @@ from marl.v1 import tournament_pb2 as pb
 from marl.v1.play_pb2 import End
 
 _SCHEMA = """
-CREATE TABLE settings (json TEXT NOT NULL);
+CREATE TABLE settings (
+    json TEXT NOT NULL,
+    ending TEXT  -- JSON; NULL while the tournament is under way
+);
 CREATE TABLE entrants (name TEXT PRIMARY KEY, ticket TEXT NOT NULL, json TEXT NOT NULL);
 CREATE TABLE games (
     id INTEGER PRIMARY KEY,
@@ -34,13 +37,7 @@ CREATE TABLE games (
 );
 CREATE TABLE voids (pairing TEXT NOT NULL, block INTEGER NOT NULL, reason TEXT NOT NULL);
 """
-_ENDINGS = """
-ALTER TABLE settings ADD COLUMN ending TEXT;  -- JSON; NULL while the tournament is under way
-UPDATE settings SET ending = '{"reason": "REASON_DELETED", "detail": "the tournament was stopped"}';
-"""
-_UPGRADES = (_SCHEMA, _ENDINGS)
-"""Each leads from one format to the next."""
-VERSION = len(_UPGRADES)
+VERSION = 1
 _FULL_BYTES = 1 << 16
 _COLUMNS = "pairing, block, block_size, seats, returns, forfeits, digest"
 
@@ -54,7 +51,7 @@ class Store:
                 make_folder(path.parent)
                 path.touch(mode=0o600)  # It holds the tickets and the seed.
             self._db = sqlite3.connect(path or ":memory:")
-            self._upgrade()
+            self._prepare()
         except (OSError, sqlite3.Error) as error:
             raise InputError(f"cannot open {self._name}: {self._cause(error)}") from None
 
@@ -144,7 +141,7 @@ class Store:
         count, _, reason = self._read("SELECT count(*), max(rowid), reason FROM voids")[0]
         return count, reason or ""
 
-    def _upgrade(self) -> None:
+    def _prepare(self) -> None:
         """A file that is newer, or is not a tournament, is refused before anything is written."""
         (version,) = self._db.execute("PRAGMA user_version").fetchone()
         tables = {name for (name,) in self._db.execute("SELECT name FROM sqlite_master")}
@@ -153,8 +150,8 @@ class Store:
         if (version or tables) and not (version > 0 and {"settings", "entrants"} <= tables):
             raise InputError(f"{self._name} is a database, but not a tournament's")
         self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
-        if steps := "".join(_UPGRADES[version:]):
-            self._db.executescript(f"BEGIN; {steps} PRAGMA user_version = {VERSION}; COMMIT;")
+        if not version:
+            self._db.executescript(f"BEGIN; {_SCHEMA} PRAGMA user_version = {VERSION}; COMMIT;")
 
     def _cause(self, error: Exception) -> str:
         """SQLite takes some writes to a full disk for errors of I/O."""

@@ -1,8 +1,6 @@
 """Which games are played, with which seeds, and what is kept of them."""
 
-import sqlite3
 import stat
-from contextlib import closing
 
 import numpy as np
 import pytest
@@ -11,7 +9,6 @@ from marl.errors import ArenaError, InputError, TakenError
 from marl.v1 import play_pb2 as pb
 from marl_server.tournaments.fixtures import Fixtures
 from marl_server.tournaments.formats import Pairing
-from marl_server.tournaments.registry import Tournaments
 from tests.e2e.test_records import replay
 from tests.server.tournaments.field import TICTACTOE, Bot, Field, always, highest, records
 
@@ -134,14 +131,3 @@ def test_wrong_settings_are_refused_and_nothing_is_stored(field, tmp_path, names
     with pytest.raises(ArenaError, match=words):
         field.create(TICTACTOE, {name: Bot() for name in names}, **settings)
     assert not list(tmp_path.iterdir())
-
-
-def test_a_store_of_the_first_format_is_taken_as_stopped_and_can_be_resumed(field, tmp_path):
-    field.play(TICTACTOE, two())
-    field.close()
-    with closing(sqlite3.connect(tmp_path / "t.sqlite")) as store:
-        store.executescript("ALTER TABLE settings DROP COLUMN ending; PRAGMA user_version = 1")
-    field.tournaments = Tournaments(field.stage.pool, {}, tmp_path)
-    loaded = field.stage.wait(field.tournaments.get("t"))
-    assert (len(loaded.games), loaded.end.detail) == (4, "the tournament was stopped")
-    assert len(field.finish(field.resume({}, blocks=3), two()).games) == 6
