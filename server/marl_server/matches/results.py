@@ -1,5 +1,6 @@
 """A match's finished episodes and metrics, kept until it is deleted or they grow too large."""
 
+import random
 from collections.abc import Iterable, Mapping
 from sys import getsizeof
 
@@ -51,6 +52,19 @@ class Results:
             stop += 1
         page = pb.ReadResultsResponse.FromString(b"".join(self._entries[start:stop]))
         page.cursor, page.more = self._dropped + stop, stop < len(self._entries)
+        return page
+
+    def sample(self, cursor: int, most: int) -> pb.ReadResultsResponse:
+        """Some `most` entries from the cursor on, at a cost that does not grow with the match.
+
+        They are drawn at random, since a stride could always land on the same kind.
+        """
+        end = len(self._entries)
+        places = range(max(0, cursor - self._dropped), end)
+        most = min(most, len(places), 1 + _PAGE_BYTES * end // max(1, self._size))
+        chosen = (self._entries[place] for place in random.Random(cursor).sample(places, most))
+        page = pb.ReadResultsResponse.FromString(b"".join(chosen))
+        page.cursor = self._dropped + end
         return page
 
     def _add(self, entry: pb.ReadResultsResponse) -> None:

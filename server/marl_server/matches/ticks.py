@@ -23,6 +23,7 @@ from marl_server.matches.player import Answer, Player
 from marl_server.matches.recorder import Recorder
 from marl_server.matches.results import Results
 from marl_server.matches.standin import StandIn
+from marl_server.matches.tap import Tap
 from marl_server.matches.team import Team
 from marl_server.workers.crew import Crew
 
@@ -47,6 +48,7 @@ class Ticks:
         self.results = results
         self.state_space = env.state_space if settings.grant_state else None
         self.ledger = Ledger(env, schedule, self.state_space, settings.grant_info)
+        self.tap = Tap(env, schedule, self.ledger)
         self._name = settings.name
         self._env, self._crew, self._budget = env, crew, schedule.episodes
         self._stand_in = StandIn(env.seats, schedule)
@@ -88,6 +90,7 @@ class Ticks:
     async def step(self, actions: Mapping[str, Actions]) -> Outcome:
         if self._recorder:
             self._recorder.note(actions)
+        self.tap.note(actions)
         return self.count(await self._crew.step(actions))
 
     def count(self, outcome: Outcome) -> Outcome:
