@@ -1,12 +1,14 @@
 """What a worker can be asked to do."""
 
 import gc
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from marl.batch import Batch
 from marl.description import Api, EnvDescription
 from marl.v1.env_pb2 import OpenEnvRequest, OpenEnvResponse
 from marl_server.envs import catalogue
 from marl_server.envs.copies import Actions, Copies, Outcome, Recipe, Schedule
+from marl_server.envs.easel import Easel
 from marl_server.envs.fast.vectorised import Vectorised
 from marl_server.envs.private import PrivateEnv
 
@@ -14,6 +16,7 @@ from marl_server.envs.private import PrivateEnv
 class Host:
     _copies: Copies
     _private: PrivateEnv
+    _easel: Easel
 
     def list_envs(self, factories: Mapping[str, str]) -> list[tuple[str, Api, str]]:
         return catalogue.list_envs(factories)
@@ -46,8 +49,18 @@ class Host:
     def call_private(self, request: OpenEnvRequest) -> OpenEnvResponse:
         return self._private.answer(request)
 
+    def open_easel(self, recipe: Recipe) -> float:
+        self._easel = Easel(recipe)
+        return self._easel.pace
+
+    def draw(self, seed: int | None, steps: Sequence[Mapping[str, Batch]]) -> str:
+        return self._easel.draw(seed, steps)
+
     def close(self) -> None:
         gc.unfreeze()
+        if hasattr(self, "_easel"):
+            self._easel.close()
+            del self._easel
         if hasattr(self, "_private"):
             self._private.close()
             del self._private
