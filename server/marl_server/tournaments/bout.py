@@ -70,6 +70,10 @@ class Bout:
         results = MatchResults(venue.pool.limits)
         self._ticks = Ticks(self._match, env, self._schedule, self._crew, results, self._opening())
 
+    @property
+    def ticks(self) -> Ticks:
+        return self._ticks
+
     async def play(self) -> None:
         """Afterwards `unplayed` has the blocks to book again, and `voided` the spoilt ones."""
         end = pb.End(reason=pb.End.REASON_FINISHED, detail="the match is over", more=True)

@@ -68,6 +68,11 @@ class Tournament:
         if self.end:
             self._dismiss(self.end)
 
+    @property
+    def bouts(self) -> list[Bout]:
+        """Those under way, oldest first."""
+        return [bout for task, bout in self._bouts.items() if not task.done()]
+
     def withdraw(self, name: str, reason: str) -> None:
         if name not in self.entrants:
             raise NotFoundError(f"no entrant {name!r}.{suggestion(name, self.entrants)}")
