@@ -64,6 +64,11 @@ class Access:
         if self.holder(request):
             raise ForbiddenError("a ticket opens only its own seats; this needs the token")
 
+    def place(self, request: web.Request) -> Place:
+        if not (holder := self.holder(request)):
+            raise ForbiddenError("a seat is taken with its ticket")
+        return holder[0]
+
     @web.middleware
     async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         """Refuses other sites' pages, and turns our errors into statuses."""

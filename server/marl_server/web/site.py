@@ -2,21 +2,40 @@
 
 import logging
 import socket
+from collections.abc import AsyncGenerator
+from functools import partial
+from importlib.resources import files
+from pathlib import PurePath
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from prometheus_client import generate_latest
+from pydantic import BaseModel, StrictInt, ValidationError
 
 from marl import addresses
-from marl.errors import TakenError
+from marl.errors import InputError, TakenError
 from marl_server.options import Options
-from marl_server.web import metrics
+from marl_server.web import metrics, news
 from marl_server.web.access import Access, add_headers
+from marl_server.web.camera import Camera
 from marl_server.web.holdings import Holdings
+from marl_server.web.overview import Overview
+from marl_server.web.people import People
 
 log = logging.getLogger(__name__)
 _DRAIN_SECONDS = 5.0
 _REQUEST_BYTES = 1 << 12
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
+
+
+class _Answer(BaseModel):
+    scene: StrictInt
+    action: StrictInt | None = None
 
 
 class Site:
@@ -26,6 +45,9 @@ class Site:
         self._address, self._tls = address, options.tls()
         self._access = Access(address, holdings.gate)
         self._metrics = metrics.registry(holdings)
+        new_camera = partial(Camera, holdings.pool, options.factories)
+        self._overview, self._people = Overview(holdings, new_camera), People(holdings, new_camera)
+        self._limits, self._streams = options.limits, 0
         self.key = self._access.key
         log.addFilter(_is_our_fault)
 
@@ -33,7 +55,19 @@ class Site:
         """Returns the URL, with the port that was chosen."""
         app = web.Application(middlewares=[self._access.guard], client_max_size=_REQUEST_BYTES)
         app.on_response_prepare.append(add_headers)
-        app.add_routes([web.get("/health", _health), web.get("/metrics", self._scrape)])
+        app.add_routes(
+            [
+                *_page(),
+                web.get("/health", partial(_fixed, b"ok\n", "text/plain")),
+                web.get("/metrics", self._scrape),
+                # The rest are the page's own, and may change with it.
+                web.get("/api/role", self._role),
+                web.get("/api/reports", self._reports, allow_head=False),
+                web.get("/api/frames", self._frames, allow_head=False),
+                web.post("/api/seat", self._seat),
+                web.post("/api/answer", self._answer),
+            ]
+        )
         self._runner = web.AppRunner(
             app,
             access_log=None,
@@ -55,6 +89,9 @@ class Site:
         return f"http{'s' if self._tls else ''}://{name}:{self._runner.addresses[0][1]}/"
 
     async def stop(self) -> None:
+        """Pages are first sent how things ended, so the workers must still be there."""
+        self._overview.close()
+        self._people.close()
         await self._runner.cleanup()
 
     async def _scrape(self, request: web.Request) -> web.Response:
@@ -62,9 +99,52 @@ class Site:
         kind = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
         return web.Response(body=generate_latest(self._metrics), headers=kind)
 
+    async def _role(self, request: web.Request) -> web.Response:
+        return web.json_response("player" if self._access.holder(request) else "operator")
 
-async def _health(_: web.Request) -> web.Response:
-    return web.Response(text="ok\n")
+    async def _reports(self, request: web.Request) -> web.StreamResponse:
+        self._access.require_operator(request)
+        return await self._stream(request, self._overview.reports(request.query.get("of", "")))
+
+    async def _frames(self, request: web.Request) -> web.StreamResponse:
+        self._access.require_operator(request)
+        return await self._stream(request, self._overview.frames(request.query.get("of", "")))
+
+    async def _seat(self, request: web.Request) -> web.StreamResponse:
+        return await self._stream(request, self._people.views(self._access.place(request)))
+
+    async def _answer(self, request: web.Request) -> web.Response:
+        place = self._access.place(request)
+        try:
+            answer = _Answer.model_validate_json(await request.read())
+        except ValidationError:
+            raise InputError('an answer is {"scene": NUMBER, "action": NUMBER}') from None
+        self._people.at(place).answer(answer.scene, answer.action)
+        return web.Response(status=204)
+
+    async def _stream(
+        self, request: web.Request, items: AsyncGenerator[news.Json, None]
+    ) -> web.StreamResponse:
+        self._limits.require("streams", self._streams + 1, "one more open page is")
+        self._streams += 1
+        try:
+            return await news.stream(request, items)
+        finally:
+            self._streams -= 1
+
+
+def _page() -> list[web.RouteDef]:
+    return [
+        web.get(
+            f"/{file.name}".removesuffix("index.html"), partial(_fixed, file.read_bytes(), kind)
+        )
+        for file in files("marl_server.web").joinpath("page").iterdir()
+        if (kind := _TYPES.get(PurePath(file.name).suffix))
+    ]
+
+
+async def _fixed(body: bytes, kind: str, _: web.Request) -> web.Response:
+    return web.Response(body=body, content_type=kind, charset="utf-8")
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:

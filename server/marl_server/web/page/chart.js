@@ -1,0 +1,57 @@
+// Curves against steps.
+
+import { html, rounded, short, svg } from "./dom.js";
+
+/** Each line has a name, a colour's number, and [step, value] points. */
+export function chart({ name, lines }, steps) {
+  const values = lines.flatMap((line) => line.points.map(([, value]) => value));
+  const legend = lines.map((line) => {
+    const last = line.points.at(-1);
+    return html(`li.colour${line.colour}`, {}, line.name, html("b", {}, last && number(last[1])));
+  });
+  return html(
+    "figure.card.chart",
+    { "data-name": name },
+    html("figcaption", {}, html("h2", {}, name.replaceAll("_", " ")), html("ul", {}, legend)),
+    values.length ? plot(lines, values, steps) : html("p.empty", {}, "Nothing to draw yet"),
+  );
+}
+
+function plot(lines, values, steps) {
+  let [low, high] = [Math.min(...values), Math.max(...values)];
+  const margin = (high - low || Math.abs(high) || 1) * 0.06;
+  [low, high] = [low - margin, high + margin];
+  const x = (step) => ((100 * step) / (steps || 1)).toFixed(2);
+  const y = (value) => ((100 * (high - value)) / (high - low)).toFixed(2);
+  const levels = ticks(low, high).map((value) => [
+    svg("line", { x2: "100%", y1: `${y(value)}%`, y2: `${y(value)}%` }),
+    svg("text.level", { x: -8, y: `${y(value)}%` }, number(value)),
+  ]);
+  const marks = ticks(0, steps || 1)
+    .filter(Number.isInteger)
+    .map((step) => svg("text.mark", { x: `${x(step)}%`, y: "100%", dy: 18 }, short(step)));
+  const curves = lines.map(({ colour, points }) => {
+    const drawn = points.length === 1 ? [...points, ...points] : points;
+    const course = drawn.map(([step, value]) => `${x(step)},${y(value)}`).join(" ");
+    return svg(`polyline.colour${colour}`, { points: course });
+  });
+  const stretched = svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" }, curves);
+  const last = Math.max(...lines.map(({ points }) => points.at(-1)?.[0] ?? 0));
+  const about = { role: "img", "aria-label": `Curves up to step ${last}` };
+  return html("div.plot", {}, svg("svg", about, levels, marks, stretched));
+}
+
+/** Up to five round numbers in a range. */
+function ticks(low, high) {
+  const least = (high - low) / 4.5;
+  const power = 10 ** Math.floor(Math.log10(least));
+  const gap = power * [1, 2, 5, 10].find((factor) => power * factor >= least);
+  const first = Math.ceil(low / gap);
+  return Array.from({ length: Math.floor(high / gap) - first + 1 }, (_, n) => (first + n) * gap);
+}
+
+function number(value) {
+  const size = Math.abs(value);
+  if (size >= 1e15 || (size && size < 1e-3)) return value.toExponential(1);
+  return size >= 1e4 ? short(value) : rounded(size < 1 ? Number(value.toPrecision(3)) : value);
+}

@@ -1,0 +1,29 @@
+// What a seat observes, for when there is no picture.
+
+import { html } from "./dom.js";
+
+/** Each leaf has a path, and either a picture or its shape and cells in C order. */
+export function observation(leaves) {
+  return leaves.map(({ path, picture, shape, cells }) => [
+    path && path !== "/observation" && html("h3", {}, path.slice(1)),
+    picture ? html("img", { src: picture, alt: "What the seat sees" }) : numbers(shape, cells),
+  ]);
+}
+
+function numbers(shape, cells) {
+  const size = shape.reduce((a, b) => a * b, 1);
+  if (size === cells.length && [2, 3].includes(shape.length)) return planes(shape, cells);
+  const listed = cells.map((cell, n) => html("span", lit(cell), html("small", {}, n), cell));
+  const rest = size > cells.length && html("small", {}, `and ${size - cells.length} more`);
+  return html("div.cells", {}, listed, rest);
+}
+
+function planes([height, width, depth = 1], cells) {
+  const each = (length, make) => Array.from({ length }, (_, n) => make(n));
+  const cell = (value) => html("td", lit(value), value);
+  const row = (y, z) => html("tr", {}, each(width, (x) => cell(cells[(y * width + x) * depth + z])));
+  const plane = (z) => html("table", {}, each(height, (y) => row(y, z)));
+  return html("div.planes", {}, each(depth, plane));
+}
+
+const lit = (cell) => ({ "data-zero": cell === "0" });

@@ -1,0 +1,36 @@
+// Finds out who is looking, and opens the operator's overview or a player's seat.
+
+import { sentence } from "./dom.js";
+import { openOverview } from "./overview.js";
+import { openSeat } from "./seat.js";
+import { Refusal, ask, keepSecret, showLink } from "./server.js";
+
+const entry = document.getElementById("entry");
+
+async function enter() {
+  try {
+    const role = await (await ask("role")).json();
+    entry.hidden = true;
+    (role === "operator" ? openOverview : openSeat)();
+  } catch (error) {
+    if (!(error instanceof Refusal)) return showLink("the server is gone");
+    entry.hidden = false;
+    entry.secret.select();
+    const tried = sessionStorage.getItem("secret");
+    document.getElementById("refusal").textContent = tried ? `${sentence(error.message)}.` : "";
+  }
+}
+
+entry.addEventListener("submit", (event) => {
+  event.preventDefault();
+  keepSecret(entry.secret.value.trim());
+  enter();
+});
+
+// A link has its secret in the fragment, which browsers do not send. It leaves the address bar too.
+if (location.hash.length > 1) {
+  keepSecret(location.hash.slice(1));
+  history.replaceState(null, "", location.pathname);
+}
+addEventListener("hashchange", () => location.reload());
+enter();

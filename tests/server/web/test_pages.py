@@ -1,0 +1,176 @@
+"""What the server sends to pages. tests/e2e/test_web.py has the page itself."""
+
+import base64
+import io
+import json
+import threading
+from contextlib import contextmanager, suppress
+
+import numpy as np
+import pettingzoo
+import pytest
+from PIL import Image
+
+import marl_client
+from marl import ArenaError
+from tests.e2e.commands import wait_until
+from tests.server.web.conftest import TOKEN
+from tests.server.web.visits import ask, opened
+
+TICTACTOE, LEDUC = "classic/tictactoe-v3", "classic/leduc_holdem-v4"
+
+
+@contextmanager
+def page(server, path, secret, **options):
+    """Gives a function that waits for the next item of which a condition holds."""
+    with opened(server.web_url, f"/api/{path}", secret, **options) as response:
+        assert response.status == 200, response.read()
+        yield lambda holds=lambda _: True: next(filter(holds, map(json.loads, response)))
+
+
+def seat(server, ticket):
+    return page(server, "seat", ticket, body=b"")
+
+
+def answer(server, ticket, view, action=None):
+    body = {"scene": view["scene"]["number"], "action": action}
+    return ask(server.web_url, "/api/answer", ticket, body=body)
+
+
+def scene_is(kind, after=None):
+    least = after["scene"]["number"] if after else 0
+    return lambda view: (
+        (scene := view["scene"]) and scene["kind"] == kind and scene["number"] > least
+    )
+
+
+def lowest(server, ticket):
+    """A bot that plays the lowest legal action, until the match is over."""
+
+    def play():
+        with marl_client.connect(server.address) as client, suppress(ArenaError):
+            client.play(lambda observation, mask: mask.argmax(), ticket=ticket)
+
+    threading.Thread(target=play, daemon=True).start()
+
+
+def shows(url, moves):
+    """Whether the picture is upstream's, after these moves of tic-tac-toe."""
+    env = pettingzoo.make("aec", TICTACTOE, render_mode="rgb_array")
+    env.reset(seed=0)
+    for move in moves:
+        env.step(move)
+    picture = Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2])))
+    upstream = Image.fromarray(env.render()).resize(picture.size)
+    return np.abs(np.array(picture, int) - np.array(upstream, int)).mean() < 3
+
+
+def test_a_ticket_opens_only_its_seat_and_the_token_takes_none(server, reserve):
+    ticket, _ = reserve(TICTACTOE, "player_1", "player_2")
+    for path, body, wrong in [
+        ("reports?of=match/m", None, ticket),
+        ("frames?of=match/m", None, ticket),
+        ("seat", b"", TOKEN),
+        ("answer", {"scene": 1}, TOKEN),
+    ]:
+        replies = [ask(server.web_url, f"/api/{path}", s, body=body) for s in (None, "x", wrong)]
+        assert [reply.status for reply in replies] == [401, 401, 403], path
+
+
+def test_a_report_has_seats_and_curves_but_no_ticket_or_seed(server, reserve):
+    tickets = reserve(TICTACTOE, "player_1", "player_2", episodes=4, seed=987654321)
+    lowest(server, tickets[0])
+    lowest(server, tickets[1])
+    with page(server, "reports?of=match/m", TOKEN) as until:
+        report = until(lambda report: report["chosen"]["state"] == "finished")
+    assert [seat["name"] for seat in report["chosen"]["seats"]] == ["player_1", "player_2"]
+    assert [line["points"] for line in report["chosen"]["charts"][0]["lines"]] == [
+        [[step, value] for step in (7, 14, 21, 28)] for value in (1, -1)
+    ]
+    assert not any(secret in json.dumps(report) for secret in (*tickets, "987654321"))
+
+
+def test_a_fast_form_is_drawn_as_upstream_draws_it_from_the_next_whole_episode(server, reserve):
+    first, second = reserve(TICTACTOE, "player_1", "player_2", copies=4)
+    (match,) = server._listener.holdings.matches
+    assert match.env.fast
+    lowest(server, first)
+    lowest(server, second)
+    wait_until(lambda: match.ticks.episodes)
+    with page(server, "frames?of=match/m", TOKEN) as until:
+        frame = until(lambda frame: frame.get("step", 0) >= 2)
+    assert frame["episode"] > 0 == frame["episode"] % 4
+    assert shows(frame["picture"], range(frame["step"]))
+    assert not shows(frame["picture"], range(frame["step"] - 1))
+    wait_until(lambda: not match.ticks.tap._listeners)  # Nobody looks, so nothing is kept.
+
+
+def test_a_person_keeps_the_game_through_a_reload_and_cannot_move_illegally(server, reserve):
+    mine, theirs = reserve(TICTACTOE, "player_1", "player_2", episodes=1)
+    lowest(server, theirs)
+    with seat(server, mine) as until:
+        answer(server, mine, opening := until(scene_is("move")), 4)
+        before = until(scene_is("move", opening))
+    with seat(server, mine) as until:
+        view = until()
+        assert view == before
+        assert view["scene"]["legal"] == [1, 2, 3, 5, 6, 7, 8] and shows(view["picture"], [4, 0])
+        for wrong in (0, 9, None, 1.5, "1", 10**30):
+            assert answer(server, mine, view, wrong).status == 400
+        assert answer(server, mine, opening, 1)[:2] == (400, "the game has moved on\n")
+        answer(server, mine, view, 3)
+        answer(server, mine, until(scene_is("move", view)), 5)
+        last = until(lambda view: view["ending"])
+    assert (last["scene"]["kind"], last["scene"]["earned"]) == ("result", 1)
+    assert shows(last["picture"], [4, 0, 3, 1, 5])
+
+
+def test_a_person_is_never_sent_a_picture_of_hidden_cards(server, reserve):
+    mine, theirs = reserve(LEDUC, "player_0", "player_1", episodes=1)
+    lowest(server, theirs)
+    with page(server, "frames?of=match/m", TOKEN) as operator:
+        operator(lambda frame: "picture" in frame)
+        with seat(server, mine) as until:
+            while not (view := until())["ending"]:
+                assert "image" not in json.dumps(view)
+                if view["scene"] and view["scene"]["legal"]:
+                    answer(server, mine, view, view["scene"]["legal"][0])
+    assert "image" not in json.dumps(view)
+    (cards,) = view["scene"]["observation"]
+    assert cards["cells"][:3].count("1") == 1
+
+
+def test_a_person_answers_each_copy_in_turn_and_is_saved_in_training(server, reserve, matches):
+    (ticket,) = reserve("CartPole-v1", "agent_0", copies=2, steps=4, training=True)
+    view, episodes = None, []
+    with seat(server, ticket) as until:
+        for action in (0, 1, 1, 0):
+            answer(server, ticket, view := until(scene_is("move", view)), action)
+            episodes.append(view["scene"]["episode"])
+        answer(server, ticket, view := until(scene_is("move", view)), 0)
+        answer(server, ticket, until(scene_is("move", view)), 0)
+        assert until(lambda view: view["ending"])["ending"] == "the match is over"
+    assert episodes == [0, 1, 0, 1]
+    assert matches.get("m").players[0].about["agent"] == "human"
+
+
+def test_a_seat_that_a_person_cannot_play_is_left_free(server, reserve, matches):
+    (ticket,) = reserve("Pendulum-v1", "agent_0")
+    with seat(server, ticket) as until:
+        assert "only Discrete actions" in until(lambda view: view["ending"])["ending"]
+    assert not matches.get("m").players[0].connected
+
+
+def test_opening_a_bots_ticket_does_not_take_its_seat(server, reserve, matches):
+    ticket, _ = reserve(TICTACTOE, "player_1", "player_2")
+    lowest(server, ticket)
+    wait_until(lambda: matches.get("m").players[0].ready)
+    with seat(server, ticket) as until:
+        assert "is taken" in until(lambda view: view["ending"])["ending"]
+    assert matches.get("m").players[0].connected
+
+
+@pytest.mark.parametrize("path", ["/", "/page.js", "/api/role"])
+def test_every_answer_forbids_what_comes_from_elsewhere(server, path):
+    policy = ask(server.web_url, path).headers["Content-Security-Policy"]
+    assert "default-src 'none'" in policy and "unsafe" not in policy and "*" not in policy
