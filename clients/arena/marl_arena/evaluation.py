@@ -27,6 +27,7 @@ from marl_client import envs
 from marl_client.matches import match_settings
 
 EPISODES = 100
+_HUMAN_EPISODES = 3
 _COPIES = 16
 _TICK_BYTES = 16 << 20
 
@@ -36,7 +37,7 @@ def evaluate(
     *,
     seat: Agents | None = None,
     group: Agents | None = None,
-    episodes: int = EPISODES,
+    episodes: int | None = None,
     record: str | os.PathLike[str] | None = None,
     kw: Mapping[str, Any] | None = None,
     set: Mapping[str, Any] | None = None,
@@ -54,7 +55,8 @@ def evaluate(
     """Evaluate a run's agents on its env, or the agents in `seat` and `group` on any env.
 
     The keywords are the flags of `marl eval`. For a run, `seat`, `group` and `kw` override its own,
-    and the seed is by default one that training did not use.
+    and the seed is by default one that training did not use. There are 100 episodes by default
+    or, with a `human`, 3.
     """
     text, checkpoint, kwargs = os.fspath(target), None, dict(kw or {})
     if Run.is_named_by(text):
@@ -80,6 +82,10 @@ def evaluate(
         if checkpoint:
             entries += lineup.saved(checkpoint, env, lineup.vacant(env, entries))
         lineup.settle(env, entries, set or {}, device, trust)
+        if lineup.has_human(entries):
+            settings.episodes = settings.episodes or _HUMAN_EPISODES
+            settings.copies = settings.copies or 1
+        settings.episodes = settings.episodes or EPISODES
         folder = stack.enter_context(scratch())
         return play(connection, env, entries, settings, folder, records, progress)
 

@@ -66,6 +66,15 @@ class Operator(Connection):
 
     joining: Sequence[str] = ()
     """The flags with which `marl agent` reaches that server from another machine."""
+    private: Server | None = None
+    """That server, if it is ours."""
+
+    def link(self, ticket: str) -> str:
+        """Where a person plays with this ticket. A private server opens its page if need be."""
+        if not self.private:
+            return f"/#{ticket} on the server's live page (its --web address)"
+        self.private._open_site("127.0.0.1:0")
+        return f"{self.private.web_url}#{ticket}"
 
 
 @contextmanager
@@ -81,7 +90,7 @@ def hosted(site: Site, envs: Mapping[str, str], data: Path | None = None) -> Ite
             server = stack.enter_context(Server(options, private=True))
             host, port = addresses.split(server._plain_address)
             operator = Operator(f"{_LOOPBACK_OF.get(host, host)}:{port}", options.token)
-            address = _public(server.address)
+            operator.private, address = server, _public(server.address)
             ca = options.tls_cert and (as_path(site.tls_ca) or options.tls_cert)
             if site.web:
                 # Nobody knows a token that we made, and it is too much to print.

@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from marl import references
+from gymnasium.spaces import Discrete
+
+from marl import references, spaces
 from marl.agent import Setup
 from marl.description import EnvDescription, Names, Seat, select_seats
 from marl.errors import InputError, suggestion
@@ -124,6 +126,8 @@ def prepare(
     setups = [Setup(seats={name: seats[name] for name in entry.seats}) for entry in entries]
     for entry, setup in zip(entries, setups, strict=True):
         _admit(entry, setup, trust, allowed)
+        if entry.agent.kind == "human":
+            _require_buttons(setup)
     configure(entries, settings, list(seats))
     for entry, setup in zip(entries, setups, strict=True):
         if entry.agent.kind != "run" and entry.settings.get("init") is not None:
@@ -143,6 +147,19 @@ def _admit(entry: Entry, setup: Setup, trust: bool, allowed: Set[str]) -> None:
         entry.saved_as = checkpoint.agent_for(setup, entry.trusted).agent
         if (itself := notation.parse(entry.saved_as)).kind == "command":
             entry.agent = itself
+
+
+def _require_buttons(setup: Setup) -> None:
+    for seat in setup.seats.values():
+        if not isinstance(seat.action_space, Discrete):
+            raise InputError(
+                f"a person can play only Discrete actions, and seat {seat.name} has "
+                f"{spaces.brief(seat.action_space)}"
+            )
+
+
+def has_human(entries: Sequence[Entry]) -> bool:
+    return any(entry.agent.kind == "human" for entry in entries)
 
 
 def networks(settings: Mapping[str, Any]) -> set[str]:

@@ -5,7 +5,7 @@ import shlex
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Final, Literal
 
 from marl import references
 from marl.errors import InputError, NotFoundError, suggestion
@@ -13,10 +13,12 @@ from marl.learners import ALGORITHMS
 from marl_arena.runs.checkpoint import Checkpoint
 from marl_arena.runs.run import Run
 
+_WORDS: Final = ("random", "remote", "human")
+
 
 @dataclass(frozen=True)
 class AgentName:
-    kind: Literal["random", "learner", "run", "code", "command", "remote"]
+    kind: Literal["random", "learner", "run", "code", "command", "remote", "human"]
     text: str
     """A spelling that names the same agent from any folder."""
     target: str = ""
@@ -24,12 +26,18 @@ class AgentName:
     folder: str | None = None
     """Where it runs, if that is not here."""
 
+    @property
+    def is_invited(self) -> bool:
+        """Whether nobody is started for it, and its ticket is handed to the user instead."""
+        return self.kind in ("remote", "human")
+
 
 def parse(agent: str | os.PathLike[str]) -> AgentName:
     """What the text names. Whatever it names on disk must be there."""
     text = os.fspath(agent)
-    if text in ("random", "remote"):
-        return AgentName("random" if text == "random" else "remote", text)
+    for word in _WORDS:
+        if text == word:
+            return AgentName(word, text)
     if text in ALGORITHMS:
         return AgentName("learner", text)
     if text.startswith("cmd:"):
@@ -45,7 +53,7 @@ def parse(agent: str | os.PathLike[str]) -> AgentName:
         return AgentName("code", reference, reference, home)
     if os.sep in text:
         raise NotFoundError(f"no run, file or folder {text!r}")
-    raise NotFoundError(f"no agent {text!r}.{suggestion(text, ['random', *ALGORITHMS, 'remote'])}")
+    raise NotFoundError(f"no agent {text!r}.{suggestion(text, [*_WORDS, *ALGORITHMS])}")
 
 
 def frozen(checkpoint: Checkpoint) -> AgentName:
@@ -54,7 +62,7 @@ def frozen(checkpoint: Checkpoint) -> AgentName:
 
 def is_path(agent: str, folder: Path) -> bool:
     """Whether the text, read in `folder`, names an agent by its path."""
-    if agent in ("random", "remote", *ALGORITHMS) or agent.startswith("cmd:"):
+    if agent in (*_WORDS, *ALGORITHMS) or agent.startswith("cmd:"):
         return False
     source = agent.partition(":")[0]
     return source.endswith(".py") or os.sep in source or (folder / agent.partition("@")[0]).is_dir()

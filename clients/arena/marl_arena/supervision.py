@@ -55,11 +55,14 @@ class Supervisor:
     def start_players(self, folder: Path) -> None:
         """Their logs, and the tickets of those that are remote, go in `folder`."""
         players = list(zip(self._entries, self._tickets, strict=True))
-        self._players.start([p for p in players if p[0].agent.kind != "remote"], folder / "logs")
+        self._players.start([p for p in players if not p[0].agent.is_invited], folder / "logs")
         if remote := {
             " ".join(e.seats): ticket for e, ticket in players if e.agent.kind == "remote"
         }:
             invite(remote, "seats", self._connection.joining, folder / "tickets.csv")
+        for entry, ticket in players:
+            if entry.agent.kind == "human":
+                invite_person(" ".join(entry.seats), ticket, self._connection)
 
     def follow(self) -> Iterator[list[pb.ReadResultsResponse]]:
         """The new results, a few times a second. Raises if the match does not reach its budget."""
@@ -120,6 +123,10 @@ class Supervisor:
             self._matches.discard(self.name)
             raise
         return created.match, created.tickets
+
+
+def invite_person(who: str, ticket: str, connection: Operator) -> None:
+    display.say(f"{who} waits for a person at {connection.link(ticket)}")
 
 
 def invite(tickets: Mapping[str, str], heading: str, joining: Sequence[str], path: Path) -> None:

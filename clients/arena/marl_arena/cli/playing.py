@@ -13,7 +13,9 @@ def evaluate(
     target: Annotated[str, Argument(metavar="RUN|ENV", help="RUN, RUN@STEP, RUN@best, or an env.")],
     seat: options.Seat = None,
     group: options.Group = None,
-    episodes: Annotated[int, Option(metavar="N", help="How many episodes to play.")] = 100,
+    episodes: Annotated[
+        int | None, Option(metavar="N", help="How many to play: 100 or, with a human, 3.")
+    ] = None,
     record: Annotated[
         Path | None, Option(metavar="FILE", help="Write each episode's seed and actions, as JSONL.")
     ] = None,
