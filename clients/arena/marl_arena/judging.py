@@ -82,4 +82,4 @@ class Judge:
 
 
 def _playable(checkpoint: Checkpoint) -> bool:
-    return all(saved.agent != "remote" for saved in checkpoint.agents)
+    return all(saved.agent not in ("remote", "human") for saved in checkpoint.agents)

@@ -105,6 +105,7 @@ def complete(
     """Fill in the settings that depend on the env and on who plays."""
     algorithms = [ALGORITHMS[e.agent.text] for e in entries if e.agent.kind == "learner"]
     usual = min((algorithm.copies for algorithm in algorithms), default=_COPIES)
+    usual = 1 if lineup.has_human(entries) else usual
     settings.copies = settings.copies or evaluation.affordable(usual, env)
     settings.env.CopyFrom(encode_env(env.id, env.kwargs))
     settings.grant_state = is_readable(env.state_space) and any(a.uses_state for a in algorithms)

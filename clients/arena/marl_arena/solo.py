@@ -60,6 +60,8 @@ def join(
 ) -> Played:
     """Play until the match ends. `out` gets a checkpoint even if it ends early or on Ctrl-C."""
     name = notation.parse(agent)
+    if name.kind == "human":
+        raise InputError("a person needs no `marl agent`: open /#TICKET on the server's live page")
     if name.kind in ("command", "remote"):
         raise InputError(
             f"{agent} is a program of its own: run it with MARL_SERVER and MARL_TICKET"

@@ -27,6 +27,8 @@ def check(
 ) -> Iterator[Finding]:
     """The keywords are the flags of `marl check`."""
     name = None if agent is None else notation.parse(agent)
+    if name and name.kind == "human":
+        raise InputError("only a program can be checked, and `human` is a person")
     if env is None:
         if name is None:
             raise InputError("say what to check: an ENV, an --agent, or both")

@@ -36,7 +36,7 @@ class SavedAgent:
     @property
     def code(self) -> list[str]:
         """What building it would run, other than what is built in."""
-        own = self.agent not in ("random", "remote", *ALGORITHMS)
+        own = self.agent not in ("random", "remote", "human", *ALGORITHMS)
         network = self.settings.get("network")
         return [self.agent] * own + [str(network)] * (network is not None)
 
@@ -77,8 +77,8 @@ class Checkpoint:
                     f"the weights of {self.name} do not fit seat {seat.name}: they are for "
                     f"{_spaces(held)}, and the seat has {_spaces(seat)}"
                 )
-        if saved.agent == "remote":
-            raise InputError(f"in {self.name}, {held.name} was a remote program. Name it again.")
+        if who := {"remote": "a remote program", "human": "a person"}.get(saved.agent):
+            raise InputError(f"in {self.name}, {held.name} was {who}. Name it again.")
         saved.require_trust(self.name, trusted)
         self.state(saved)
         return saved

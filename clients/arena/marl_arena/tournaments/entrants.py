@@ -30,7 +30,8 @@ class Entrant:
 
     def message(self) -> pb.Entrant:
         text = self.agent.text if isinstance(self.agent, AgentName) else IN_PYTHON
-        return pb.Entrant(name=self.name, agent=text, only=self.only, supervised=text != "remote")
+        invited = isinstance(self.agent, AgentName) and self.agent.is_invited
+        return pb.Entrant(name=self.name, agent=text, only=self.only, supervised=not invited)
 
 
 def parse(given: Mapping[str, Given], only: Mapping[str, str]) -> list[Entrant]:

@@ -15,7 +15,7 @@ from marl.v1 import tournament_pb2 as pb
 from marl.v1.play_pb2 import Clock
 from marl.wire.envs import encode_env
 from marl_arena import hosting
-from marl_arena.supervision import invite, unique_name
+from marl_arena.supervision import invite, invite_person, unique_name
 from marl_arena.tournaments import entrants as entering
 from marl_arena.tournaments.entrants import Entrant, Given
 from marl_arena.tournaments.folder import PRIVATE_NAME, Pointer, vacant
@@ -129,10 +129,13 @@ def tournament(
         remote = {
             p.entrant.name: p.ticket
             for p in status.entrants
-            if p.needed and not p.entrant.supervised
+            if p.needed and not p.entrant.supervised and p.entrant.agent != "human"
         }
         if remote:
             invite(remote, "entrant", connection.joining, folder / "tickets.csv")
+        for p in status.entrants:
+            if p.needed and p.entrant.agent == "human":
+                invite_person(p.entrant.name, p.ticket, connection)
         return follow(hosted, connection, recipes, folder, progress, shared=shared)
 
 
@@ -154,7 +157,7 @@ class _Starter:
             entry = entering.vet(entrant, self._env, self._arrangement, self._trust)
             if callable(entrant.agent):
                 recipes[entrant.name] = entrant.agent
-            elif entry and entry.agent.kind != "remote":
+            elif entry and not entry.agent.is_invited:
                 recipes[entrant.name] = replace(entry, device=self._device)
         return recipes
 
