@@ -28,7 +28,7 @@ _OPTIONS = (
     ("grpc.http2.ping_timeout_ms", 20_000),
     ("grpc.http2.max_pings_without_data", 0),
 )
-_CONNECT_SECONDS, _REFUSED_SECONDS = 10.0, 0.5
+_CONNECT_SECONDS, _REFUSED_SECONDS = 30.0, 0.5
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
 
 

@@ -29,7 +29,7 @@ class LocalWorker:
     ) -> None:
         self._process, self._reader, self._writer = process, reader, writer
         self._reaper = children.Reaper(process)
-        self._started = self._busy = False
+        self._started = self._busy = self._killed = False
         self._called_at = 0.0
         self._header = b""  # Kept here, since a wait may be given up between it and its body.
 
@@ -60,6 +60,8 @@ class LocalWorker:
             self._writer.write(frame((method, arguments)))
 
     async def receive(self, seconds: float) -> Any:
+        if self._killed:
+            raise WorkerLostError("the env's worker process was ended")
         try:
             if not self._started:
                 await self._read(_START_SECONDS)
@@ -73,6 +75,7 @@ class LocalWorker:
         return result
 
     def kill(self) -> None:
+        self._killed = True
         self._reaper.kill()
         self._writer.close()
 

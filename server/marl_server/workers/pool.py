@@ -12,7 +12,7 @@ from marl_server.limits import Limits
 from marl_server.workers.local import LocalWorker
 from marl_server.workers.worker import Worker, WorkerLostError
 
-_CLOSE_SECONDS = 10.0
+_MOMENT_SECONDS, _CLOSE_SECONDS = 1.0, 10.0
 
 
 class OverLimitError(WorkerLostError, LimitError):
@@ -50,10 +50,7 @@ class Pool:
         return worker
 
     def release(self, worker: Worker) -> None:
-        """Take back a worker that holds copies. One that is still busy may hang, so it goes."""
-        if not worker.idle:
-            self._discard(worker)
-            return
+        """Take back a worker that holds copies. If it is still busy, it gets a moment to finish."""
         task = asyncio.create_task(self._close_copies(worker))
         self._closing.add(task)
         task.add_done_callback(self._closing.discard)
@@ -99,6 +96,8 @@ class Pool:
 
     async def _close_copies(self, worker: Worker) -> None:
         try:
+            if not worker.idle:
+                await asyncio.wait_for(worker.receive(_MOMENT_SECONDS), 2 * _MOMENT_SECONDS)
             worker.send("close")
             await worker.receive(_CLOSE_SECONDS)
         except (ArenaError, MemoryError, TimeoutError):
