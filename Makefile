@@ -3,7 +3,7 @@ BIN := .venv/bin
 PROTOS := $(wildcard proto/marl/v1/*.proto)
 DEMO := mpe/simple_spread-v4 --kw N=2 --kw continuous_actions=true
 
-.PHONY: demo test bench scores lint proto clients node cpp test-node test-cpp
+.PHONY: demo test bench scores lint proto freeze clients node cpp test-node test-cpp
 
 demo: .venv/installed
 	@echo "Before: two agents that act at random"
@@ -54,12 +54,18 @@ lint: .venv/installed-dev .venv-protoc/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/buf lint proto
+	$(BIN)/buf breaking proto --against proto/released.binpb
 	@fresh=$$(mktemp -d) && trap 'rm -r $$fresh' EXIT && $(call generate,$$fresh) && \
 	  diff -r -x __pycache__ -x __init__.py marl/v1 $$fresh/marl/v1 || \
 	  { echo "marl/v1 is out of date: run 'make proto'"; exit 1; }
 
 proto: .venv-protoc/installed
 	$(call generate,.)
+
+# Promises today's protocol and public names to every later version.
+freeze: lint
+	$(BIN)/buf build proto --exclude-source-info --output proto/released.binpb
+	$(BIN)/python -m tests.compatibility.surface
 
 generate = PATH="$(CURDIR)/.venv-protoc/bin:$$PATH" python -m grpc_tools.protoc -I proto \
   --python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1) $(PROTOS)

@@ -1,7 +1,8 @@
 """Rows: what one seat is told about many copies of an env, as columns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from operator import attrgetter
 
 import numpy as np
 
@@ -47,39 +48,27 @@ class Rows:
         """Some of the rows, by a slice, a boolean array or an array of positions."""
         if isinstance(index, np.ndarray) and index.shape == self.acts.shape and index.dtype == bool:
             index = index.nonzero()[0]  # Once, and not for each column.
-        return Rows(self.seat, *(batch.take(column, index) for column in self.columns()))
+        return Rows(self.seat, *(batch.take(column, index) for column in columns(self)))
 
     def acting(self) -> "Rows":
         return self if np.count_nonzero(self.acts) == len(self.acts) else self[self.acts]
-
-    def without(self, episodes: Sequence[int]) -> "Rows":
-        return self[~np.isin(self.episode, episodes)]
 
     @staticmethod
     def concatenate(parts: Sequence["Rows"]) -> "Rows":
         if len(parts) == 1:
             return parts[0]
-        return Rows(parts[0].seat, *batch.concatenate([part.columns() for part in parts]))
+        return Rows(parts[0].seat, *batch.concatenate([columns(part) for part in parts]))
 
-    @staticmethod
-    def merge(parts: Sequence["Rows"]) -> "Rows":
-        """Concatenate, and restore the order of rows."""
-        rows = Rows.concatenate(parts)
-        return rows[np.lexsort((rows.move, rows.episode, rows.copy))]
 
-    def columns(self) -> tuple[Batch, ...]:
-        """All fields but `seat`, in order."""
-        return (
-            self.copy,
-            self.episode,
-            self.move,
-            self.observation,
-            self.mask,
-            self.reward,
-            self.terminated,
-            self.truncated,
-            self.void,
-            self.acts,
-            self.info,
-            self.state,
-        )
+def merge(parts: Sequence[Rows]) -> Rows:
+    """Concatenate, and restore the order of rows."""
+    rows = Rows.concatenate(parts)
+    return rows[np.lexsort((rows.move, rows.episode, rows.copy))]
+
+
+def without(rows: Rows, episodes: Sequence[int]) -> Rows:
+    return rows[~np.isin(rows.episode, episodes)]
+
+
+columns = attrgetter(*(field.name for field in fields(Rows)[1:]))
+"""All of some rows' fields but `seat`, in order."""

@@ -13,8 +13,6 @@ from marl.learners.settings.deterministic import DDPGSettings, MADDPGSettings, T
 from marl.learners.settings.dqn import DQNSettings
 from marl.learners.settings.stochastic import A2CSettings, MAPPOSettings, PPOSettings
 
-__all__ = ["ALGORITHMS", "Algorithm", "Settings"]
-
 
 @dataclass(frozen=True, kw_only=True)
 class Algorithm:

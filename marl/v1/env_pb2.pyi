@@ -4,7 +4,8 @@ isort:skip_file
 The envs that a server can host.
 
 Every service takes its credential in the metadata, as `authorization: Bearer SECRET`. The secret
-is the operator's token, which allows everything, or a ticket, which allows one player's `Play`.
+is the operator's token, which allows everything, or a ticket, which opens one player's `Play` and its
+team's table.
 A server that was started without a token treats a caller without a secret as its operator.
 """
 

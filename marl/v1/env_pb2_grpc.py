@@ -81,7 +81,8 @@ class EnvServiceServicer(object):
 
         The stream fails with NOT_FOUND for an unknown id, or an `api` that the env does not have;
         INVALID_ARGUMENT as `DescribeEnv` does, or for a malformed request; FAILED_PRECONDITION if
-        `open` is missing or repeated; and ABORTED if the worker dies.
+        `open` is missing or repeated; RESOURCE_EXHAUSTED past one of the server's limits, as when the env
+        hangs or lies unused; and ABORTED if the worker dies.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

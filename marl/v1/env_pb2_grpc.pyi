@@ -4,7 +4,8 @@ isort:skip_file
 The envs that a server can host.
 
 Every service takes its credential in the metadata, as `authorization: Bearer SECRET`. The secret
-is the operator's token, which allows everything, or a ticket, which allows one player's `Play`.
+is the operator's token, which allows everything, or a ticket, which opens one player's `Play` and its
+team's table.
 A server that was started without a token treats a caller without a secret as its operator.
 """
 
@@ -53,7 +54,8 @@ class EnvServiceStub:
 
     The stream fails with NOT_FOUND for an unknown id, or an `api` that the env does not have;
     INVALID_ARGUMENT as `DescribeEnv` does, or for a malformed request; FAILED_PRECONDITION if
-    `open` is missing or repeated; and ABORTED if the worker dies.
+    `open` is missing or repeated; RESOURCE_EXHAUSTED past one of the server's limits, as when the env
+    hangs or lies unused; and ABORTED if the worker dies.
     """
 
 class EnvServiceAsyncStub:
@@ -86,7 +88,8 @@ class EnvServiceAsyncStub:
 
     The stream fails with NOT_FOUND for an unknown id, or an `api` that the env does not have;
     INVALID_ARGUMENT as `DescribeEnv` does, or for a malformed request; FAILED_PRECONDITION if
-    `open` is missing or repeated; and ABORTED if the worker dies.
+    `open` is missing or repeated; RESOURCE_EXHAUSTED past one of the server's limits, as when the env
+    hangs or lies unused; and ABORTED if the worker dies.
     """
 
 class EnvServiceServicer(metaclass=abc.ABCMeta):
@@ -125,7 +128,8 @@ class EnvServiceServicer(metaclass=abc.ABCMeta):
 
         The stream fails with NOT_FOUND for an unknown id, or an `api` that the env does not have;
         INVALID_ARGUMENT as `DescribeEnv` does, or for a malformed request; FAILED_PRECONDITION if
-        `open` is missing or repeated; and ABORTED if the worker dies.
+        `open` is missing or repeated; RESOURCE_EXHAUSTED past one of the server's limits, as when the env
+        hangs or lies unused; and ABORTED if the worker dies.
         """
 
 def add_EnvServiceServicer_to_server(servicer: EnvServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

@@ -1,6 +1,6 @@
 import numpy as np
 
-from marl.rows import Rows
+from marl.rows import Rows, merge
 from tests.marl.examples import make_rows
 
 
@@ -23,4 +23,4 @@ def test_merged_rows_are_ordered_by_copy_then_episode():
     firsts = make_rows([0, 1], episode=[2, 3], reward=[2, 4])
     finals = make_rows([0, 1], episode=[0, 1], move=9, reward=[1, 3], terminated=True)
     assert Rows.concatenate([firsts, finals]).reward.tolist() == [2, 4, 1, 3]
-    assert Rows.merge([firsts, finals]).reward.tolist() == [1, 2, 3, 4]
+    assert merge([firsts, finals]).reward.tolist() == [1, 2, 3, 4]

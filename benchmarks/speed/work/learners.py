@@ -7,7 +7,7 @@ from typing import Any
 import marl_arena
 from benchmarks.speed.work import recipes
 from benchmarks.speed.work.recipes import DDPG, PPO
-from marl.learners import Settings
+from marl.learners.settings.base import Settings
 
 
 def ppo(rollouts: int) -> float:

@@ -6,7 +6,7 @@ import numpy as np
 
 from marl.batch import Array
 from marl.description import Names
-from marl.rows import Rows
+from marl.rows import Rows, merge, without
 from marl_server.matches.standin import StandIn
 
 
@@ -35,7 +35,7 @@ class Barrier:
         return passed
 
     def forget(self, episodes: Sequence[int]) -> None:
-        rest = {seat: own.without(episodes) for seat, own in self._held.items()}
+        rest = {seat: without(own, episodes) for seat, own in self._held.items()}
         self._held = {seat: own for seat, own in rest.items() if own}
 
     def drain(self) -> dict[str, Rows]:
@@ -52,5 +52,5 @@ class Barrier:
 
 
 def merged(first: Mapping[str, Rows], second: Mapping[str, Rows]) -> dict[str, Rows]:
-    both = {seat: Rows.merge([first[seat], second[seat]]) for seat in first.keys() & second.keys()}
+    both = {seat: merge([first[seat], second[seat]]) for seat in first.keys() & second.keys()}
     return {**first, **second, **both}

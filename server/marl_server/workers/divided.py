@@ -9,7 +9,7 @@ import numpy as np
 
 from marl import batch
 from marl.batch import Array
-from marl.rows import Rows
+from marl.rows import Rows, merge, without
 from marl_server.envs.copies import Actions, Episodes, Outcome, Recipe, Schedule
 from marl_server.workers.faults import Faults
 from marl_server.workers.pool import Pool
@@ -120,7 +120,7 @@ def _joined(outcomes: Sequence[Outcome], seats: Sequence[str]) -> Outcome:
     rows = {}
     for seat in seats:
         if parts := [outcome.rows[seat] for outcome in outcomes if seat in outcome.rows]:
-            own = Rows.merge(parts).without([*voided]) if voided else Rows.concatenate(parts)
+            own = without(merge(parts), [*voided]) if voided else Rows.concatenate(parts)
             if own:
                 rows[seat] = own
     finished = [outcome.finished for outcome in outcomes if outcome.finished]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from marl.batch import Array
-from marl.rows import Rows
+from marl.rows import Rows, columns
 
 HEADER = struct.Struct("<Q")
 OUT_OF_MEMORY = 112
@@ -35,4 +35,4 @@ def _reduce_array(array: Array) -> Any:
     return np.ndarray, (array.shape, array.dtype.str, bytearray(array.data))
 
 
-_REDUCERS = {np.ndarray: _reduce_array, Rows: lambda rows: (Rows, (rows.seat, *rows.columns()))}
+_REDUCERS = {np.ndarray: _reduce_array, Rows: lambda rows: (Rows, (rows.seat, *columns(rows)))}

@@ -1,7 +1,8 @@
 import json
 from pathlib import Path
 
-from marl.learners import ALGORITHMS, Settings
+from marl.learners import ALGORITHMS
+from marl.learners.settings.base import Settings
 
 DOCS = Path(__file__).parents[3] / "docs"
 BOUNDS = {"gt": ">", "ge": "≥", "le": "≤"}
