@@ -4,15 +4,22 @@ import contextlib
 import select
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import marl
 import marl_client
+import marl_server
+from marl import addresses
 from marl.agent import RandomAgent
+from marl_arena.checks.relay import Relay
 from marl_client.client import open_connection
 from marl_client.matches import Matches
+from tests.e2e.commands import wait_until
+
+TICTACTOE = "classic/tictactoe-v3"
 
 
 @contextlib.contextmanager
@@ -86,3 +93,41 @@ def test_a_player_that_stays_away_past_its_grace_ends_the_match(server, client):
         player.play(RandomAgent, "m")
     *_, last = Matches(open_connection(server.address, None)).watch("m")
     assert last.end.detail == "agent_0 lost its connection"
+
+
+def test_a_seat_that_is_closed_while_it_waits_does_not_rejoin(server, client):
+    client.create_match(TICTACTOE, name="m")
+    env = client.seat("m", "player_1")
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(env.reset)
+        matches = Matches(open_connection(server.address, None))
+        wait_until(lambda: any(player.ready for player in matches.get("m").players))
+        env.close()
+        with pytest.raises(marl.ArenaError, match="has left"):
+            waiting.result(60)
+    client.seat("m", "player_1").close()
+
+
+@pytest.mark.parametrize("token", [None, "t"])
+def test_a_player_whose_client_is_closed_says_so(token):
+    with marl_server.serve(token=token) as server, ThreadPoolExecutor() as pool:
+        with marl_client.connect(server.address, token=token) as client:
+            client.create_match(TICTACTOE, name="m")
+            waiting = pool.submit(client.seat("m", "player_1").reset)
+        with pytest.raises(marl.ArenaError, match="has been closed"):
+            waiting.result(60)
+
+
+def test_a_player_does_not_take_a_new_match_of_the_same_name_for_its_own(server, client):
+    client.create_match("CartPole-v1", name="m")
+    with (
+        contextlib.closing(Relay(addresses.split(server.address)[1])) as cable,
+        marl_client.connect(cable.address) as player,
+        player.seat("m", "agent_0") as env,
+    ):
+        env.reset()
+        cable.cut()
+        client.delete_match("m")
+        client.create_match("CartPole-v1", name="m")
+        with pytest.raises(marl.ArenaError, match="nor a ticket"):
+            env.step(0)

@@ -77,6 +77,17 @@ def test_a_seat_is_truncated_by_the_budget_and_lets_the_match_finish(client, bes
             env.reset()
 
 
+@pytest.mark.parametrize(("budget", "moves"), [({"episodes": 1}, 4), ({"steps": 2}, 1)])
+def test_a_seat_that_is_closed_at_the_budget_lets_the_match_finish(client, beside, budget, moves):
+    client.create_match(TICTACTOE, name="m", **budget)
+    other = beside(lowest, "player_2")
+    with client.seat("m", "player_1") as env:
+        env.reset()
+        for _ in range(moves):
+            env.step(env.action_masks().argmax())
+    assert other.result()
+
+
 def test_a_seat_that_waits_names_the_seat_that_it_waits_for(client, beside, monkeypatch):
     monkeypatch.setattr(sitting, "WARN_SECONDS", 0.1)
     said = []

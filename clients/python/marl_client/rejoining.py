@@ -1,8 +1,9 @@
 """A `Play` stream that mends itself. Whoever reads it sees each message once, and no break."""
 
+import threading
 import time
 
-from marl.errors import AccessError
+from marl.errors import AccessError, ArenaError
 from marl.v1 import play_pb2 as pb
 from marl_client.connection import Connection, ConnectionLostError
 from marl_client.stream import PlayStream
@@ -21,6 +22,7 @@ class RejoiningStream:
         self._asked: tuple[str, int] | None = None  # The kind and tick of the latest Turn or Save.
         self._answers: dict[tuple[str, int], pb.PlayRequest] = {}
         self._next: pb.PlayResponse | None = None
+        self._left = threading.Event()  # Another thread may be waiting for a message.
 
     def send(self, request: pb.PlayRequest) -> None:
         match request.WhichOneof("message"):
@@ -30,6 +32,8 @@ class RejoiningStream:
                 self._join = request
             case "ready":
                 self._ready = request
+            case "leave":
+                self._left.set()
         self._stream.send(request)
 
     def receive(self) -> pb.PlayResponse:
@@ -57,6 +61,7 @@ class RejoiningStream:
             return response
 
     def close(self) -> None:
+        self._left.set()
         self._stream.close()
 
     def _receive_or_rejoin(self) -> pb.PlayResponse:
@@ -64,21 +69,28 @@ class RejoiningStream:
         while True:
             began = time.monotonic()
             try:
+                if deadline is not None:
+                    self._reopen()
                 return self._stream.receive()
             except ConnectionLostError:
                 now = time.monotonic()
                 # Between a tournament's matches a good stream is silent, so its age must tell.
                 if deadline is None or (self._match is None and now - began > self._grace):
                     deadline = now + self._grace
-                if now >= deadline:
+                if now >= deadline and not self._left.is_set():
                     raise
             except AccessError:
-                if deadline is None or self._ticket == self._given_ticket:
+                if deadline is None or self._asked or self._ticket == self._given_ticket:
                     raise
                 self._ticket = self._given_ticket  # The match had not begun, so the seats are free.
+            except ValueError:  # What gRPC raises for a closed channel.
+                raise ConnectionLostError("the client of this player has been closed") from None
             self._stream.close()
-            time.sleep(pause)
+            if self._left.wait(pause):
+                raise ArenaError("this player has left its match")
             pause = min(2 * pause, _LONGEST_PAUSE)
-            self._stream = PlayStream(self._connection, self._ticket)
-            first = self._ticket == self._given_ticket
-            self._stream.send(self._join if first else pb.PlayRequest(join=pb.Join()))
+
+    def _reopen(self) -> None:
+        self._stream = PlayStream(self._connection, self._ticket)
+        first = self._ticket == self._given_ticket
+        self._stream.send(self._join if first else pb.PlayRequest(join=pb.Join()))

@@ -29,9 +29,16 @@ class Sitting:
     def __init__(self, connection: Connection, stream: RejoiningStream, join: pb.Join) -> None:
         self._connection, self._stream = connection, stream
         stream.send(pb.PlayRequest(join=join))
-        self._start = start = stream.receive().start
+        try:
+            self._start = start = stream.receive().start
+        except BaseException:
+            stream.close()
+            raise
         self._closed = threading.Event()
         self._waiting_since: float | None = None
+        self._tick, self._end = 0, pb.End()
+        self.asked: Rows | None = None
+        """The rows that wait for an answer."""
         if len(start.seats) != 1 or not (join.whole or start.copies == 1):
             self.close()
             raise InputError(
@@ -41,9 +48,6 @@ class Sitting:
             )
         (self.seat,) = decode_seats(start.seats).values()
         self.copies = start.copies
-        self.asked: Rows | None = None
-        """The rows that wait for an answer."""
-        self._tick, self._end = 0, pb.End()
         self._state = decode_space(start.state_space) if start.HasField("state_space") else None
         stream.send(pb.PlayRequest(ready=pb.Ready(about={"agent": "a seat env"})))
         threading.Thread(target=self._watch, daemon=True).start()
@@ -71,9 +75,11 @@ class Sitting:
         raise ArenaError(f"match {self._start.match!r} has ended: {self._end.detail}")
 
     def see_out(self) -> None:
-        """After the void rows of a match that ends: the other players wait for our last answers."""
+        """For a match that is ending: the other players wait for our last answers."""
         with contextlib.suppress(ArenaError):
             while True:
+                if self.asked:
+                    self.resign()
                 self.pull()
 
     def answer(self, actions: Batch, resign: bool = False) -> None:
@@ -91,10 +97,23 @@ class Sitting:
         self.answer(spaces.zeros(self.seat.action_space, len(self.asked)), resign=True)
 
     def close(self) -> None:
-        if not self._closed.is_set():
+        """Leave. A match that has reached its budget is let finish, or it would have failed."""
+        if self._closed.is_set():
+            return
+        try:
+            if not (self._end.reason or self._waiting_since) and self._budget_is_reached():
+                self.see_out()
+        finally:
             self._closed.set()
             self._stream.send(pb.PlayRequest(leave=pb.Leave()))
             self._stream.close()
+
+    def _budget_is_reached(self) -> bool:
+        with contextlib.suppress(ArenaError, ValueError):  # The server or the client has gone.
+            match = Matches(self._connection).get(self._start.match)
+            budget = match.settings
+            return 0 < budget.steps <= match.steps or 0 < budget.episodes <= match.episodes
+        return False
 
     def _watch(self) -> None:
         warned = None
