@@ -45,7 +45,7 @@ class GrpcStream : public Stream {
     if (!secret.empty()) context_.AddMetadata("authorization", "Bearer " + secret);
     call_ = stub_.PrepareCall(&context_, kMethod, &queue_);
     call_->StartCall(this);
-    writable_ = await();
+    connected_ = writable_ = await();
   }
 
   ~GrpcStream() override {
@@ -73,10 +73,14 @@ class GrpcStream : public Stream {
       case grpc::UNAVAILABLE:
       case grpc::CANCELLED:
         throw Dropped("no connection to " + server_ + ": " + status.error_message());
+      case grpc::UNAUTHENTICATED:
+        throw Unrecognised(status.error_message());
       default:
         throw Error(status.error_message());
     }
   }
+
+  bool connected() const override { return connected_; }
 
  private:
   // Whether the one operation under way succeeded. At the deadline, the call is cancelled.
@@ -123,6 +127,7 @@ class GrpcStream : public Stream {
   std::unique_ptr<grpc::ClientAsyncReaderWriter<v1::PlayRequest, v1::PlayResponse>> call_;
   Assembler assembler_;
   Deadline deadline_ = Deadline::max();
+  bool connected_ = false;
   bool writable_ = false;
   bool finished_ = false;
 };

@@ -16,6 +16,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
+constexpr Seconds kGraceBeforeStart(30);
 constexpr Seconds kShortestPause(0.02);
 constexpr Seconds kLongestPause(1);
 
@@ -84,14 +85,21 @@ class Player {
   v1::End play(const OpenStream& open) {
     while (true) {
       const auto stream = open(options_, ticket_.empty() ? options_.token : ticket_);
+      const auto opened_at = Clock::now();
+      ever_connected_ |= stream->connected();
       try {
         return converse(*stream);
       } catch (const Dropped&) {
-        if (!dropped_at_) dropped_at_ = Clock::now();
+        // Between a tournament's matches a good stream is silent, so its age must tell.
+        const bool was_back = !sitting_ && stream->connected() && Clock::now() - opened_at > grace_;
+        if (!dropped_at_ || was_back) dropped_at_ = Clock::now();
         const Seconds away = Clock::now() - *dropped_at_;
-        if (away >= grace_) throw;
+        if (!ever_connected_ || away >= grace_) throw;
         // Pausing for as long as it has been away doubles each pause.
         std::this_thread::sleep_for(std::clamp(away, kShortestPause, kLongestPause));
+      } catch (const Unrecognised&) {
+        if (options_.match.empty() || ticket_.empty() || has_played_) throw;
+        ticket_.clear();  // The match had not begun, so the seats are free.
       } catch (const std::exception& error) {
         v1::PlayRequest request;
         request.mutable_leave()->set_reason(error.what());
@@ -114,6 +122,7 @@ class Player {
           stream.send(ready());
           break;
         case v1::PlayResponse::kTurn:
+          has_played_ = true;
           stream.send(sitting().answer(response.turn()));
           break;
         case v1::PlayResponse::kSave:
@@ -163,7 +172,9 @@ class Player {
   const Options& options_;
   const AgentFactory& make_agent_;
   std::string ticket_;
-  Seconds grace_{0};
+  Seconds grace_ = kGraceBeforeStart;
+  bool ever_connected_ = false;
+  bool has_played_ = false;
   std::optional<Clock::time_point> dropped_at_;
   std::optional<Sitting> sitting_;
 };

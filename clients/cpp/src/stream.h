@@ -15,6 +15,11 @@ struct Dropped : Error {
   using Error::Error;
 };
 
+// The server does not know the secret.
+struct Unrecognised : Error {
+  using Error::Error;
+};
+
 // Carries whole messages. Destroying it closes it, once the server has read what was sent.
 class Stream {
  public:
@@ -23,6 +28,8 @@ class Stream {
   virtual void send(const v1::PlayRequest& request) = 0;
   // Throws Dropped, or Error if the server has refused the player.
   virtual v1::PlayResponse receive() = 0;
+  // Whether it had a connection to the server when it was opened.
+  virtual bool connected() const = 0;
 };
 
 // `secret` is a ticket, a token or empty.

@@ -1,7 +1,9 @@
 // The play loop, against scripted streams.
 #include <google/protobuf/text_format.h>
 
+#include <chrono>
 #include <deque>
+#include <thread>
 
 #include "check.h"
 #include "stream.h"
@@ -10,6 +12,9 @@ namespace marl {
 namespace {
 
 using Script = std::deque<std::string>;
+
+// Entries of a script that are not messages.
+const std::string kNoServer = "no server", kUnrecognised = "unrecognised", kSilence = "silence";
 
 // Delivers its script, then drops. The log gets a word for each request.
 class ScriptedStream : public Stream {
@@ -25,12 +30,19 @@ class ScriptedStream : public Stream {
   }
 
   v1::PlayResponse receive() override {
-    if (script_.empty()) throw Dropped("dropped");
+    if (script_.empty() || !connected()) throw Dropped("dropped");
+    if (script_.front() == kUnrecognised) throw Unrecognised(kUnrecognised);
+    if (script_.front() == kSilence) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+      throw Dropped("dropped");
+    }
     v1::PlayResponse response;
     CHECK(google::protobuf::TextFormat::ParseFromString(script_.front(), &response));
     script_.pop_front();
     return response;
   }
+
+  bool connected() const override { return script_ != Script{kNoServer}; }
 
  private:
   Script script_;
@@ -79,15 +91,19 @@ Options with_ticket() {
   return options;
 }
 
-void a_player_rejoins_with_its_ticket_and_repeats_its_answers() {
+Options with_token() {
   Options options;
   options.match = "m";
   options.token = "token";
+  return options;
+}
+
+void a_player_rejoins_with_its_ticket_and_repeats_its_answers() {
   const auto again = start("match: 'm' grace_seconds: 600 state { key: 'letter' value: 'p' }");
-  CHECK(exchange(options, {{again, turn(1)},
-                           {},
-                           {again, turn(1), /* an unknown kind */ "", "save { tick: 1 }"},
-                           {again, "save { tick: 1 }", turn(2), "end {}"}}) ==
+  CHECK(exchange(with_token(), {{again, turn(1)},
+                                {},
+                                {again, turn(1), /* an unknown kind */ "", "save { tick: 1 }"},
+                                {again, "save { tick: 1 }", turn(2), "end {}"}}) ==
         "[token] join(m) ready act(p)[T] join()[T] join() ready act(p) saved(q)"
         "[T] join() ready saved(q) act(r) -> ");
 }
@@ -103,6 +119,24 @@ void a_player_gives_up_after_its_grace() {
   CHECK(exchange(with_ticket(), {{start("grace_seconds: 0")}}) == "[T] join() ready -> dropped");
 }
 
+void a_break_before_the_first_start_is_mended_but_no_server_is_waited_for() {
+  CHECK(exchange(with_ticket(), {{}, {kNoServer}, {"end {}"}}) ==
+        "[T] join()[T] join()[T] join() -> ");
+  CHECK(exchange(with_ticket(), {{kNoServer}}) == "[T] join() -> dropped");
+}
+
+void each_break_between_matches_has_its_own_grace() {
+  const Script match = {start("grace_seconds: 0.04"), "end { more: true }"};
+  CHECK(exchange(with_ticket(), {match, {kSilence}, {"end {}"}}) ==
+        "[T] join() ready[T] join()[T] join() -> ");
+}
+
+void seats_that_were_freed_before_the_first_tick_are_taken_again() {
+  const auto waiting = start("match: 'm' grace_seconds: 600");
+  CHECK(exchange(with_token(), {{waiting}, {kUnrecognised}, {waiting, turn(1)}, {kUnrecognised}}) ==
+        "[token] join(m) ready[T] join()[token] join(m) ready act(a)[T] join() -> unrecognised");
+}
+
 void a_rejected_player_leaves_and_says_why() {
   CHECK(exchange(with_ticket(), {{start(""), turn(1), "rejected { reason: 'masked' }"}}) ==
         "[T] join() ready act(a) leave(masked) -> masked");
@@ -115,5 +149,8 @@ int main() {
   marl::a_player_rejoins_with_its_ticket_and_repeats_its_answers();
   marl::each_match_gets_a_new_agent_even_if_the_end_between_was_lost();
   marl::a_player_gives_up_after_its_grace();
+  marl::a_break_before_the_first_start_is_mended_but_no_server_is_waited_for();
+  marl::each_break_between_matches_has_its_own_grace();
+  marl::seats_that_were_freed_before_the_first_tick_are_taken_again();
   marl::a_rejected_player_leaves_and_says_why();
 }

@@ -6,7 +6,7 @@ import { ArenaError, WrongAction } from "./errors.js";
 import { decodeEnd } from "./messages.js";
 import type { Request, Response } from "./parts.js";
 import { Player } from "./player.js";
-import { Dropped, Stream } from "./stream.js";
+import { Dropped, Stream, Unrecognised } from "./stream.js";
 
 /** The server's own default, for an entrant that drops while it waits for its first Start. */
 const DEFAULT_GRACE_SECONDS = 30;
@@ -46,9 +46,11 @@ export async function play(createAgent: CreateAgent, options: PlayOptions = {}):
 /** What outlasts a stream. */
 class Session {
   #player?: Player;
+  /** From the latest Start. */
   #ticket?: string;
   #graceSeconds = DEFAULT_GRACE_SECONDS;
   #everAccepted = false;
+  #hasPlayed = false;
   /** Set from a drop until the server accepts another stream. */
   #outage?: { deadline: number; pause: number };
 
@@ -59,18 +61,20 @@ class Session {
   ) {}
 
   async play(secret?: string, join?: { match: string; seats?: string[] }): Promise<Ending> {
-    if (!join) this.#ticket = secret;
     for (;;) {
       this.signal?.throwIfAborted();
+      const ticket = this.#ticket;
       try {
-        return await this.#run(new Stream(this.server, secret), {
-          case: "join",
-          value: join ?? {},
-        });
+        const value = ticket ? {} : (join ?? {});
+        return await this.#run(new Stream(this.server, ticket ?? secret), { case: "join", value });
       } catch (error) {
-        if (!(error instanceof Dropped && this.#everAccepted && this.#ticket)) throw error;
-        await this.#pause(error);
-        [secret, join] = [this.#ticket, undefined];
+        if (error instanceof Dropped && this.#everAccepted) {
+          await this.#pause(error);
+        } else if (error instanceof Unrecognised && join && ticket && !this.#hasPlayed) {
+          this.#ticket = undefined; // The match had not begun, so the seats are free.
+        } else {
+          throw error;
+        }
       }
     }
   }
@@ -128,6 +132,7 @@ class Session {
         }
         return stream.send(this.#seated().ready());
       case "turn":
+        this.#hasPlayed = true;
         await stream.send(await this.#seated().act(response.value));
         return this.#seated().learn();
       case "save":

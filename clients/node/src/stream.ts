@@ -14,6 +14,11 @@ export class Dropped extends ArenaError {
   override name = "Dropped";
 }
 
+/** The server does not know the secret. */
+export class Unrecognised extends ArenaError {
+  override name = "Unrecognised";
+}
+
 export class Stream {
   readonly #client: grpc.Client;
   readonly #call: grpc.ClientDuplexStream<Uint8Array, Uint8Array>;
@@ -25,6 +30,10 @@ export class Stream {
     private readonly server: string,
     secret?: string,
   ) {
+    // grpc-js would refuse it too, in an error that shows the secret.
+    if (/[^ -~]/.test(secret ?? "")) {
+      throw new ArenaError("a token or a ticket must be one line of ASCII");
+    }
     const metadata = new grpc.Metadata();
     if (secret) metadata.set("authorization", `Bearer ${secret}`);
     this.#client = new grpc.Client(server, grpc.credentials.createInsecure(), {
@@ -61,6 +70,7 @@ export class Stream {
     const { code, details } = await this.#status;
     const message = `${this.server}: ${grpc.status[code]}: ${details}`;
     if (code === grpc.status.OK) return;
+    if (code === grpc.status.UNAUTHENTICATED) throw new Unrecognised(message);
     throw isBreak(code, details) ? new Dropped(message) : new ArenaError(message);
   }
 

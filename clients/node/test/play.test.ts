@@ -26,6 +26,7 @@ async function against(
   t: TestContext,
   createAgent: CreateAgent,
   scripts: (Response[] | grpc.status)[][],
+  token = "token",
 ) {
   const heard: Request[] = [];
   const secrets: unknown[] = [];
@@ -51,7 +52,7 @@ async function against(
   const port = await new Promise((resolve) => {
     server.bindAsync("127.0.0.1:0", grpc.ServerCredentials.createInsecure(), (_, n) => resolve(n));
   });
-  const ending = play(createAgent, { server: `127.0.0.1:${port}`, match: "m", token: "token" });
+  const ending = play(createAgent, { server: `127.0.0.1:${port}`, match: "m", token });
   const all = (kind: string) => heard.filter((r) => r.case === kind).map((r) => r.value);
   return { ending, secrets, all };
 }
@@ -119,6 +120,25 @@ test("it gives up when the grace runs out, and at once when it is replaced", asy
   const replaced = await against(t, spy([]), [[[START], grpc.status.ABORTED]]);
   await assert.rejects(replaced.ending, /ABORTED: scripted/);
   assert.equal(replaced.secrets.length, 1);
+});
+
+test("seats that a drop freed before the first tick are taken again, and no later", async (t) => {
+  const { ending, all } = await against(t, spy([]), [
+    [[START], grpc.status.UNAVAILABLE],
+    [grpc.status.UNAUTHENTICATED],
+    [[START], [TURN], grpc.status.UNAVAILABLE],
+    [grpc.status.UNAUTHENTICATED],
+  ]);
+  await assert.rejects(ending, /UNAUTHENTICATED/);
+  assert.deepEqual(
+    all("join").map((join) => (join as pb.Join).match),
+    ["m", "", "m", ""],
+  );
+});
+
+test("a secret that cannot be sent is refused, and not shown", async (t) => {
+  const { ending } = await against(t, spy([]), [[[END]]], "token\n");
+  await assert.rejects(ending, { message: "a token or a ticket must be one line of ASCII" });
 });
 
 test("an agent that fails leaves, and says why", async (t) => {
