@@ -4,6 +4,7 @@ import sys
 import pytest
 import typer
 
+import marl_server
 from marl_arena.cli import options
 
 
@@ -52,5 +53,12 @@ def test_describe_gives_the_seats_of_an_env_with_its_arguments(marl):
     assert env["roles"] == env["sides"] == [list(env["seats"])] == [["agent_0", "agent_1"]]
 
 
-def test_envs_lists_both_registries(marl):
-    assert {"CartPole-v1", "mpe/simple_spread-v4"} <= set(marl("envs").out.split())
+def test_envs_lists_both_registries_and_folds_a_packages_ids_unless_they_are_asked_for(marl):
+    with marl_server.serve() as server:
+        folded, some, none = (
+            marl("envs", *glob, "--server", server.address) for glob in ([], ["rware-*"], ["nix"])
+        )
+    assert {"CartPole-v1", "mpe/simple_spread-v4", "ALE/*", "rware-*"} <= set(folded.out.split())
+    assert folded.out.count("\n") < 150
+    assert f"rware-* ({len(some.out.splitlines()) - 1} ids)" in folded.out
+    assert (none.status, none.out) == (2, "")

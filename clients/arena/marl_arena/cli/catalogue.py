@@ -1,6 +1,9 @@
 """`marl envs` and `marl describe`."""
 
 import json as json_module
+from collections import defaultdict
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
@@ -13,20 +16,49 @@ if TYPE_CHECKING:
 
 
 def envs(
-    server: options.Server = None, token_file: options.TokenFile = None, json: options.Json = False
+    glob: Annotated[
+        str | None, Argument(metavar="[GLOB]", help="List each id that matches, as in 'ALE/*'.")
+    ] = None,
+    server: options.Server = None,
+    token_file: options.TokenFile = None,
+    json: options.Json = False,
 ) -> None:
     """List the envs that can be hosted, and what the rest need."""
+    from marl.errors import NotFoundError
     from marl.wire.envs import decode_api
     from marl_arena.hosting import hosted
     from marl_client.envs import list_envs
 
     with hosted(server, token_file, {}) as connection:
         rows = [(env.id, decode_api(env.api), env.needs) for env in list_envs(connection)]
+    if glob and not (rows := [row for row in rows if fnmatchcase(row[0], glob)]):
+        raise NotFoundError(f"no env's id matches {glob!r}. For a part of one, write '*PART*'.")
     if json:
         listed = [{"id": id, "api": api, "needs": needs or None} for id, api, needs in rows]
         output.as_json({"envs": listed})
     else:
-        output.table(("env", "api", "needs"), rows)
+        output.table(("env", "api", "needs"), rows if glob else _folded(rows))
+
+
+def _folded(rows: Sequence[tuple[str, str, str]]) -> list[tuple[str, str, str]]:
+    """With one line for the hundreds of ids that a package adds."""
+    from marl_server.envs.facts import PACKAGES, unversioned
+
+    globs = {package.prefix: f"{package.prefix}*" for package in PACKAGES}
+    older = {id.partition("NoFrameskip-")[0] for id, _, _ in rows if "NoFrameskip-" in id}
+
+    def family(id: str) -> str:
+        if unversioned(id).removesuffix("NoFrameskip") in older:  # ale-py's ids have no prefix.
+            return "Atari's *-v0 and *-v4"
+        return next((glob for prefix, glob in globs.items() if id.startswith(prefix)), id)
+
+    families = defaultdict(list)
+    for id, api, needs in rows:
+        families[family(id), api, needs].append(id)
+    return [
+        (f"{name} ({len(ids):,} ids)" if len(ids) > 1 else ids[0], api, needs)
+        for (name, api, needs), ids in families.items()
+    ]
 
 
 def describe(
