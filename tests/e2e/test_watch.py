@@ -53,3 +53,13 @@ def test_a_record_is_checked_before_it_is_believed(marl, tmp_path, address):
     assert [path.name for path in tmp_path.iterdir()] == ["a.jsonl"]
     assert "another game" in watch("--server", address, returns={"agent_0": 9}).err
     assert watch("--server", address).err == ""
+
+
+def test_an_upstream_env_that_needs_a_screen_says_so_in_one_line(marl, tmp_path, monkeypatch):
+    monkeypatch.delenv("DISPLAY", raising=False)
+    record = {"version": 1, "env": "rware-tiny-2ag-v2", "kwargs": {}, "api": "gymnasium"}
+    record |= {"seed": 1, "episode": 0, "actions": [], "returns": {}}
+    (tmp_path / "a.jsonl").write_text(json.dumps(record))
+    status, _, complaint = marl("watch", "a.jsonl")
+    assert (status, complaint.count("\n")) == (2, 1)
+    assert complaint.startswith("error: env 'rware-tiny-2ag-v2' cannot draw: ")

@@ -4,7 +4,7 @@ import io
 import math
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -21,6 +21,7 @@ from marl_arena.tournaments.folder import PRIVATE_NAME, Pointer
 from marl_client import envs, private
 from marl_client.connection import Connection
 from marl_client.matches import match_settings
+from marl_client.private.raising import EnvError
 from marl_client.tournaments import Tournament
 from marl_server.tournaments.store import Store
 
@@ -196,8 +197,14 @@ def _drawing_env(connection: Connection, record: Record) -> Any:
 def _picture(id: str, env: Any) -> Image.Image:
     frame = None
     if "rgb_array" in (env.metadata.get("render_modes") or ["rgb_array"]):  # Or it opens a window.
-        with suppress(NotImplementedError):
+        try:
             frame = env.render()
+        except NotImplementedError:
+            pass
+        except EnvError as error:
+            if ":" in id:  # The user's own code, whose traceback helps.
+                raise
+            raise InputError(f"env {id!r} cannot draw: {str(error).splitlines()[-1]}") from None
     if not (isinstance(frame, np.ndarray) and frame.ndim == 3 and frame.shape[2] in (3, 4)):
         raise InputError(
             f'env {id!r} draws no pictures: with render_mode="rgb_array", its render() must '

@@ -15,8 +15,10 @@ _ONE_ENV = "marl check ENV --agent AGENT"
 
 def check_client(agent: AgentName, timeout: float) -> Iterator[Finding]:
     """One process plays all the rules' matches. After a failure, a new one plays the rest."""
-    if agent.kind in ("run", "learner"):
-        raise InputError(f"{agent.text} plays only some spaces. Check a run with `{_ONE_ENV}`.")
+    if agent.kind == "learner":
+        raise InputError(f"{agent.text} has no weights. Train it, and check the run: `{_ONE_ENV}`")
+    if agent.kind == "run":
+        raise InputError(f"{agent.text} plays only its own env's spaces. Name that: `{_ONE_ENV}`")
     causes: dict[str | None, str] = {}  # For each rule that has not passed, the one that failed.
     exam = None
     with ExitStack() as stack:
