@@ -113,6 +113,20 @@ def test_a_gymnasium_env_passes_check_env_and_plays_as_upstream(client, monkeypa
     assert_same(twin.reset(seed=4), theirs.reset(seed=4))
 
 
+@pytest.mark.parametrize(
+    ("package", "id"), [("lbforaging", "Foraging-5x5-2p-1f-v3"), ("rware", "rware-tiny-2ag-v2")]
+)
+def test_a_tuple_env_plays_as_an_upstream_one_with_the_same_past(client, package, id):
+    theirs = gymnasium.make(f"{package}:{id}", disable_env_checker=True)
+    theirs.action_space.seed(0)
+    with closing(client.make("gymnasium", id)) as ours:
+        for seed in (0, 0, 1):
+            assert_same(ours.reset(seed=seed), theirs.reset(seed=seed))
+            for _ in range(20):
+                action = theirs.action_space.sample()
+                assert_same(ours.step(action), theirs.step(action))
+
+
 def test_what_cannot_be_made_or_sent_is_refused(client):
     with pytest.raises(NotFoundError, match="Make it as 'aec'"):
         client.make("parallel", "classic/tictactoe-v3")
