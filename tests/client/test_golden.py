@@ -1,10 +1,8 @@
 """The Python client against the messages that every client is tested on."""
 
 import json
-import re
 
 import numpy as np
-from google.protobuf import text_format
 
 from marl import spaces
 from marl.agent import Agent
@@ -98,16 +96,3 @@ def test_the_play_loop_reads_the_golden_values_and_sends_the_golden_act():
         assert as_json(write.tensor(given)) == column
     target = agent.learnt[0].shared["teammate"]["target"]
     assert as_json(write.tensor(target)) == turn["shared"][0]["tensors"]["target"]
-
-
-def test_the_bytes_on_the_protocol_page_are_those_of_its_messages():
-    page = (write.FOLDER.parents[1] / "docs/protocol.md").read_text()
-    shown = re.findall(
-        r"^# (client|server):((?:[ #0-9a-f])+\n(?:#.*\n)*)(?s:(.*?))\n(?:\n|```)", page, re.M
-    )
-    assert len(shown) == page.count("# client:") + page.count("# server:") > 0
-    for sender, digits, text in shown:
-        message = text_format.Parse(
-            text, pb.PlayRequest() if sender == "client" else pb.PlayResponse()
-        )
-        assert message.SerializeToString() == bytes.fromhex(digits.replace("#", ""))

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shlex
 import subprocess
 import sys
 import time
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+import pytest
 
 ROOT = Path(__file__).parents[2]
 MARL = Path(sys.executable).with_name("marl")
@@ -57,6 +59,14 @@ class Command(subprocess.Popen):
 def run(*arguments, **options):
     with Command(*arguments, **options) as command:
         return command.result()
+
+
+def built(path):
+    """A client's file, quoted. Without it the test is skipped or, in CI, fails."""
+    if not path.exists():
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop(f"{path.relative_to(ROOT)} is not built: run 'make clients'")
+    return shlex.quote(str(path))
 
 
 def wait_until(condition):

@@ -16,22 +16,19 @@ def listed(marl, name):
     return next((match for match in matches if match["name"] == name), None)
 
 
-def test_an_agent_per_seat_learns_and_leaves_a_run_that_can_be_evaluated(marl):
+def test_an_agent_per_seat_learns_and_the_finished_match_can_be_deleted(marl):
     created = marl("match", "create", *SPREAD, "--name", "duo", "--steps", 400, "--json").json()
     assert created["teams"] == [["agent_0", "agent_1"]]
     agent = ("agent", "ddpg", "--match", "duo", *QUICK, "--json")
     with (
-        Command(*agent, "--seat", "agent_0", "--out", "a", "--set", "agent_0.lr=0.01") as first,
-        Command(*agent, "--seat", "agent_1", "--out", "b") as second,
+        Command(*agent, "--seat", "agent_0", "--set", "agent_0.lr=0.01") as first,
+        Command(*agent, "--seat", "agent_1") as second,
     ):
         played = [first.result().json(), second.result().json()]
     assert all(one["steps"] == 400 and one["updates"] for one in played)
     assert listed(marl, "duo")["state"] == "finished"
     assert marl("match", "delete", "duo").status == 0
     assert listed(marl, "duo") is None
-
-    both = marl("eval", "a", "--seat", "agent_1=b", "--episodes", 2, "--json").json()
-    assert both["returns"].keys() == {"agent_0", "agent_1"}
 
 
 def test_a_taken_seat_is_refused_and_its_holder_plays_on(marl):

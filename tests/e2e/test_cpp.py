@@ -1,21 +1,9 @@
 """The C++ client's programs, against real servers. `ctest` has its other tests."""
 
-import os
-import shlex
-
-import pytest
-
-from tests.e2e.commands import ROOT, run
+from tests.e2e.commands import ROOT, built, run
 
 BUILD = ROOT / "clients/cpp/build"
 NODE_AGENT = ROOT / "clients/node/dist/examples/random-agent.js"
-
-
-def built(path):
-    if not path.exists():
-        stop = pytest.fail if os.environ.get("CI") else pytest.skip
-        stop(f"{path.relative_to(ROOT)} is not built: run 'make clients'")
-    return shlex.quote(str(path))
 
 
 def test_the_random_agent_keeps_every_rule():
@@ -33,8 +21,3 @@ def test_three_languages_meet_in_a_tournament_and_the_search_wins(tmp_path):
     standings = run("tournament", "classic/connect_four-v3", *entrants, *flags).json()["standings"]
     assert [(row["games"], row["forfeits"]) for row in standings] == [(12, 0)] * 3
     assert (standings[0]["name"], standings[0]["wins"]) == ("search", 12)
-
-
-def test_the_readme_shows_the_example_that_is_compiled():
-    example = (ROOT / "clients/cpp/examples/lowest.cc").read_text()
-    assert f"```cpp\n{example}```" in (ROOT / "clients/cpp/README.md").read_text()

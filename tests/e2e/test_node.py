@@ -1,24 +1,14 @@
 """The TypeScript client, against a real server. `npm test` in clients/node has its own tests."""
 
-import os
 import shlex
 
-import pytest
-
-from tests.e2e.commands import ROOT
+from tests.e2e.commands import ROOT, built
 
 EXAMPLES = ROOT / "clients/node/dist/examples"
 
 
-@pytest.fixture(autouse=True)
-def _built():
-    if not EXAMPLES.is_dir():
-        stop = pytest.fail if os.environ.get("CI") else pytest.skip
-        stop("the Node client is not built: run 'make clients'")
-
-
 def node(example, *flags):
-    return "cmd:" + shlex.join(["node", str(EXAMPLES / example), *map(str, flags)])
+    return f"cmd:node {built(EXAMPLES / example)} {shlex.join(map(str, flags))}"
 
 
 def test_the_random_agent_keeps_every_rule(marl):

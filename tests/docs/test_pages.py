@@ -1,0 +1,84 @@
+"""Every block of code in the manual is run, in its page's order, in a folder like a clone.
+
+- `sh` goes to bash, which finds only the programs of `programs.py`. `marl serve` runs until the
+  next one or the page's end. `marl agent`, and a command that waits for a `remote` player, run
+  beside the rest of their block; TICKET stands for the last ticket that was shown.
+- `python` is a whole script. In `print(x)  # 1.5...` the comment must match what is printed.
+- A first line such as `# bot.py` or `# bot.py, played by: COMMAND` writes the file, and runs that.
+- `text` is for output, diagrams and signatures. `reader.py` has the other kinds; a new one fails.
+- A block that uses what another page makes, by `--out` or as a file, has that block run first.
+- Every HOST:PORT becomes a free port on loopback; steps, episodes and blocks are made few.
+"""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+
+import pytest
+import typer
+
+from marl_arena import cli
+from tests.docs import pages, programs
+from tests.docs.reader import Reader
+from tests.e2e.commands import ROOT
+
+
+@pytest.fixture(scope="session")
+def forks():
+    """The socket of `forks.py`."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-u", "-m", "tests.docs.forks", address := f"{folder}/forks"]
+        variables = os.environ | {"OMP_NUM_THREADS": "1", "PYGAME_HIDE_SUPPORT_PROMPT": "1"}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen(command, cwd=ROOT, env=variables, process_group=0, **pipes) as server:
+            assert server.stdout.readline() == b"ready\n"
+            yield address
+
+
+@pytest.fixture
+def reader(tmp_path, forks, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    with Reader(tmp_path, forks) as reader:
+        yield reader
+
+
+@pytest.mark.parametrize("page", list(filter(pages.blocks, pages.PAGES)))
+def test_a_reader_can_follow_the_page(reader, page):
+    for block in pages.blocks(page):
+        reader.follow(block)
+    reader.stop_serving()
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "complaint"),
+    [
+        ("", "marl envs\n", "give the block one of"),
+        ("text", "marl envs\n", "commands go in"),
+        ("sh", "marl describe ppo\nmarl describe --no-such-flag\n", "No such option"),
+        ("sh", "marl agent random --match nothing --no-such-flag\n", "No such option"),
+        ("sh", "make no-such-target\n", "No rule"),
+        ("sh", "sleep 0\n", "command not found"),
+        ("python", "print(1 + 1)  # 3\n", "no '\\^3"),
+        ("python", "import no_such_module\n", "ModuleNotFoundError"),
+    ],
+)
+def test_a_wrong_block_fails(reader, language, text, complaint):
+    with pytest.raises(AssertionError, match=complaint):
+        reader.follow(pages.Block("a page", language, text))
+
+
+def test_the_commands_in_sentences_and_tables_have_such_verbs_flags_and_targets():
+    for page in pages.PAGES:
+        for span in pages.spans(page):
+            program, *words = span.removeprefix(".venv/bin/").split() or [""]
+            if program == "make" and words:
+                assert programs.make(*words) == 0, f"{page}: {span}"
+            elif program == "marl":
+                command = typer.main.get_command(cli.app)
+                while words and words[0].isalpha() and hasattr(command, "commands"):
+                    assert words[0] in command.commands, f"{page}: {span}"
+                    command = command.commands[words.pop(0)]
+                flags = {"--help", *(flag for option in command.params for flag in option.opts)}
+                assert flags >= set(re.findall(r"--[\w-]+", span)), f"{page}: {span}"
