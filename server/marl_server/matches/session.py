@@ -36,11 +36,17 @@ class Host(Protocol):
 class Place(Host, Protocol):
     """What a ticket opens: seats in a match, or an entry in a tournament."""
 
+    def vet(self, join: pb.Join) -> None:
+        """Raise if it asks for more than the ticket opens. Unlike `join`, also on rejoining."""
+
     def key(self) -> object:
         """The same object for all the streams that have this ticket."""
 
     def grace(self) -> float:
         """The seconds for which it would now wait for a client that has dropped."""
+
+    def set_away(self, away: bool) -> None:
+        """Learn that the client has dropped and is waited for, or that it is back."""
 
 
 class Session:

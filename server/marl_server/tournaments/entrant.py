@@ -65,6 +65,9 @@ class Entrant:
         if self._line:
             self._line.send(pb.PlayResponse(end=end))
 
+    def vet(self, join: pb.Join) -> None:
+        """Whatever it asks for, it gets the seats that it is booked into."""
+
     def join(self, join: pb.Join, line: Line) -> None:
         if self._line:
             raise TakenError(f"{self.entry.name!r} has joined already, on another stream")
@@ -107,6 +110,9 @@ class Entrant:
         """One that is restarted starts afresh, and one between matches has nothing to lose."""
         waits = self._contestant and not self._contestant.out and not self.entry.supervised
         return self._grace if waits else 0.0
+
+    def set_away(self, away: bool) -> None:
+        """It counts as present, since its clock runs on."""
 
     def _was_late(self) -> None:
         self._overdue, self.absent_since = True, time.monotonic()

@@ -21,15 +21,16 @@ def envs(
     ] = None,
     server: options.Server = None,
     token_file: options.TokenFile = None,
+    tls_ca: options.TlsCa = None,
     json: options.Json = False,
 ) -> None:
     """List the envs that can be hosted, and what the rest need."""
     from marl.errors import NotFoundError
     from marl.wire.envs import decode_api
-    from marl_arena.hosting import hosted
+    from marl_arena.hosting import Site, hosted
     from marl_client.envs import list_envs
 
-    with hosted(server, token_file, {}) as connection:
+    with hosted(Site(server, token_file, tls_ca), {}) as connection:
         rows = [(env.id, decode_api(env.api), env.needs) for env in list_envs(connection)]
     if glob and not (rows := [row for row in rows if fnmatchcase(row[0], glob)]):
         raise NotFoundError(f"no env's id matches {glob!r}. For a part of one, write '*PART*'.")
@@ -66,17 +67,18 @@ def describe(
     kw: options.Kw = None,
     server: options.Server = None,
     token_file: options.TokenFile = None,
+    tls_ca: options.TlsCa = None,
     json: options.Json = False,
 ) -> None:
     """Show an env's seats and spaces, or a learner's settings."""
     from marl.learners import ALGORITHMS
-    from marl_arena.hosting import hosted, own_env
+    from marl_arena.hosting import Site, hosted, own_env
     from marl_client import envs
 
     if name in ALGORITHMS:
         _show_algorithm(ALGORITHMS[name], json)
         return
-    with hosted(server, token_file, own_env(name, server)) as connection:
+    with hosted(Site(server, token_file, tls_ca), own_env(name, server)) as connection:
         _show_env(envs.describe(connection, name, options.values("--kw", kw)), json)
 
 

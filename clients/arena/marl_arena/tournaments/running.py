@@ -2,19 +2,19 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from marl.description import EnvDescription
 from marl.errors import InputError
+from marl.files import locked
 from marl.learners import devices
 from marl.v1 import tournament_pb2 as pb
 from marl.v1.play_pb2 import Clock
 from marl.wire.envs import encode_env
 from marl_arena import hosting
-from marl_arena.runs.files import locked
 from marl_arena.supervision import invite, unique_name
 from marl_arena.tournaments import entrants as entering
 from marl_arena.tournaments.entrants import Entrant, Given
@@ -55,7 +55,12 @@ def tournament(
     server: str | None = None,
     listen: str | None = None,
     token_file: str | os.PathLike[str] | None = None,
+    tls_ca: str | os.PathLike[str] | None = None,
     insecure: bool = False,
+    tls_cert: str | os.PathLike[str] | None = None,
+    tls_key: str | os.PathLike[str] | None = None,
+    web: str | None = None,
+    ray: str | None = None,
     progress: bool = True,
 ) -> Tournament:
     """Play a tournament, write its reports into a folder, and return the standings.
@@ -63,6 +68,7 @@ def tournament(
     The keywords are the flags of `marl tournament`. An entrant is an agent in the usual notation,
     or a function `act(observation, mask)` or a `marl.Agent` class, which then runs on a thread.
     """
+    site = hosting.Site.among(locals())
     rules: dict[str, Any] = {
         "format": format,
         "move_time": move_time,
@@ -94,17 +100,17 @@ def tournament(
         folder, factory = vacant(out, env), hosting.own_env(env, server).get(env)
         name = unique_name("tournament") if hosting.given(server) else PRIVATE_NAME
         pointer = Pointer(name, env, dict(kw or {}), factory, format or "", trust)
-    if (pointer.name == PRIVATE_NAME) == bool(hosting.given(server)):
+    if (pointer.name == PRIVATE_NAME) == (shared := bool(hosting.given(server))):
         where = "in its folder: give no" if pointer.name == PRIVATE_NAME else "on a server: give"
         raise InputError(f"the tournament {folder} is kept {where} --server or MARL_SERVER")
 
     with ExitStack() as stack:
         own = {pointer.env: pointer.factory} if pointer.factory else {}
-        if resume is not None:
+        if resume is not None and shared:  # A private server holds the folder's lock itself.
             stack.enter_context(locked(folder))
-        connection = stack.enter_context(
-            hosting.hosted(server, token_file, own, listen, insecure, data=folder)
-        )
+        if not folder.exists():
+            stack.callback(_discard_if_empty, folder)
+        connection = stack.enter_context(hosting.hosted(site, own, data=folder))
         description = envs.describe(connection, pointer.env, pointer.kwargs)
         starter = _Starter(description, pointer.format, trust or pointer.trust, device)
         recipes = starter.recipes(new)
@@ -114,7 +120,8 @@ def tournament(
             settings.env.CopyFrom(encode_env(description.id, description.kwargs))
             status = hosted.create(settings, [entrant.message() for entrant in new])
             pointer.write(folder)
-            stack.enter_context(locked(folder))
+            if shared:
+                stack.enter_context(locked(folder))
         else:
             status = _resume(hosted, new, blocks or 0)
             old = [p for p in status.entrants if p.needed and p.entrant.name not in recipes]
@@ -125,9 +132,13 @@ def tournament(
             if p.needed and not p.entrant.supervised
         }
         if remote:
-            address = hosting.public_address(connection.address, listen)
-            invite(remote, "entrant", address, folder / "tickets.csv")
-        return follow(hosted, connection, recipes, folder, progress)
+            invite(remote, "entrant", connection.joining, folder / "tickets.csv")
+        return follow(hosted, connection, recipes, folder, progress, shared=shared)
+
+
+def _discard_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
 
 
 class _Starter:
