@@ -1,5 +1,7 @@
 """Seats as single-agent envs."""
 
+import contextlib
+import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -86,6 +88,28 @@ def test_a_seat_that_is_closed_at_the_budget_lets_the_match_finish(client, besid
         for _ in range(moves):
             env.step(env.action_masks().argmax())
     assert other.result()
+
+
+def test_a_step_on_which_the_env_fails_is_truncated_and_the_seat_plays_on(client, beside):
+    client.create_match("Brittle", name="m")
+    beside(RandomAgent, "unit_[12]")
+    with client.seat("m", "unit_0") as env:
+        env.reset()
+        assert env.step(4)[1:4] == (0, False, True)
+        env.reset()
+        assert [env.step(1)[1:3] for _ in range(3)] == [(1, False), (1, False), (1, True)]
+
+
+def test_a_copy_of_a_vector_that_fails_is_truncated_and_the_rest_play_on(client, beside):
+    client.create_match("Brittle", name="m", copies=2)
+    moves = itertools.chain([4], itertools.repeat(0))
+    beside(lambda observation, mask: next(moves), "unit_[01]")
+    with contextlib.closing(client.seat_vector("m", "unit_2")) as envs:
+        envs.reset()
+        *_, truncated, infos = envs.step(np.ones(2, int))
+        assert (truncated.tolist(), infos["final_obs"][0]) == ([True, False], 2)
+        endings = [envs.step(np.ones(2, int))[2].tolist() for _ in range(3)]
+    assert endings == [[False, False], [False, True], [True, False]]
 
 
 def test_a_seat_that_waits_names_the_seat_that_it_waits_for(client, beside, monkeypatch):

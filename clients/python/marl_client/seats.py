@@ -87,6 +87,7 @@ class SeatVectorEnv(VectorEnv[Any, Any, Any]):
             self._sitting.see_out()
         self._latest = now = self._whole(self._sitting.asked)
         outcome = rows[np.unique(rows.copy, return_index=True)[1]]  # Each copy's first row.
+        batch.put(outcome.observation, outcome.void, before[outcome.void].observation)
         infos = self._infos(now)
         if len(ended := np.flatnonzero(~outcome.acts)):
             finals = spaces.unstack(self.single_observation_space, outcome[ended].observation)
@@ -97,7 +98,7 @@ class SeatVectorEnv(VectorEnv[Any, Any, Any]):
             now.observation,
             _earned(before, outcome),
             outcome.terminated,
-            outcome.truncated,
+            outcome.truncated | outcome.void,
             infos,
         )
 

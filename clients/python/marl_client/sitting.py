@@ -5,6 +5,7 @@ import threading
 import time
 import warnings
 
+import grpc
 import numpy as np
 
 from marl import spaces
@@ -14,6 +15,8 @@ from marl.batch import Batch
 from marl.errors import ArenaError, InputError
 from marl.rows import Rows
 from marl.v1 import play_pb2 as pb
+from marl.v1.match_pb2 import GetMatchRequest
+from marl.v1.match_pb2_grpc import MatchServiceStub
 from marl.wire.decisions import decode_decision, write_decision
 from marl.wire.envs import decode_seats
 from marl.wire.rows import decode_rows
@@ -23,6 +26,7 @@ from marl_client.matches import Matches
 from marl_client.rejoining import RejoiningStream
 
 WARN_SECONDS = 10.0
+_ASK_SECONDS = 10.0
 
 
 class Sitting:
@@ -75,7 +79,9 @@ class Sitting:
         raise ArenaError(f"match {self._start.match!r} has ended: {self._end.detail}")
 
     def see_out(self) -> None:
-        """For a match that is ending: the other players wait for our last answers."""
+        """If the match has reached its budget, give the last answers, which it waits for."""
+        if self._end.reason or not self._budget_is_reached():
+            return
         with contextlib.suppress(ArenaError):
             while True:
                 if self.asked:
@@ -101,7 +107,7 @@ class Sitting:
         if self._closed.is_set():
             return
         try:
-            if not (self._end.reason or self._waiting_since) and self._budget_is_reached():
+            if not self._waiting_since:
                 self.see_out()
         finally:
             self._closed.set()
@@ -109,10 +115,12 @@ class Sitting:
             self._stream.close()
 
     def _budget_is_reached(self) -> bool:
-        with contextlib.suppress(ArenaError, ValueError):  # The server or the client has gone.
-            match = Matches(self._connection).get(self._start.match)
-            budget = match.settings
-            return 0 < budget.steps <= match.steps or 0 < budget.episodes <= match.episodes
+        """Asked once, with no retry, so that `close` does not wait for a server that has gone."""
+        with contextlib.suppress(grpc.RpcError, ValueError):  # The latter: the client is closed.
+            ask = MatchServiceStub(self._connection.channel).GetMatch
+            match = ask(GetMatchRequest(name=self._start.match), timeout=_ASK_SECONDS).match
+            budget, episodes = match.settings, match.episodes + match.voided
+            return 0 < budget.steps <= match.steps or 0 < budget.episodes <= episodes
         return False
 
     def _watch(self) -> None:
