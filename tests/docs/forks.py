@@ -4,6 +4,7 @@ The manual starts many commands, workers and agents, and a new interpreter spend
 imports. This process never starts gRPC's or torch's threads, so it is safe to fork.
 """
 
+import contextlib
 import fcntl
 import gc
 import importlib
@@ -39,10 +40,11 @@ class _Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
         self.socket.close()
         os.setsid()
         line = socket.socket(fileno=_moved_aside(request.detach()))
-        name, *arguments = _take_place(line)
-        threading.Thread(target=_end_with_launcher, args=[line], daemon=True).start()
-        line.sendall(b"%d\n" % os.getpid())
-        line.sendall(b"%d\n" % _status(programs.PROGRAMS[name], arguments))
+        with contextlib.suppress(ConnectionError, EOFError):  # The launcher has been killed.
+            name, *arguments = _take_place(line)
+            threading.Thread(target=_end_with_launcher, args=[line], daemon=True).start()
+            line.sendall(b"%d\n" % os.getpid())
+            line.sendall(b"%d\n" % _status(programs.PROGRAMS[name], arguments))
         os._exit(0)
 
 
