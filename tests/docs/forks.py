@@ -24,7 +24,16 @@ from marl_client.private import lines
 from tests.docs import programs
 
 _PACKAGES = ("marl", "marl_arena", "marl_client", "marl_server")
-_IMPORTED_LATE = ("matplotlib.backends.backend_agg", "pygame", "rich.progress", "scipy.special")
+_IMPORTED_LATE = (
+    "matplotlib.axes",
+    "matplotlib.backends.backend_agg",
+    "matplotlib.figure",
+    "matplotlib.ticker",
+    "pygame",
+    "scipy.special",
+    "tensorboard.compat.proto.event_pb2",
+    "tensorboard.summary.writer.record_writer",
+)
 _SPARE_DESCRIPTORS = 256
 
 
