@@ -84,6 +84,10 @@ def node(*arguments):
     return subprocess.call([_found("node"), *arguments])
 
 
+def openssl(*arguments):
+    return subprocess.call([_found("openssl"), *arguments])
+
+
 def _system(name, *arguments):
     variables = {"PATH": _SYSTEM}  # And none from a `make` that runs the suite.
     return subprocess.call([_found(name), *arguments], cwd=ROOT, env=variables)
@@ -93,4 +97,6 @@ def _found(name):
     return shutil.which(name, path=_SYSTEM) or name
 
 
-PROGRAMS = {program.__name__: program for program in (marl, python, make, sudo, cmake, ctest, node)}
+PROGRAMS = {
+    program.__name__: program for program in (marl, python, make, sudo, cmake, ctest, node, openssl)
+}

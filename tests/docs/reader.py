@@ -14,7 +14,7 @@ from tests.docs import pages
 from tests.docs.shell import Shell, commands
 from tests.e2e.commands import ROOT, built, wait_until
 
-_ADDRESS = re.compile(r"[\w.-]+:(\d{4,5})\b")
+_ADDRESS = re.compile(r"\b(?!rsa:)\w[\w.-]*:(\d{4,5})\b")  # Not a key's size.
 _STEPS = re.compile(r"(--steps |\bsteps ?= ?|\brange\()(\d[\d_]{3,})")
 _BUILDS = {"node": "clients/node/dist", "cpp": "clients/cpp/build"}
 _PRINTS = {
