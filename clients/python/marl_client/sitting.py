@@ -5,6 +5,7 @@ import threading
 import time
 import warnings
 
+import grpc
 import numpy as np
 
 from marl import spaces
@@ -14,6 +15,8 @@ from marl.batch import Batch
 from marl.errors import ArenaError, InputError
 from marl.rows import Rows
 from marl.v1 import play_pb2 as pb
+from marl.v1.match_pb2 import GetMatchRequest
+from marl.v1.match_pb2_grpc import MatchServiceStub
 from marl.wire.decisions import decode_decision, write_decision
 from marl.wire.envs import decode_seats
 from marl.wire.rows import decode_rows
@@ -23,15 +26,23 @@ from marl_client.matches import Matches
 from marl_client.rejoining import RejoiningStream
 
 WARN_SECONDS = 10.0
+_ASK_SECONDS = 10.0
 
 
 class Sitting:
     def __init__(self, connection: Connection, stream: RejoiningStream, join: pb.Join) -> None:
         self._connection, self._stream = connection, stream
         stream.send(pb.PlayRequest(join=join))
-        self._start = start = stream.receive().start
+        try:
+            self._start = start = stream.receive().start
+        except BaseException:
+            stream.close()
+            raise
         self._closed = threading.Event()
         self._waiting_since: float | None = None
+        self._tick, self._end = 0, pb.End()
+        self.asked: Rows | None = None
+        """The rows that wait for an answer."""
         if len(start.seats) != 1 or not (join.whole or start.copies == 1):
             self.close()
             raise InputError(
@@ -41,9 +52,6 @@ class Sitting:
             )
         (self.seat,) = decode_seats(start.seats).values()
         self.copies = start.copies
-        self.asked: Rows | None = None
-        """The rows that wait for an answer."""
-        self._tick, self._end = 0, pb.End()
         self._state = decode_space(start.state_space) if start.HasField("state_space") else None
         stream.send(pb.PlayRequest(ready=pb.Ready(about={"agent": "a seat env"})))
         threading.Thread(target=self._watch, daemon=True).start()
@@ -71,9 +79,13 @@ class Sitting:
         raise ArenaError(f"match {self._start.match!r} has ended: {self._end.detail}")
 
     def see_out(self) -> None:
-        """After the void rows of a match that ends: the other players wait for our last answers."""
+        """If the match has reached its budget, give the last answers, which it waits for."""
+        if self._end.reason or not self._budget_is_reached():
+            return
         with contextlib.suppress(ArenaError):
             while True:
+                if self.asked:
+                    self.resign()
                 self.pull()
 
     def answer(self, actions: Batch, resign: bool = False) -> None:
@@ -91,10 +103,25 @@ class Sitting:
         self.answer(spaces.zeros(self.seat.action_space, len(self.asked)), resign=True)
 
     def close(self) -> None:
-        if not self._closed.is_set():
+        """Leave. A match that has reached its budget is let finish, or it would have failed."""
+        if self._closed.is_set():
+            return
+        try:
+            if not self._waiting_since:
+                self.see_out()
+        finally:
             self._closed.set()
             self._stream.send(pb.PlayRequest(leave=pb.Leave()))
             self._stream.close()
+
+    def _budget_is_reached(self) -> bool:
+        """Asked once, with no retry, so that `close` does not wait for a server that has gone."""
+        with contextlib.suppress(grpc.RpcError, ValueError):  # The latter: the client is closed.
+            ask = MatchServiceStub(self._connection.channel).GetMatch
+            match = ask(GetMatchRequest(name=self._start.match), timeout=_ASK_SECONDS).match
+            budget, episodes = match.settings, match.episodes + match.voided
+            return 0 < budget.steps <= match.steps or 0 < budget.episodes <= episodes
+        return False
 
     def _watch(self) -> None:
         warned = None
