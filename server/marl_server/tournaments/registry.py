@@ -33,6 +33,9 @@ class Tournaments:
         self._opening: set[str] = set()
         self._loading, self._closed = asyncio.Lock(), False
 
+    def __iter__(self) -> Iterator[Tournament]:
+        return iter(list(self._tournaments.values()))
+
     async def revive(self) -> None:
         """Go on with those that were under way when the last server on the folder stopped."""
         for name in self._stored_names():
