@@ -13,10 +13,10 @@ from marl_server.matches.tap import Take, Tap
 from marl_server.web.camera import Camera
 from marl_server.web.news import Bell, Json
 
-_FRAME_SECONDS = 1 / 8
+_FRAME_SECONDS = 1 / 5
 _SLOWEST_PACE = 2.0
 _PAUSE_SECONDS = 1.0
-_SHARE_OF_CORE = 0.08
+_SHARE_OF_CORE = 0.05
 
 
 class Playing(NamedTuple):

@@ -1,4 +1,4 @@
-// For well-known envs: the names, keys and layout of their actions, and what they observe in words.
+// For well-known envs: their actions' names, keys and layout, and their observations in words.
 
 const ARROWS = ["Space", "ArrowLeft", "ArrowRight", "ArrowDown", "ArrowUp"];
 const BETS = ["call", "raise", "fold", "check"];

@@ -3,7 +3,7 @@
 import { sentence } from "./dom.js";
 import { openOverview } from "./overview.js";
 import { openSeat } from "./seat.js";
-import { Refusal, ask, keepSecret, showLink } from "./server.js";
+import { Refusal, ask, forgetSecret, keepSecret, showLink } from "./server.js";
 
 const entry = document.getElementById("entry");
 
@@ -14,10 +14,13 @@ async function enter() {
     (role === "operator" ? openOverview : openSeat)();
   } catch (error) {
     if (!(error instanceof Refusal)) return showLink("the server is gone");
+    if (forgetSecret()) {
+      // It may be that of an earlier server on this port, and this one may need none.
+      document.getElementById("refusal").textContent = `${sentence(error.message)}.`;
+      return enter();
+    }
     entry.hidden = false;
     entry.secret.select();
-    const tried = sessionStorage.getItem("secret");
-    document.getElementById("refusal").textContent = tried ? `${sentence(error.message)}.` : "";
   }
 }
 

@@ -8,6 +8,13 @@ export function keepSecret(secret) {
   sessionStorage.setItem("secret", secret);
 }
 
+/** Returns whether there was one. */
+export function forgetSecret() {
+  const had = sessionStorage.getItem("secret") !== null;
+  sessionStorage.removeItem("secret");
+  return had;
+}
+
 export async function ask(path, options = {}) {
   const secret = sessionStorage.getItem("secret");
   if (secret && !/^[ -~]+$/.test(secret)) throw new Refusal("a secret is one line of ASCII");
