@@ -1,5 +1,6 @@
 """What is installed works without the checkout. Only the dependencies are borrowed."""
 
+import filecmp
 import os
 import shutil
 import subprocess
@@ -57,6 +58,8 @@ def test_an_install_runs_the_demos_command(source, repository, tmp_path):
     where = f"for name in {PACKAGES}: print(__import__(name).__file__)"
     files = call(python, "-c", where, **outside).splitlines()
     assert [Path(file).parent for file in files] == [site / name for name in PACKAGES]
+    page = "marl_server/web/page"
+    assert not filecmp.dircmp(site / page, ROOT / "server" / page).right_only
     demo = ("train", *SPREAD, "--algo", "ddpg", "--steps", 640, "--json")
     trained = run(*demo, program=home / "bin/marl", **outside).json()
     assert [learner["updates"] > 0 for learner in trained["learners"]] == [True, True]

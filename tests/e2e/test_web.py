@@ -116,6 +116,7 @@ def test_a_person_enters_a_tournament_whose_standings_show_names_as_text(page, b
             operator.locator("#secret").fill("a wrong one")
             operator.keyboard.press("Enter")
             expect(operator.get_by_role("alert")).to_contain_text("neither this server's token")
+            expect(operator.locator("#overview")).to_be_hidden()
             operator.locator("#secret").fill(token.read_text())
             operator.keyboard.press("Enter")
             rows = operator.locator(".standings tbody tr")
