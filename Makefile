@@ -72,7 +72,7 @@ $(BIN)/python:
 	@touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/pip install --quiet -c constraints.txt torch -e '.[classic,butterfly,sisl,atari,dev]'
+	$(BIN)/pip install --quiet -c constraints.txt torch -e '.[classic,butterfly,sisl,atari,ray,dev]'
 	@touch $@ .venv/installed
 
 .venv/installed-bench: pyproject.toml constraints.txt | $(BIN)/python
