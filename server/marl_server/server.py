@@ -13,6 +13,7 @@ from marl_server import logs
 from marl_server.limits import Limits
 from marl_server.options import File, Options, as_path
 from marl_server.rpc.listener import Listener
+from marl_server.workers import cluster
 
 T = TypeVar("T")
 
@@ -33,6 +34,8 @@ class Server:
                 self._plain_address = listener.bind("127.0.0.1:0", plain=True)
             await listener.start()
 
+        if options.ray:
+            cluster.join(options.ray)
         heap.keep_freed_memory()
         _run(start())
         logs.event("server started", address=self.address, tls=bool(options.tls_cert))

@@ -20,6 +20,7 @@ from marl_server.rpc.symbols import Symbols
 from marl_server.rpc.tournaments import TournamentService
 from marl_server.tables import Tables
 from marl_server.tournaments.registry import Tournaments
+from marl_server.workers.actor import ActorWorker
 from marl_server.workers.pool import Pool
 
 _SERVICES = [f"marl.v1.{name}Service" for name in ("Env", "Match", "Replay", "Tournament")]
@@ -34,7 +35,8 @@ class Listener:
         # Never undone: or the thread that drops the last server closes the poller under the loop.
         grpc.aio.init_grpc_aio()
         self._options, factories, limits = options, options.factories, options.limits
-        self._pool, tables = Pool(limits), Tables(limits)
+        self._pool = Pool(limits, ActorWorker.start) if options.ray else Pool(limits)
+        tables = Tables(limits)
         self._matches = matches = Matches(self._pool, tables, factories)
         self._tournaments = Tournaments(self._pool, factories, options.data)
         gate = Gate(options.token, matches, self._tournaments, limits)

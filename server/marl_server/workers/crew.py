@@ -26,7 +26,7 @@ class Crew(Protocol):
 
 def hire(pool: Pool, env: EnvDescription, copies: int, workers: int = 0) -> Crew:
     """With `workers` 0, as many as help. Each costs a message per tick."""
-    if not workers and Inline.suits(env, copies):
+    if pool.local and not workers and Inline.suits(env, copies):
         return Inline(pool)
     cores = children.cores()
     usual = copies // 8192 if env.fast else max(copies // 32, cores // 2)

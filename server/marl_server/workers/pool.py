@@ -25,6 +25,7 @@ class Pool:
     ) -> None:
         """`start` gives a new worker, which may take so many bytes."""
         self.limits, self._start = limits, start
+        self.local = start == LocalWorker.start
         self._all: set[Worker] = set()
         self._idle: list[Worker] = []
         self._closing: set[asyncio.Task[None]] = set()
