@@ -11,11 +11,13 @@ from pathlib import Path
 from marl import children
 from marl.errors import ArenaError
 from marl.v1 import match_pb2 as pb
-from marl_arena import display
+from marl_arena import display, placing
+from marl_arena.hosting import Operator
 from marl_arena.lineup import Entry
-from marl_arena.processes import AgentProcess
-from marl_client.connection import Connection
+from marl_arena.placed import PlacedProcess
+from marl_arena.processes import AgentProcess, Process
 from marl_client.matches import Matches
+from marl_server.workers import cluster
 
 RESTARTS = 3
 """For each player."""
@@ -28,8 +30,8 @@ _SEEKS_GPU = ("learner", "auto")
 
 @dataclass
 class _Player:
-    launch: Callable[[], AgentProcess]
-    process: AgentProcess
+    launch: Callable[[], Process]
+    process: Process
     restarts: int = 0
     joins: int = 0
     """The server's count, before this process."""
@@ -47,7 +49,7 @@ class _Player:
 class LocalPlayers:
     """Tends them on a thread, because the server's grace runs on while our caller is busy."""
 
-    def __init__(self, connection: Connection, match: str, *, restarts: bool) -> None:
+    def __init__(self, connection: Operator, match: str, *, restarts: bool) -> None:
         self._connection, self._match = connection, match
         self._most_restarts = RESTARTS if restarts else 0
         self._players: list[_Player] = []
@@ -57,6 +59,19 @@ class LocalPlayers:
 
     def start(self, players: Sequence[tuple[Entry, str]], logs: Path) -> None:
         """Each comes with its ticket."""
+        if placed := [p for p in players if p[0].placed]:
+            self._start_on_cluster(placed, logs)
+        self._start_here([p for p in players if not p[0].placed], logs)
+        threading.Thread(target=self._tend, daemon=True).start()
+
+    def _start_on_cluster(self, players: Sequence[tuple[Entry, str]], logs: Path) -> None:
+        address, tls_ca = placing.server_address(self._connection), self._connection.public_ca
+        shares = placing.shares([entry for entry, _ in players], cluster.gpus(free=True))
+        for (entry, ticket), gpus in zip(players, shares, strict=True):
+            launch = partial(PlacedProcess, entry, address, ticket, logs, gpus, tls_ca)
+            self._players.append(_Player(launch, launch()))
+
+    def _start_here(self, players: Sequence[tuple[Entry, str]], logs: Path) -> None:
         address, tls_ca = self._connection.address, self._connection.tls_ca
         # The share must not depend on the workers, since the threads change a learner's rounding.
         threads = min(max(1, (children.cores() - 1) // max(1, len(players))), _MOST_THREADS)
@@ -74,7 +89,6 @@ class LocalPlayers:
                 tls_ca=tls_ca,
             )
             self._players.append(_Player(launch, launch()))
-        threading.Thread(target=self._tend, daemon=True).start()
 
     def failure(self) -> ArenaError | None:
         """That of one which has exited with an error."""
