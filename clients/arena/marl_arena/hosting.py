@@ -65,6 +65,10 @@ class Operator(Connection):
 
     joining: Sequence[str] = ()
     """The flags with which `marl agent` reaches that server from another machine."""
+    public: str
+    """The address in those flags."""
+    public_ca: Path | None
+    """The certificate in them."""
 
 
 @contextmanager
@@ -82,6 +86,7 @@ def hosted(site: Site, envs: Mapping[str, str], data: Path | None = None) -> Ite
             operator = Operator(f"{_LOOPBACK_OF.get(host, host)}:{port}", options.token)
             address = _public(server.address)
             ca = options.tls_cert and (as_path(site.tls_ca) or options.tls_cert)
+        operator.public, operator.public_ca = address, ca
         operator.joining = ["--server", address, *(["--tls-ca", str(ca)] if ca else [])]
         stack.callback(operator.channel.close)
         yield operator

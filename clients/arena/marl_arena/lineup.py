@@ -33,6 +33,10 @@ class Entry:
     """For a run's agent: whether code that the run names may be run."""
     saved_as: str | None = None
     """For a run's agent, once admitted: what the run says that it is."""
+    placed: bool = False
+    """Whether it runs on the Ray cluster."""
+    gpus: float | None = None
+    """The share of a GPU that it asks for there. None leaves that to us."""
 
 
 def named(env: EnvDescription, seat: Agents, group: Agents) -> list[Entry]:
@@ -91,6 +95,8 @@ def settle(
     device: Devices,
     trust: bool,
     allowed: Set[str] = frozenset(),
+    *,
+    on_cluster: bool = False,
 ) -> None:
     """Put the players in seat order, give them their settings and devices, and check them.
 
@@ -108,7 +114,7 @@ def settle(
             held = {name: env.seats[name] for name in entry.seats}
             setup = Setup(seats=held, sides=env.sides, training=True, settings=entry.settings)
             ALGORITHMS[entry.agent.text].check(setup)
-    _place(entries, device, list(env.seats))
+    _place(entries, device, list(env.seats), on_cluster)
 
 
 def prepare(
@@ -187,15 +193,20 @@ def _portable(key: str, value: Any) -> Any:
     return value
 
 
-def _place(entries: Sequence[Entry], device: Devices, names: Sequence[str]) -> None:
+def _place(
+    entries: Sequence[Entry], device: Devices, names: Sequence[str], on_cluster: bool
+) -> None:
     """Give each player its device. "auto" is left to the player, since finding GPUs is slow."""
     by_glob = {"*": device} if isinstance(device, str) else {"*": "auto", **device}
     wanted = [(select_seats([glob], names), name) for glob, name in by_glob.items()]
     for seats, name in sorted(wanted, key=lambda pair: -len(pair[0])):
+        gpus = devices.share(name) if on_cluster else None
+        name = "auto" if gpus else name  # What plays on this machine takes what it finds.
         checked = name if name == "auto" else devices.resolve(name)
         for entry in entries:
             if not set(entry.seats).isdisjoint(seats):
-                entry.device = checked
+                entry.device, entry.gpus = checked, gpus
+                entry.placed = on_cluster and (entry.agent.kind == "learner" or _is_class(entry))
 
 
 def wants_joint_table(entry: Entry) -> bool:

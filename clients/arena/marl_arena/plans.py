@@ -12,7 +12,7 @@ from marl.learners import ALGORITHMS
 from marl.learners.requirements import is_readable
 from marl.v1 import match_pb2 as pb
 from marl.wire.envs import encode_env, encode_groups
-from marl_arena import evaluation, hosting, lineup
+from marl_arena import evaluation, hosting, lineup, placing
 from marl_arena.config import Config
 from marl_arena.lineup import Entry
 from marl_arena.results import Learner
@@ -58,7 +58,10 @@ def new(config: Config) -> Iterator[Plan]:
         entries = lineup.named(env, config.seat, config.group)
         if config.algo:
             entries += lineup.learners(config.algo, env, lineup.vacant(env, entries))
-        lineup.settle(env, entries, config.set, config.device, config.trust)
+        lineup.settle(
+            env, entries, config.set, config.device, config.trust, on_cluster=bool(config.ray)
+        )
+        placing.admit(connection, settings, entries)
         complete(settings, env, entries, [[s] for s in env.seats] if config.no_share else teams)
         run = Run(path, env, own.get(config.env), _asked(config, settings, entries))
         with run.created():

@@ -9,7 +9,7 @@ from typing import Any
 
 from marl.description import EnvDescription
 from marl.errors import InputError
-from marl_arena import evaluation, lineup, notation, plans
+from marl_arena import evaluation, lineup, notation, placing, plans
 from marl_arena.config import Config
 from marl_arena.lineup import Entry
 from marl_arena.plans import Plan
@@ -37,6 +37,7 @@ def resumed(folder: str | os.PathLike[str], flags: Mapping[str, Any]) -> Iterato
         entries = _entries(run, players, checkpoint, config)
         with plans.hosted(config, own) as connection:
             _require_same_seats(run, envs.describe(connection, run.env.id, run.env.kwargs))
+            placing.admit(connection, settings, entries)
             plans.complete(settings, run.env, entries, teams)
             Matches(connection).discard(settings.name)  # It may have outlived a killed command.
             changes = {"steps": settings.steps, **plans.periods_of(config)}
@@ -108,7 +109,9 @@ def _entries(
         else:
             agent = notation.parse(player.agent)
         entries.append(Entry(tuple(player.seats), agent, settings))
-    lineup.settle(run.env, entries, {}, config.device, config.trust, named)
+    lineup.settle(
+        run.env, entries, {}, config.device, config.trust, named, on_cluster=bool(config.ray)
+    )
     return entries
 
 

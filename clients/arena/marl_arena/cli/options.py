@@ -30,7 +30,8 @@ Set = Annotated[
     _repeated("--set", "[SEAT.]KEY=VALUE", "A learner's setting: see `marl describe ALGO`."),
 ]
 Device = Annotated[
-    list[str] | None, _repeated("--device", "[GLOB=]D", "auto (the default), cpu or cuda:N.")
+    list[str] | None,
+    _repeated("--device", "[GLOB=]D", "auto (the default), cpu or cuda:N; with --ray, 0.5gpu."),
 ]
 Copies = Annotated[
     int | None, Option(metavar="N", help="Copies of the env that are played at once.")
