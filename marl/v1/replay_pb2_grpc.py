@@ -26,11 +26,16 @@ if _version_not_supported:
 
 
 class ReplayServiceStub(object):
-    """Creates, fills and samples tables. Every call needs the operator's token. A name that is not known
-    gets NOT_FOUND.
+    """Creates, fills and samples tables. A name that is not known gets NOT_FOUND. The operator's token
+    opens every call; a ticket gets, fills, samples and prioritises its own team's table.
 
     A team's table is here too, as "MATCH/SEAT" after the team's first seat, with the columns that
     `Lessons` lists.
+
+    A server with a data folder keeps the other tables through a restart. Creating and deleting are on
+    disk when they are acknowledged. Rows, priorities and writers' sequences are saved together, from
+    time to time and when the server stops. ABORTED for a table whose file could not be loaded or, when
+    creating, written.
     """
 
     def __init__(self, channel):
@@ -77,11 +82,16 @@ class ReplayServiceStub(object):
 
 
 class ReplayServiceServicer(object):
-    """Creates, fills and samples tables. Every call needs the operator's token. A name that is not known
-    gets NOT_FOUND.
+    """Creates, fills and samples tables. A name that is not known gets NOT_FOUND. The operator's token
+    opens every call; a ticket gets, fills, samples and prioritises its own team's table.
 
     A team's table is here too, as "MATCH/SEAT" after the team's first seat, with the columns that
     `Lessons` lists.
+
+    A server with a data folder keeps the other tables through a restart. Creating and deleting are on
+    disk when they are acknowledged. Rows, priorities and writers' sequences are saved together, from
+    time to time and when the server stops. ABORTED for a table whose file could not be loaded or, when
+    creating, written.
     """
 
     def CreateTable(self, request, context):
@@ -115,7 +125,7 @@ class ReplayServiceServicer(object):
     def Remember(self, request_iterator, context):
         """Adds rows, all or none, and answers once they can be sampled. Send one request, whole or as
         parts. INVALID_ARGUMENT if the rows do not fit the table's columns; RESOURCE_EXHAUSTED if they
-        are the first, and the full table would be larger than the server allows.
+        are the first, and all tables, when full, would be larger than the server allows.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -124,7 +134,7 @@ class ReplayServiceServicer(object):
     def Sample(self, request, context):
         """Draws batches, with replacement. Each response is drawn when the one before it has been handed
         to the transport, so a slow reader holds back only its own stream. FAILED_PRECONDITION if the
-        table is empty; RESOURCE_EXHAUSTED for a batch over 1 GiB.
+        table is empty; RESOURCE_EXHAUSTED for a batch over the server's `lesson_bytes`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -184,11 +194,16 @@ def add_ReplayServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class ReplayService(object):
-    """Creates, fills and samples tables. Every call needs the operator's token. A name that is not known
-    gets NOT_FOUND.
+    """Creates, fills and samples tables. A name that is not known gets NOT_FOUND. The operator's token
+    opens every call; a ticket gets, fills, samples and prioritises its own team's table.
 
     A team's table is here too, as "MATCH/SEAT" after the team's first seat, with the columns that
     `Lessons` lists.
+
+    A server with a data folder keeps the other tables through a restart. Creating and deleting are on
+    disk when they are acknowledged. Rows, priorities and writers' sequences are saved together, from
+    time to time and when the server stops. ABORTED for a table whose file could not be loaded or, when
+    creating, written.
     """
 
     @staticmethod

@@ -20,11 +20,16 @@ class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type:
     ...
 
 class ReplayServiceStub:
-    """Creates, fills and samples tables. Every call needs the operator's token. A name that is not known
-    gets NOT_FOUND.
+    """Creates, fills and samples tables. A name that is not known gets NOT_FOUND. The operator's token
+    opens every call; a ticket gets, fills, samples and prioritises its own team's table.
 
     A team's table is here too, as "MATCH/SEAT" after the team's first seat, with the columns that
     `Lessons` lists.
+
+    A server with a data folder keeps the other tables through a restart. Creating and deleting are on
+    disk when they are acknowledged. Rows, priorities and writers' sequences are saved together, from
+    time to time and when the server stops. ABORTED for a table whose file could not be loaded or, when
+    creating, written.
     """
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
@@ -58,7 +63,7 @@ class ReplayServiceStub:
     ]
     """Adds rows, all or none, and answers once they can be sampled. Send one request, whole or as
     parts. INVALID_ARGUMENT if the rows do not fit the table's columns; RESOURCE_EXHAUSTED if they
-    are the first, and the full table would be larger than the server allows.
+    are the first, and all tables, when full, would be larger than the server allows.
     """
 
     Sample: grpc.UnaryStreamMultiCallable[
@@ -67,7 +72,7 @@ class ReplayServiceStub:
     ]
     """Draws batches, with replacement. Each response is drawn when the one before it has been handed
     to the transport, so a slow reader holds back only its own stream. FAILED_PRECONDITION if the
-    table is empty; RESOURCE_EXHAUSTED for a batch over 1 GiB.
+    table is empty; RESOURCE_EXHAUSTED for a batch over the server's `lesson_bytes`.
     """
 
     UpdatePriorities: grpc.UnaryUnaryMultiCallable[
@@ -77,11 +82,16 @@ class ReplayServiceStub:
     """Changes how often rows are drawn. A table that draws uniformly ignores it."""
 
 class ReplayServiceAsyncStub:
-    """Creates, fills and samples tables. Every call needs the operator's token. A name that is not known
-    gets NOT_FOUND.
+    """Creates, fills and samples tables. A name that is not known gets NOT_FOUND. The operator's token
+    opens every call; a ticket gets, fills, samples and prioritises its own team's table.
 
     A team's table is here too, as "MATCH/SEAT" after the team's first seat, with the columns that
     `Lessons` lists.
+
+    A server with a data folder keeps the other tables through a restart. Creating and deleting are on
+    disk when they are acknowledged. Rows, priorities and writers' sequences are saved together, from
+    time to time and when the server stops. ABORTED for a table whose file could not be loaded or, when
+    creating, written.
     """
 
     CreateTable: grpc.aio.UnaryUnaryMultiCallable[
@@ -114,7 +124,7 @@ class ReplayServiceAsyncStub:
     ]
     """Adds rows, all or none, and answers once they can be sampled. Send one request, whole or as
     parts. INVALID_ARGUMENT if the rows do not fit the table's columns; RESOURCE_EXHAUSTED if they
-    are the first, and the full table would be larger than the server allows.
+    are the first, and all tables, when full, would be larger than the server allows.
     """
 
     Sample: grpc.aio.UnaryStreamMultiCallable[
@@ -123,7 +133,7 @@ class ReplayServiceAsyncStub:
     ]
     """Draws batches, with replacement. Each response is drawn when the one before it has been handed
     to the transport, so a slow reader holds back only its own stream. FAILED_PRECONDITION if the
-    table is empty; RESOURCE_EXHAUSTED for a batch over 1 GiB.
+    table is empty; RESOURCE_EXHAUSTED for a batch over the server's `lesson_bytes`.
     """
 
     UpdatePriorities: grpc.aio.UnaryUnaryMultiCallable[
@@ -133,11 +143,16 @@ class ReplayServiceAsyncStub:
     """Changes how often rows are drawn. A table that draws uniformly ignores it."""
 
 class ReplayServiceServicer(metaclass=abc.ABCMeta):
-    """Creates, fills and samples tables. Every call needs the operator's token. A name that is not known
-    gets NOT_FOUND.
+    """Creates, fills and samples tables. A name that is not known gets NOT_FOUND. The operator's token
+    opens every call; a ticket gets, fills, samples and prioritises its own team's table.
 
     A team's table is here too, as "MATCH/SEAT" after the team's first seat, with the columns that
     `Lessons` lists.
+
+    A server with a data folder keeps the other tables through a restart. Creating and deleting are on
+    disk when they are acknowledged. Rows, priorities and writers' sequences are saved together, from
+    time to time and when the server stops. ABORTED for a table whose file could not be loaded or, when
+    creating, written.
     """
 
     @abc.abstractmethod
@@ -180,7 +195,7 @@ class ReplayServiceServicer(metaclass=abc.ABCMeta):
     ) -> typing.Union[marl.v1.replay_pb2.RememberResponse, collections.abc.Awaitable[marl.v1.replay_pb2.RememberResponse]]:
         """Adds rows, all or none, and answers once they can be sampled. Send one request, whole or as
         parts. INVALID_ARGUMENT if the rows do not fit the table's columns; RESOURCE_EXHAUSTED if they
-        are the first, and the full table would be larger than the server allows.
+        are the first, and all tables, when full, would be larger than the server allows.
         """
 
     @abc.abstractmethod
@@ -191,7 +206,7 @@ class ReplayServiceServicer(metaclass=abc.ABCMeta):
     ) -> typing.Union[collections.abc.Iterator[marl.v1.replay_pb2.SampleResponse], collections.abc.AsyncIterator[marl.v1.replay_pb2.SampleResponse]]:
         """Draws batches, with replacement. Each response is drawn when the one before it has been handed
         to the transport, so a slow reader holds back only its own stream. FAILED_PRECONDITION if the
-        table is empty; RESOURCE_EXHAUSTED for a batch over 1 GiB.
+        table is empty; RESOURCE_EXHAUSTED for a batch over the server's `lesson_bytes`.
         """
 
     @abc.abstractmethod

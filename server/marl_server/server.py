@@ -29,10 +29,15 @@ class Server:
 
         async def start() -> None:
             self._listener = listener = Listener(options)
-            self.address = self._plain_address = listener.bind(options.listen)
-            if private and options.tls_cert:
-                self._plain_address = listener.bind("127.0.0.1:0", plain=True)
-            await listener.start()
+            await listener.open()
+            try:
+                self.address = self._plain_address = listener.bind(options.listen)
+                if private and options.tls_cert:
+                    self._plain_address = listener.bind("127.0.0.1:0", plain=True)
+                await listener.start()
+            except Exception:
+                await listener.stop()
+                raise
 
         if options.ray:
             cluster.join(options.ray)

@@ -1,6 +1,7 @@
 """The gRPC server, with all the services on it."""
 
 import asyncio
+from contextlib import AsyncExitStack
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -9,6 +10,7 @@ from grpc_reflection.v1alpha import reflection
 from marl import addresses
 from marl.errors import TakenError
 from marl.v1 import env_pb2_grpc, match_pb2_grpc, replay_pb2_grpc, tournament_pb2_grpc
+from marl_server.data import kept_in
 from marl_server.limits import Limits
 from marl_server.matches.registry import Matches
 from marl_server.options import Options
@@ -29,14 +31,15 @@ _DRAIN_SECONDS = 2.0
 
 
 class Listener:
-    """Make it, start it and stop it on one event loop."""
+    """Make it, open, bind, start and stop it on one event loop."""
 
     def __init__(self, options: Options) -> None:
         # Never undone: or the thread that drops the last server closes the poller under the loop.
         grpc.aio.init_grpc_aio()
         self._options, factories, limits = options, options.factories, options.limits
         self._pool = Pool(limits, ActorWorker.start) if options.ray else Pool(limits)
-        tables = Tables(limits)
+        self._tables = tables = Tables(limits)
+        self._data = AsyncExitStack()
         self._matches = matches = Matches(self._pool, tables, factories)
         self._tournaments = Tournaments(self._pool, factories, options.data)
         gate = Gate(options.token, matches, self._tournaments, limits)
@@ -55,6 +58,12 @@ class Listener:
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
         names = (*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME)
         reflection.enable_server_reflection(names, server, Symbols())
+
+    async def open(self) -> None:
+        """Take up what the data folder holds. Once this has returned, `stop` must be called."""
+        if folder := self._options.data:
+            await self._data.enter_async_context(kept_in(folder, self._tables, self._tournaments))
+        self._reclaiming = asyncio.create_task(self._matches.reclaim())
 
     def bind(self, listen: str, *, plain: bool = False) -> str:
         """Returns the address, with the port that was chosen. It has TLS unless it is `plain`."""
@@ -75,7 +84,6 @@ class Listener:
         for service in _SERVICES:
             await self._health.set(service, health_pb2.HealthCheckResponse.SERVING)
         await self._server.start()
-        self._reclaiming = asyncio.create_task(self._matches.reclaim())
 
     async def stop(self) -> None:
         self._reclaiming.cancel()
@@ -84,6 +92,7 @@ class Listener:
         await self._matches.close()
         await self._server.stop(_DRAIN_SECONDS)
         await self._pool.close()
+        await self._data.aclose()  # Last, to save every row that was acknowledged. It may raise.
 
 
 def _transport(limits: Limits) -> list[tuple[str, int]]:

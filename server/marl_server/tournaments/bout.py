@@ -128,7 +128,7 @@ class Bout:
         ticks, players = self._ticks, list(self._contestants.values())
         first = await self._crew.open(self._venue.recipe, self._schedule)
         env, limits = self._venue.env, self._venue.pool.limits
-        teams = [Team(env, tuple(p.seats), [p], self._match, 0, limits) for p in players]
+        teams = [Team(env, tuple(p.seats), [p], self._match, limits) for p in players]
         ticks.seat(players, teams)
         actions = await ticks.ask(ticks.count(first))
         while actions:
