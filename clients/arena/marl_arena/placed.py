@@ -52,7 +52,14 @@ class PlacedProcess(Process):
 
     def _follow(self, *orders: object) -> None:
         try:
-            self._await_node()
+            try:
+                self._await_node()
+            except ActorLostError:  # Ray may have tried a node whose loss it had yet to notice.
+                if self._unwanted.is_set():
+                    raise
+                self._actor.kill()
+                self._actor = Actor(_Launcher, gpus=self._gpus)
+                self._await_node()
             self._actor.call("launch", *orders).result()
             while self._state.code is None and not self._unwanted.is_set():
                 self._unwanted.wait(_LOOK_SECONDS)
@@ -60,7 +67,7 @@ class PlacedProcess(Process):
         except ActorLostError as error:
             self._lost = ArenaError(f"{self.who} is gone: {error}")
             self._state = State(-signal.SIGKILL)
-        except (ArenaError, OSError) as error:
+        except Exception as error:
             self._state = State(2 if isinstance(error, InputError) else 1, said=str(error))
         finally:
             self._over.set()

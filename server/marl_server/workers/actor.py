@@ -49,6 +49,8 @@ class ActorWorker:
         self._submit(greet=self._replaceable)
 
     async def receive(self, seconds: float) -> Any:
+        if self._dead:
+            raise WorkerLostError("the env's worker was ended")
         try:
             await self._await_greeting()
             if not await _is_done(self._answer, self._called_at + seconds - time.monotonic()):
@@ -68,7 +70,7 @@ class ActorWorker:
 
     def kill(self) -> None:
         if not self._dead:
-            self._dead = True
+            self._dead, self._replaceable = True, False
             self._actor.kill()
 
     def _submit(self, *, greet: bool) -> None:

@@ -18,7 +18,7 @@ from marl_server import logs
 START_SECONDS = 120.0
 """How long an actor may wait for room on the cluster, and take to start."""
 FILES_STAY = "Files do not travel: put it at the same path on every node, or install it there."
-_ANSWER_SECONDS, _JOIN_SECONDS = 5.0, 30.0
+_ANSWER_SECONDS, _JOIN_SECONDS = 5.0, 20.0
 _CPUS = 0.1
 """What an actor reserves. With a whole CPU, a full cluster could not make up for a lost node."""
 _BEFORE_IMPORT = {
