@@ -16,8 +16,8 @@ from marl_server.workers.cluster import Actor, ActorLostError, Resident
 from marl_server.workers.frames import HEADER, frame
 from marl_server.workers.worker import WorkerLostError
 
-_SEQUELS = ("start", "step", "call_private", "close")
-"""The calls that need what an earlier one left in the actor."""
+_OPENINGS = ("open", "open_private")
+"""The calls that leave copies in the actor, until "close"."""
 
 
 class ActorWorker:
@@ -30,7 +30,7 @@ class ActorWorker:
         self._memory = memory
         self._actor = Actor(_ResidentHost, memory)
         self._greeting: asyncio.Future[str] | None = None
-        self._busy = self._dead = self._replaceable = False
+        self._busy = self._dead = self._holds = self._replaceable = False
         self._called_at = 0.0
 
     @classmethod
@@ -45,7 +45,8 @@ class ActorWorker:
     def send(self, method: str, *arguments: object) -> None:
         self._busy, self._call = True, _packed((method, arguments))
         # Nothing tells us when an idle actor is lost, so new work begins by asking if it is there.
-        self._replaceable = method not in _SEQUELS
+        self._replaceable = not self._holds
+        self._holds = method in _OPENINGS or (self._holds and method != "close")
         self._submit(greet=self._replaceable)
 
     async def receive(self, seconds: float) -> Any:
