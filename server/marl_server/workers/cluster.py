@@ -154,7 +154,8 @@ class Actor:
     """A `Resident` on some node. Ray ends it when this process dies, however that happens."""
 
     def __init__(self, kind: type[Resident], *arguments: object, gpus: float = 0) -> None:
-        self._handle = _remote(kind).options(num_gpus=gpus).remote(*arguments)
+        remote = _remote(kind)  # type: ignore[arg-type]  # mypy doubts that a class has a hash.
+        self._handle = remote.options(num_gpus=gpus).remote(*arguments)
 
     def greet(self) -> Future[str]:
         """Names its node, once it has been placed and has started."""
