@@ -1,6 +1,7 @@
 """Batches a second from replay buffers that live in the learner's own process."""
 
 import random
+import sys
 from collections import deque
 from collections.abc import Iterator
 from itertools import count
@@ -27,6 +28,7 @@ def deque_batches(rows: int, seconds: float) -> float:
 
 
 def torchrl_batches(rows: int, seconds: float) -> float:
+    sys.modules["ray"] = None  # TorchRL would import it, if the extra is installed.
     # Here, so that the deque is measured without torch.
     from tensordict import TensorDict
     from torchrl.data import LazyTensorStorage, ReplayBuffer
