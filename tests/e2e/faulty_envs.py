@@ -31,3 +31,12 @@ class Endless(Counter):
 class Hanging(Counter):
     def step(self, action):
         time.sleep(600)
+
+
+class Flaky(Counter):
+    """Raises in the second step of about one episode in five."""
+
+    def step(self, action):
+        if self.count[0] == 1 and self.np_random.random() < 0.2:
+            raise RuntimeError("the toy broke")
+        return super().step(action)
