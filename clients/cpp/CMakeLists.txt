@@ -32,6 +32,7 @@ target_precompile_headers(marl_messages PRIVATE <marl/v1/play.pb.h> <chrono> <ra
 add_compile_options(-Wall -Wextra $<$<BOOL:${MARL_WERROR}>:-Werror>)
 
 add_library(marl_client
+  src/channel.cc
   src/grpc_stream.cc
   src/options.cc
   src/parts.cc

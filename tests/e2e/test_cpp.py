@@ -1,5 +1,8 @@
 """The C++ client's programs, against real servers. `ctest` has its other tests."""
 
+import pytest
+
+from tests.e2e.any_client import AnyClient
 from tests.e2e.commands import ROOT, built, run
 
 BUILD = ROOT / "clients/cpp/build"
@@ -21,3 +24,9 @@ def test_three_languages_meet_in_a_tournament_and_the_search_wins(tmp_path):
     standings = run("tournament", "classic/connect_four-v3", *entrants, *flags).json()["standings"]
     assert [(row["games"], row["forfeits"]) for row in standings] == [(12, 0)] * 3
     assert (standings[0]["name"], standings[0]["wins"]) == ("search", 12)
+
+
+class TestTheClient(AnyClient):
+    @pytest.fixture
+    def command(self):
+        return built(BUILD / "random_agent")

@@ -1,7 +1,11 @@
 """The TypeScript client, against a real server. `npm test` in clients/node has its own tests."""
 
+import json
 import shlex
 
+import pytest
+
+from tests.e2e.any_client import AnyClient
 from tests.e2e.commands import ROOT, built
 
 EXAMPLES = ROOT / "clients/node/dist/examples"
@@ -28,3 +32,22 @@ def test_the_q_learner_learns_in_a_team_with_dqn(marl, tmp_path):
     assert [team["seats"] for team in trained["teams"]] == [["picker_0", "picker_1"]]
     assert all(member["updates"] > 0 for member in trained["learners"])
     assert trained["evaluation"]["returns"]["picker_0"]["low"] > 0.9
+
+
+class TestTheClient(AnyClient):
+    @pytest.fixture
+    def command(self):
+        return f"node {built(EXAMPLES / 'random-agent.js')}"
+
+    def test_void_episodes_leave_the_q_learners_values_exact(self, secure, marl, tmp_path):
+        """An action pays itself, and the best play after it adds 1.5, 1 or 0, discounted."""
+        (address, cert), weights = secure, tmp_path / "q.json"
+        table = ("--warmup", 10, "--n-step", 1, "--gamma", 0.5)
+        learner = node("q-learner.js", *table, "--lr", 1, "--epsilon", 1, "--weights", weights)
+        trained = marl(
+            *("train", "flaky", "--seat", f"*={learner}", "--steps", 120, "--copies", 2),
+            *("--server", address, "--tls-ca", cert, "--seed", 0, "--out", "run", "--json"),
+        ).json()
+        values = dict(json.loads(weights.read_text())["values"])
+        assert trained["voided"] > 0
+        assert [values[f'"{count}"'] for count in "012"] == [[1.5, 2.5, 3.5], [1, 2, 3], [0, 1, 2]]

@@ -1,11 +1,10 @@
-#include <grpcpp/create_channel.h>
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/impl/codegen/proto_utils.h>
-#include <grpcpp/security/credentials.h>
 
 #include <algorithm>
 #include <chrono>
 
+#include "channel.h"
 #include "parts.h"
 #include "stream.h"
 
@@ -15,33 +14,13 @@ namespace {
 using Deadline = std::chrono::system_clock::time_point;
 
 constexpr char kMethod[] = "/marl.v1.MatchService/Play";
-constexpr int kPingEveryMs = 20'000;
-constexpr int kPingTimeoutMs = 40'000;
 constexpr std::chrono::seconds kClosingTime(5);
-
-bool is_loopback(std::string_view server) {
-  const std::string_view host = server.substr(0, server.rfind(':'));
-  return host == "localhost" || host == "[::1]" ||
-         (host.starts_with("127.") && host.find_first_not_of("0123456789.") == host.npos);
-}
-
-std::shared_ptr<grpc::Channel> open_channel(const Options& options) {
-  grpc::ChannelArguments arguments;
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kPingEveryMs);
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPingTimeoutMs);
-  arguments.SetInt("grpc.http2.ping_timeout_ms", kPingTimeoutMs);
-  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  // A shared connection would make a rejoin wait out the backoff of the attempts before it.
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  if (is_loopback(options.server)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  return grpc::CreateCustomChannel(options.server, grpc::InsecureChannelCredentials(), arguments);
-}
 
 // gRPC's generic stub is asynchronous, so each operation is started and then awaited.
 class GrpcStream : public Stream {
  public:
-  GrpcStream(const Options& options, const std::string& secret)
-      : server_(options.server), stub_(open_channel(options)) {
+  GrpcStream(const Channels& channels, const std::string& secret)
+      : channels_(channels), stub_(channels.open()) {
     if (!secret.empty()) context_.AddMetadata("authorization", "Bearer " + secret);
     call_ = stub_.PrepareCall(&context_, kMethod, &queue_);
     call_->StartCall(this);
@@ -69,10 +48,11 @@ class GrpcStream : public Stream {
     const grpc::Status status = finish();
     switch (status.error_code()) {
       case grpc::OK:
-        throw Dropped(server_ + " closed the stream");
+        throw Dropped(channels_.server() + " closed the stream");
       case grpc::UNAVAILABLE:
       case grpc::CANCELLED:
-        throw Dropped("no connection to " + server_ + ": " + status.error_message());
+        if (!connected_) throw Dropped(channels_.why_unreachable(status.error_message()));
+        throw Dropped("lost the server at " + channels_.server() + ": " + status.error_message());
       case grpc::UNAUTHENTICATED:
         throw Unrecognised(status.error_message());
       default:
@@ -120,7 +100,7 @@ class GrpcStream : public Stream {
     finish();
   }
 
-  std::string server_;
+  Channels channels_;
   grpc::TemplatedGenericStub<v1::PlayRequest, v1::PlayResponse> stub_;
   grpc::CompletionQueue queue_;
   grpc::ClientContext context_;
@@ -134,12 +114,14 @@ class GrpcStream : public Stream {
 
 }  // namespace
 
-std::unique_ptr<Stream> open_grpc_stream(const Options& options, const std::string& secret) {
-  // gRPC aborts the process on any other character in metadata.
-  if (!std::ranges::all_of(secret, [](char letter) { return letter >= ' ' && letter <= '~'; })) {
-    throw Error("the ticket or token is not printable ASCII: does it end in a line break?");
-  }
-  return std::make_unique<GrpcStream>(options, secret);
+OpenStream grpc_streams(const Options& options) {
+  return [channels = Channels(options)](const std::string& secret) {
+    // gRPC aborts the process on any other character in metadata.
+    if (!std::ranges::all_of(secret, [](char letter) { return letter >= ' ' && letter <= '~'; })) {
+      throw Error("the ticket or token is not printable ASCII: does it end in a line break?");
+    }
+    return std::make_unique<GrpcStream>(channels, secret);
+  };
 }
 
 }  // namespace marl

@@ -12,6 +12,7 @@ Options Options::from_environment() {
   read("MARL_SERVER", options.server);
   read("MARL_TICKET", options.ticket);
   read("MARL_TOKEN", options.token);
+  read("MARL_TLS_CA", options.tls_ca);
   return options;
 }
 

@@ -16,7 +16,8 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
-constexpr Seconds kGraceBeforeStart(30);
+// How long it tries to rejoin, where no grace is known or a clock has shortened it.
+constexpr Seconds kPatience(30);
 constexpr Seconds kShortestPause(0.02);
 constexpr Seconds kLongestPause(1);
 
@@ -84,7 +85,7 @@ class Player {
 
   v1::End play(const OpenStream& open) {
     while (true) {
-      const auto stream = open(options_, ticket_.empty() ? options_.token : ticket_);
+      const auto stream = open(ticket_.empty() ? options_.token : ticket_);
       const auto opened_at = Clock::now();
       ever_connected_ |= stream->connected();
       try {
@@ -161,6 +162,8 @@ class Player {
   void sit(const v1::Start& start) {
     ticket_ = start.ticket();
     grace_ = Seconds(start.grace_seconds());
+    // A clock shortens the grace, but its tournament outlives even the server.
+    if (start.has_clock()) grace_ = std::max(grace_, kPatience);
     if (!sitting_ || sitting_->match() != start.match()) sitting_.emplace(start, make_agent_);
   }
 
@@ -172,7 +175,7 @@ class Player {
   const Options& options_;
   const AgentFactory& make_agent_;
   std::string ticket_;
-  Seconds grace_ = kGraceBeforeStart;
+  Seconds grace_ = kPatience;
   bool ever_connected_ = false;
   bool has_played_ = false;
   std::optional<Clock::time_point> dropped_at_;
@@ -186,7 +189,7 @@ v1::End play(const Options& options, const AgentFactory& make_agent, const OpenS
 }
 
 v1::End play(const Options& options, const AgentFactory& make_agent) {
-  return play(options, make_agent, open_grpc_stream);
+  return play(options, make_agent, grpc_streams(options));
 }
 
 int run(int argc, char** argv, const AgentFactory& make_agent) {
@@ -198,8 +201,8 @@ int run(int argc, char** argv, const AgentFactory& make_agent) {
   }
   if (options.match.starts_with('-') || (options.match.empty() && options.ticket.empty())) {
     std::cerr << "usage: " << options.name << " [MATCH [SEAT]...]\n"
-              << "Name a match, or set MARL_TICKET. MARL_SERVER is the server's HOST:PORT, and "
-                 "MARL_TOKEN its token.\n";
+              << "Name a match, or set MARL_TICKET. MARL_SERVER is the server's HOST:PORT, "
+                 "MARL_TOKEN its token, and MARL_TLS_CA its certificate.\n";
     return 2;
   }
   try {

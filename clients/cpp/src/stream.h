@@ -32,10 +32,10 @@ class Stream {
   virtual bool connected() const = 0;
 };
 
-// `secret` is a ticket, a token or empty.
-std::unique_ptr<Stream> open_grpc_stream(const Options& options, const std::string& secret);
+// Takes the secret: a ticket, a token or nothing.
+using OpenStream = std::function<std::unique_ptr<Stream>(const std::string&)>;
 
-using OpenStream = std::function<std::unique_ptr<Stream>(const Options&, const std::string&)>;
+OpenStream grpc_streams(const Options& options);
 
 // `play`, over streams of any kind.
 v1::End play(const Options& options, const AgentFactory& make_agent, const OpenStream& open);

@@ -64,7 +64,7 @@ class Speller : public Agent {
 std::string exchange(const Options& options, std::deque<Script> scripts) {
   std::string log;
   const auto make_agent = [](const v1::Start&) { return std::make_unique<Speller>(); };
-  const auto open = [&](const Options&, const std::string& secret) {
+  const auto open = [&](const std::string& secret) {
     CHECK(!scripts.empty());
     log += "[" + secret + "]";
     auto stream = std::make_unique<ScriptedStream>(scripts.front(), log);
@@ -119,6 +119,11 @@ void a_player_gives_up_after_its_grace() {
   CHECK(exchange(with_ticket(), {{start("grace_seconds: 0")}}) == "[T] join() ready -> dropped");
 }
 
+void on_a_clock_a_player_tries_for_longer_than_its_grace() {
+  CHECK(exchange(with_ticket(), {{start("grace_seconds: 0 clock {}")}, {kNoServer}, {"end {}"}}) ==
+        "[T] join() ready[T] join()[T] join() -> ");
+}
+
 void a_break_before_the_first_start_is_mended_but_no_server_is_waited_for() {
   CHECK(exchange(with_ticket(), {{}, {kNoServer}, {"end {}"}}) ==
         "[T] join()[T] join()[T] join() -> ");
@@ -149,6 +154,7 @@ int main() {
   marl::a_player_rejoins_with_its_ticket_and_repeats_its_answers();
   marl::each_match_gets_a_new_agent_even_if_the_end_between_was_lost();
   marl::a_player_gives_up_after_its_grace();
+  marl::on_a_clock_a_player_tries_for_longer_than_its_grace();
   marl::a_break_before_the_first_start_is_mended_but_no_server_is_waited_for();
   marl::each_break_between_matches_has_its_own_grace();
   marl::seats_that_were_freed_before_the_first_tick_are_taken_again();

@@ -26,14 +26,15 @@ export async function main<S extends Settings>(
 function parse<S extends Settings>(defaults: S) {
   const text = { type: "string" } as const;
   const own = Object.fromEntries(Object.keys(defaults).map((name) => [name, text]));
-  const options = { ...own, server: text, match: text, seat: { ...text, multiple: true } as const };
+  const seat = { ...text, multiple: true } as const;
+  const options = { ...own, server: text, "tls-ca": text, match: text, seat };
   try {
-    const { server, match, seat, ...given } = parseArgs({ options }).values;
+    const { server, "tls-ca": tlsCa, match, seat: seats, ...given } = parseArgs({ options }).values;
     const settings: Settings = { ...defaults };
     for (const [name, value] of Object.entries(given as Record<string, string>)) {
       settings[name] = typeof defaults[name] === "number" ? toNumber(name, value) : value;
     }
-    return { server, match, seats: seat, settings: settings as S };
+    return { server, tlsCa, match, seats, settings: settings as S };
   } catch (error) {
     const flags = Object.keys(options).map((name) => `--${name}`);
     return fail(2, `${(error as Error).message}\nThe flags are ${flags.join(", ")}`);

@@ -2,14 +2,16 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 import type { CreateAgent, Ending } from "./agent.js";
+import { Channels } from "./channel.js";
 import { ArenaError, WrongAction } from "./errors.js";
+import type { Start } from "./gen/marl/v1/play_pb.js";
 import { decodeEnd } from "./messages.js";
 import type { Request, Response } from "./parts.js";
 import { Player } from "./player.js";
 import { Dropped, Stream, Unrecognised } from "./stream.js";
 
-/** The server's own default, for an entrant that drops while it waits for its first Start. */
-const DEFAULT_GRACE_SECONDS = 30;
+/** How long it tries to reach the server, where no grace is known or a clock has shortened it. */
+const PATIENCE_SECONDS = 30;
 const FIRST_PAUSE_MS = 20;
 const LONGEST_PAUSE_MS = 500;
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
@@ -24,6 +26,8 @@ export interface PlayOptions {
   seats?: string[];
   /** The operator's token, for naming a match. By default MARL_TOKEN. */
   token?: string;
+  /** A PEM file that must vouch for the server, over TLS. By default MARL_TLS_CA, or no TLS. */
+  tlsCa?: string;
   /** Aborting it gives up the seats, and `play` rejects with its reason. */
   signal?: AbortSignal;
 }
@@ -39,7 +43,8 @@ export async function play(createAgent: CreateAgent, options: PlayOptions = {}):
   if (!match && !ticket) throw new ArenaError("no seats to take: set MARL_TICKET, or name a match");
   if (!match && seats?.length) throw new ArenaError("seats need a match: a ticket names its own");
 
-  const session = new Session(server, createAgent, signal);
+  const channels = new Channels(server, options.tlsCa || env.MARL_TLS_CA);
+  const session = new Session(channels, createAgent, signal);
   return match ? session.play(token, { match, seats }) : session.play(ticket);
 }
 
@@ -48,14 +53,14 @@ class Session {
   #player?: Player;
   /** From the latest Start. */
   #ticket?: string;
-  #graceSeconds = DEFAULT_GRACE_SECONDS;
+  #graceSeconds = PATIENCE_SECONDS;
   #everAccepted = false;
   #hasPlayed = false;
   /** Set from a drop until the server accepts another stream. */
   #outage?: { deadline: number; pause: number };
 
   constructor(
-    private readonly server: string,
+    private readonly channels: Channels,
     private readonly createAgent: CreateAgent,
     private readonly signal?: AbortSignal,
   ) {}
@@ -65,10 +70,12 @@ class Session {
       this.signal?.throwIfAborted();
       const ticket = this.#ticket;
       try {
+        const stream = new Stream(this.channels, ticket ?? secret);
         const value = ticket ? {} : (join ?? {});
-        return await this.#run(new Stream(this.server, ticket ?? secret), { case: "join", value });
+        return await this.#run(stream, { case: "join", value });
       } catch (error) {
-        if (error instanceof Dropped && this.#everAccepted) {
+        if (error instanceof Dropped) {
+          if (!this.#everAccepted) throw new ArenaError(this.channels.whyUnreachable(error.detail));
           await this.#pause(error);
         } else if (error instanceof Unrecognised && join && ticket && !this.#hasPlayed) {
           this.#ticket = undefined; // The match had not begun, so the seats are free.
@@ -92,9 +99,9 @@ class Session {
   }
 
   async #run(stream: Stream, join: Request): Promise<Ending> {
-    // With a cable out, connecting would hang for longer than the grace.
-    const left = this.#outage && this.#outage.deadline - performance.now();
-    const timer = left && setTimeout(() => stream.cancel(), Math.min(left, LONGEST_TIMER_MS));
+    // With a cable out or a frozen server, connecting would hang.
+    const left = this.#outage ? this.#outage.deadline - performance.now() : 1000 * PATIENCE_SECONDS;
+    const timer = setTimeout(() => stream.cancel(), Math.min(left, LONGEST_TIMER_MS));
     stream.onAccepted(() => {
       clearTimeout(timer);
       this.#everAccepted = true;
@@ -110,7 +117,7 @@ class Session {
         if (response.case === "end" && !response.value.more) return decodeEnd(response.value);
         await this.#answer(response, stream);
       }
-      throw new Dropped(`${this.server} closed the stream`);
+      throw new Dropped(this.channels.server, "it closed the stream");
     } catch (error) {
       farewell = leave(error);
       this.signal?.throwIfAborted();
@@ -126,7 +133,7 @@ class Session {
     switch (response.case) {
       case "start":
         this.#ticket = response.value.ticket;
-        this.#graceSeconds = response.value.graceSeconds;
+        this.#graceSeconds = secondsToRejoin(response.value);
         if (this.#player?.setup.match !== response.value.match) {
           this.#player = await Player.start(response.value, this.createAgent);
         }
@@ -148,6 +155,11 @@ class Session {
     if (!this.#player) throw new ArenaError("the server skipped a match's Start");
     return this.#player;
   }
+}
+
+/** A clock shortens the grace, but its tournament outlives even the server. */
+function secondsToRejoin({ graceSeconds, clock }: Start): number {
+  return Math.max(graceSeconds, clock ? PATIENCE_SECONDS : 0);
 }
 
 function leave(error: unknown): Request {

@@ -1,17 +1,22 @@
 /** One `Play` call, on a connection of its own. */
 
 import * as grpc from "@grpc/grpc-js";
+import type { Channels } from "./channel.js";
 import { ArenaError } from "./errors.js";
 import { join, type Request, type Response, split } from "./parts.js";
 
-const KEEPALIVE_MS = 20_000;
-const KEEPALIVE_TIMEOUT_MS = 40_000;
 const CLOSE_MS = 5_000;
-const LOOPBACK = /^(localhost|127(\.\d+){3}|\[::1\])(:\d+)?$/i;
 
 /** The stream broke without the server meaning it to, so another may take its place. */
 export class Dropped extends ArenaError {
   override name = "Dropped";
+
+  constructor(
+    server: string,
+    readonly detail: string,
+  ) {
+    super(`lost the server at ${server}: ${detail}`);
+  }
 }
 
 /** The server does not know the secret. */
@@ -27,7 +32,7 @@ export class Stream {
   #written = () => {};
 
   constructor(
-    private readonly server: string,
+    private readonly channels: Channels,
     secret?: string,
   ) {
     // grpc-js would refuse it too, in an error that shows the secret.
@@ -36,14 +41,7 @@ export class Stream {
     }
     const metadata = new grpc.Metadata();
     if (secret) metadata.set("authorization", `Bearer ${secret}`);
-    this.#client = new grpc.Client(server, grpc.credentials.createInsecure(), {
-      "grpc.keepalive_time_ms": KEEPALIVE_MS,
-      "grpc.keepalive_timeout_ms": KEEPALIVE_TIMEOUT_MS,
-      "grpc.enable_http_proxy": LOOPBACK.test(server) ? 0 : 1,
-      // A shared pool would hand a rejoin the connection that has just failed, and its backoff.
-      "grpc.use_local_subchannel_pool": 1,
-      "grpc.enable_retries": 0,
-    });
+    this.#client = channels.open();
     this.#call = this.#client.makeBidiStreamRequest(
       "/marl.v1.MatchService/Play",
       (bytes: Uint8Array) => Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length),
@@ -68,10 +66,11 @@ export class Stream {
       if (!this.#over) throw error;
     }
     const { code, details } = await this.#status;
-    const message = `${this.server}: ${grpc.status[code]}: ${details}`;
+    const { server } = this.channels;
+    const message = `${server}: ${grpc.status[code]}: ${details}`;
     if (code === grpc.status.OK) return;
     if (code === grpc.status.UNAUTHENTICATED) throw new Unrecognised(message);
-    throw isBreak(code, details) ? new Dropped(message) : new ArenaError(message);
+    throw isBreak(code, details) ? new Dropped(server, details) : new ArenaError(message);
   }
 
   /**

@@ -114,12 +114,25 @@ test("each match on a stream has a new agent, and its ticks count afresh", async
 });
 
 test("it gives up when the grace runs out, and at once when it is replaced", async (t) => {
-  const brief = { case: "start", value: { ...start, graceSeconds: 0.1 } } as const;
+  const brief = {
+    case: "start",
+    value: { ...start, graceSeconds: 0.1, clock: undefined },
+  } as const;
   const late = await against(t, spy([]), [[[brief], grpc.status.UNAVAILABLE]]);
   await assert.rejects(late.ending, /could not rejoin in 0.1 s/);
   const replaced = await against(t, spy([]), [[[START], grpc.status.ABORTED]]);
   await assert.rejects(replaced.ending, /ABORTED: scripted/);
   assert.equal(replaced.secrets.length, 1);
+});
+
+test("on a clock it tries for longer than the grace", async (t) => {
+  const value = { ...start, graceSeconds: 0, clock: create(pb.ClockSchema, { moveSeconds: 1 }) };
+  const { ending } = await against(t, spy([]), [
+    [[{ case: "start", value }], grpc.status.UNAVAILABLE],
+    [grpc.status.UNAVAILABLE],
+    [[END]],
+  ]);
+  assert.equal((await ending).reason, "finished");
 });
 
 test("seats that a drop freed before the first tick are taken again, and no later", async (t) => {

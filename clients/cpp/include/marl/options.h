@@ -7,7 +7,7 @@
 namespace marl {
 
 struct Options {
-  // Reads MARL_SERVER, MARL_TICKET and MARL_TOKEN.
+  // Reads MARL_SERVER, MARL_TICKET, MARL_TOKEN and MARL_TLS_CA.
   static Options from_environment();
 
   std::string server = "127.0.0.1:50051";
@@ -20,6 +20,8 @@ struct Options {
   std::string token;
   // Shown with the match, as the player's agent.
   std::string name = "cpp";
+  // A PEM file that must vouch for the server. Without one there is no TLS.
+  std::string tls_ca;
 };
 
 }  // namespace marl
