@@ -59,8 +59,10 @@ std::string Channels::why_unreachable(const std::string& detail) const {
   if (tls_ca_.empty()) {
     if (says("closed") || says("reset"))
       return server + " hangs up. If it uses TLS, set MARL_TLS_CA.";
-  } else if (says("wrong version") || says("WRONG_VERSION") || says("Handshake read")) {
+  } else if (says("wrong version") || says("WRONG_VERSION")) {
     return server + " does not answer in TLS. Leave out MARL_TLS_CA.";
+  } else if (says("Handshake read")) {  // A plain server hung up, or a frozen one said nothing.
+    return server + " does not answer in TLS, or at all. If it has no TLS, leave out MARL_TLS_CA.";
   } else if (says("not in peer certificate")) {
     return server + " has a certificate for another host name";
   } else if (says("verify failed") || says("VERIFY_FAILED")) {

@@ -101,7 +101,7 @@ class Session {
   async #run(stream: Stream, join: Request): Promise<Ending> {
     // With a cable out or a frozen server, connecting would hang.
     const left = this.#outage ? this.#outage.deadline - performance.now() : 1000 * PATIENCE_SECONDS;
-    const timer = setTimeout(() => stream.cancel(), Math.min(left, LONGEST_TIMER_MS));
+    const timer = setTimeout(() => stream.timeOut(), Math.min(left, LONGEST_TIMER_MS));
     stream.onAccepted(() => {
       clearTimeout(timer);
       this.#everAccepted = true;

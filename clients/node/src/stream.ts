@@ -29,6 +29,7 @@ export class Stream {
   readonly #call: grpc.ClientDuplexStream<Uint8Array, Uint8Array>;
   readonly #status: Promise<grpc.StatusObject>;
   #over = false;
+  #timedOut = false;
   #written = () => {};
 
   constructor(
@@ -69,6 +70,7 @@ export class Stream {
     const { server } = this.channels;
     const message = `${server}: ${grpc.status[code]}: ${details}`;
     if (code === grpc.status.OK) return;
+    if (this.#timedOut) throw new Dropped(server, "the wait timed out");
     if (code === grpc.status.UNAUTHENTICATED) throw new Unrecognised(message);
     throw isBreak(code, details) ? new Dropped(server, details) : new ArenaError(message);
   }
@@ -89,7 +91,7 @@ export class Stream {
 
   /** Closes this side, and gives the server a while to read what was sent and close the other. */
   async close(last?: Request): Promise<void> {
-    const timer = setTimeout(() => this.cancel(), CLOSE_MS);
+    const timer = setTimeout(() => this.timeOut(), CLOSE_MS);
     this.#call.resume();
     if (last) await this.send(last);
     this.#call.end();
@@ -103,7 +105,8 @@ export class Stream {
     this.#call.once("metadata", listener);
   }
 
-  cancel(): void {
+  timeOut(): void {
+    this.#timedOut = true;
     this.#call.cancel();
   }
 }
