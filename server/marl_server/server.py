@@ -13,6 +13,7 @@ from marl_server import logs
 from marl_server.limits import Limits
 from marl_server.options import File, Options, as_path
 from marl_server.rpc.listener import Listener
+from marl_server.workers import cluster
 
 if TYPE_CHECKING:
     from marl_server.web.site import Site
@@ -45,6 +46,8 @@ class Server:
                 raise
 
         self._options = options
+        if options.ray:
+            cluster.join(options.ray)
         heap.keep_freed_memory()
         _run(start())
         logs.event("server started", address=self.address, tls=bool(options.tls_cert))

@@ -66,6 +66,10 @@ class Operator(Connection):
 
     joining: Sequence[str] = ()
     """The flags with which `marl agent` reaches that server from another machine."""
+    public: str
+    """The address in those flags."""
+    public_ca: Path | None
+    """The certificate in them."""
     private: Server | None = None
     """That server, if it is ours."""
 
@@ -97,6 +101,7 @@ def hosted(site: Site, envs: Mapping[str, str], data: Path | None = None) -> Ite
                 known = site.token_file or site.insecure
                 key = "" if known else f"#{server._open_site(site.web).key}"
                 display.say(f"the live page is at {server.web_url}{key}")
+        operator.public, operator.public_ca = address, ca
         operator.joining = ["--server", address, *(["--tls-ca", str(ca)] if ca else [])]
         stack.callback(operator.channel.close)
         yield operator
