@@ -7,12 +7,12 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 from pettingzoo import ParallelEnv
 
-from tests.toy_envs import Counter
+from tests.toy_envs import Counter, Turns
 
 ENVS = {
     **{name: f"tests.toy_envs:{name}" for name in ("Counter", "Faulty", "Echo", "Relay", "Turns")},
     **{name: f"tests.server.toys:{name}" for name in ("Squads", "Dice", "Probe", "Wide", "Wordy")},
-    **{name: f"tests.server.toys:{name}" for name in ("Brittle", "Greedy")},
+    **{name: f"tests.server.toys:{name}" for name in ("Brittle", "Shaky", "Greedy")},
 }
 
 
@@ -99,6 +99,19 @@ class Brittle(Squads):
             case "last seat's shape":
                 result[0]["unit_2"] = [1, 2]
         return result
+
+
+class Shaky(Turns):
+    """Raises in about a quarter of its episodes, at a step that the seed decides."""
+
+    def reset(self, seed=None, options=None):
+        self.fatal = seed % 16
+        super().reset(seed)
+
+    def step(self, action):
+        if self.steps == self.fatal:
+            raise RuntimeError("the toy broke")
+        super().step(action)
 
 
 class Greedy(Counter):

@@ -56,7 +56,7 @@ class Ticks:
         self._recorder = Recorder(env, schedule) if settings.record else None
         self._teams: Sequence[Team] = ()
         self._team_of: dict[Player, Team] = {}
-        self._voids: dict[str, Rows] = {}  # For the next turn.
+        self._voids: dict[str, Rows] = {}  # Of resignations, for the next turn.
 
     def seat(self, players: Sequence[Player], teams: Sequence[Team]) -> None:
         self._teams = teams
@@ -93,7 +93,7 @@ class Ticks:
     def count(self, outcome: Outcome) -> Outcome:
         self.steps += outcome.steps
         if outcome.voided:
-            self._void_open([*outcome.voided])
+            outcome.rows = merged(self._voids_for([*outcome.voided]), outcome.rows)
         if finished := outcome.finished:
             self.episodes += len(finished.episode)
             self.ledger.finish(finished.episode)
@@ -125,11 +125,11 @@ class Ticks:
         for player, progress in saving.items():
             self._log(player, await progress)
 
-    def _void_open(self, episodes: Sequence[int]) -> None:
-        """Give void rows to those who have seen any of these episodes."""
+    def _voids_for(self, episodes: Sequence[int]) -> dict[str, Rows]:
+        """For the seats that have seen any of these. Like any final rows, they may be held back."""
         copies = self.ledger.copies_in(np.array(episodes))
         rows = {seat: self.ledger.void(seat, copies) for seat in self._env.seats}
-        self._voids = merged(self._voids, {seat: own for seat, own in rows.items() if own})
+        return {seat: own for seat, own in rows.items() if own}
 
     def _forget(self, voided: Mapping[int, str]) -> None:
         episodes = [*voided]

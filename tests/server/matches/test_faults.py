@@ -91,6 +91,16 @@ def test_a_whole_player_still_gets_a_row_of_every_copy(stage):
     assert acting == [2] * 8 + [1, 0]
 
 
+def test_in_a_turn_based_env_a_void_row_waits_for_a_whole_players_next_turn(stage):
+    match = stage.create("Shaky", copies=3, steps=120)
+    whole, first = stage.seat("b", whole=True), stage.seat("a")
+    stage.play_out(whole, first, stage.seat("c"))
+    assert match.status().voided > 3
+    assert whole.finals() == first.finals()
+    *turns, _ = (rows for turn in whole.turns for rows in whole.rows_of(turn))
+    assert {len(rows.acting()) for rows in turns} == {3}
+
+
 def test_an_env_that_keeps_failing_fails_its_match_with_its_own_traceback(stage):
     stage.create("Brittle", copies=2)
     culprit = stage.seat("unit_0", policy=breaking(*range(4, 100)))
