@@ -1,5 +1,6 @@
 """One match of a tournament: some games with the same entrants in the same seats."""
 
+import asyncio
 import hashlib
 import json
 import secrets
@@ -14,7 +15,7 @@ from marl.ratings.games import Forfeit, Game
 from marl.v1 import match_pb2, tournament_pb2
 from marl.v1 import play_pb2 as pb
 from marl.wire.envs import encode_seat
-from marl_server.envs.copies import Recipe, Schedule
+from marl_server.envs.copies import Outcome, Recipe, Schedule
 from marl_server.matches.opening import Opening
 from marl_server.matches.results import Results as MatchResults
 from marl_server.matches.team import Team
@@ -24,12 +25,13 @@ from marl_server.tournaments.entrant import Entrant, grace_for
 from marl_server.tournaments.fixtures import Booking, Series
 from marl_server.tournaments.store import StoreError
 from marl_server.workers.crew import hire
-from marl_server.workers.pool import Pool
+from marl_server.workers.pool import NoWorkerError, Pool
 
 Results = list[tuple[Game, str | None]]
 """Games, each with its record if it was played."""
 
 _FAILED_STARTS = 3
+_RETRY_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -126,7 +128,7 @@ class Bout:
 
     async def _play(self) -> None:
         ticks, players = self._ticks, list(self._contestants.values())
-        first = await self._crew.open(self._venue.recipe, self._schedule)
+        first = await self._open()
         env, limits = self._venue.env, self._venue.pool.limits
         teams = [Team(env, tuple(p.seats), [p], self._match, limits) for p in players]
         ticks.seat(players, teams)
@@ -138,6 +140,15 @@ class Bout:
             if outcome.finished:
                 await self._keep(self._finished())
             actions = await ticks.ask(outcome)
+
+    async def _open(self) -> Outcome:
+        """On a full server, wait: that is no fault of the env's, and no clock is running yet."""
+        while True:
+            try:
+                return await self._crew.open(self._venue.recipe, self._schedule)
+            except NoWorkerError:
+                self._crew.close()
+                await asyncio.sleep(_RETRY_SECONDS)
 
     @staticmethod
     def _has_forfeited_for_good(contestant: Contestant) -> bool:

@@ -19,6 +19,10 @@ class OverLimitError(WorkerLostError, LimitError):
     """The worker was ended, because its env took too long or too much memory."""
 
 
+class NoWorkerError(LimitError):
+    """All workers are in use."""
+
+
 class Pool:
     def __init__(
         self, limits: Limits, start: Callable[[int], Awaitable[Worker]] = LocalWorker.start
@@ -35,13 +39,16 @@ class Pool:
 
     async def acquire(self) -> Worker:
         if self._closing and not self._idle:  # Closing copies is far quicker than a new process.
-            patience = None if len(self) >= self.limits.workers else 0.2
-            await asyncio.wait(self._closing, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(self._closing, timeout=0.2, return_when=asyncio.FIRST_COMPLETED)
+        while self._closing and not self._idle and len(self) >= self.limits.workers:
+            await asyncio.wait(self._closing, return_when=asyncio.FIRST_COMPLETED)
         while self._idle:
             if (worker := self._idle.pop()).idle:
                 return worker
             self._discard(worker)
-        self.limits.require("workers", len(self) + 1, "all workers are in use, and one more is")
+        if len(self) >= self.limits.workers:
+            beyond = self.limits.beyond("workers")
+            raise NoWorkerError(f"all workers are in use, and one more is {beyond}")
         self._starting += 1
         try:
             self._all.add(worker := await self._start(self.limits.worker_bytes))

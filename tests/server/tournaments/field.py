@@ -22,7 +22,7 @@ from marl_server.tournaments.registry import Tournaments
 from tests.server.toys import ENVS
 
 TICTACTOE = "classic/tictactoe-v3"
-TOYS = {name: f"tests.server.tournaments.toys:{name}" for name in ("Bids", "Brittle")}
+TOYS = {name: f"tests.server.tournaments.toys:{name}" for name in ("Bids", "Brittle", "Sticky")}
 
 
 class Drop(Exception):

@@ -1,6 +1,7 @@
 """Who is charged when something goes wrong, and that the tournament goes on."""
 
 import asyncio
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -8,10 +9,12 @@ import pytest
 from marl.agent import Decision
 from marl.v1 import play_pb2 as pb
 from marl_server.matches.session import Session
+from tests.server.puppets import Stage
 from tests.server.tournaments.field import (
     TICTACTOE,
     Bot,
     Drop,
+    Field,
     Silence,
     always,
     faults,
@@ -175,3 +178,19 @@ def test_an_env_that_always_fails_ends_the_tournament(field, blocks, voids):
     assert (played.end.reason, played.status().voided) == (pb.End.REASON_FAILED, voids)
     assert "is an ace" in played.end.detail
     assert not any("ace" in response.end.detail for response in bots["a"].received)
+
+
+def test_on_a_full_server_games_wait_for_a_worker_and_a_hung_one_is_dealt_anew():
+    with closing(Stage(workers=1, step_seconds=2)) as stage, closing(Field(stage)) as field:
+        bids = iter([3])
+        bots = {
+            "a": Bot(lambda rows: np.full(len(rows), next(bids, 1))),
+            "b": Bot(always(1)),
+        }
+        tournament = field.create("Sticky", bots, blocks=1)
+        stage.create("Counter")
+        field.finish(tournament, bots, until=lambda: bots["a"].received and bots["b"].received)
+        stage.clear()
+        status = field.finish(tournament, dict.fromkeys(bots, Bot(None))).status()
+    assert (status.games, status.voided, status.end.reason) == (2, 1, pb.End.REASON_FINISHED)
+    assert "over the limit step_seconds" in status.void_reason

@@ -1,5 +1,7 @@
 """Envs for testing tournaments."""
 
+import time
+
 from gymnasium.spaces import Discrete
 from pettingzoo import ParallelEnv
 
@@ -36,4 +38,12 @@ class Brittle(Bids):
     def step(self, actions):
         if 4 in actions.values():
             raise RuntimeError("the hidden card is an ace")
+        return super().step(actions)
+
+
+class Sticky(Brittle):
+    """It hangs when anybody bids 3."""
+
+    def step(self, actions):
+        time.sleep(1000 * (3 in actions.values()))
         return super().step(actions)
