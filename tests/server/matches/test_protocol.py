@@ -14,6 +14,7 @@ from marl.errors import (
 from marl.v1 import play_pb2 as pb
 from marl.v1.tensor_pb2 import DTYPE_INT64, Tensor
 from marl.wire.tensors import encode_tensor
+from marl_server.matches.seating import Seating
 from tests.server.puppets import Puppet, lessons
 
 
@@ -132,9 +133,8 @@ def test_client_that_reads_no_answers_is_cut_off(stage):
 
 def test_ticket_opens_its_own_seats_to_one_client_at_a_time(stage):
     ticket = stage.create("Turns", players=[["a"]]).reserved[0].ticket
-    (greedy := Puppet(stage, ticket)).send(join=pb.Join(match="m", seats=["b"]))
     with pytest.raises(ForbiddenError):
-        greedy.receive()
+        Seating(stage.matches, stage.matches.holder(ticket)).vet(pb.Join(match="m", seats=["b"]))
     first = stage.join(ticket=ticket)
     with pytest.raises(TakenError):
         stage.join(ticket=ticket)
