@@ -4,6 +4,7 @@ The library holds a whole file in memory, and the interpreter while it works. A 
 the machine and is always in use, so it is written here a piece at a time, and read without a copy.
 """
 
+import io
 import json
 import threading
 import zlib
@@ -40,8 +41,8 @@ class Saving:
 
     def preserve(self, name: str, start: int, stop: int) -> None:
         """Call it before these rows of a tensor are changed."""
-        tensor = self._tensors[name]
-        if start >= (stop := min(stop, len(tensor))):
+        tensor = self._tensors.get(name)  # A table's first rows bring its columns.
+        if tensor is None or start >= (stop := min(stop, len(tensor))):
             return
         row = tensor[:1].nbytes
         with self._lock:
@@ -52,7 +53,7 @@ class Saving:
 
     def write(self, file: IO[bytes]) -> None:
         """Only once. The index comes first in the file, but is written last: it has the sum."""
-        index, room = self._index(), len(self._head(2**32 - 1))
+        index, room = self._index(), self._head_room()
         crc = zlib.crc32(json.dumps(self._header).encode())
         for name, tensor in self._tensors.items():
             file.seek(_LENGTH_BYTES + room + index[name]["data_offsets"][0])
@@ -64,6 +65,15 @@ class Saving:
                 file.write(piece)
         file.seek(0)
         file.write(room.to_bytes(_LENGTH_BYTES, "little") + self._head(crc).ljust(room))
+
+    def to_bytes(self) -> bytes:
+        """What `write` writes. The room is made first: growing it would hold the interpreter."""
+        body = sum(tensor.nbytes for tensor in self._tensors.values())
+        self.write(file := io.BytesIO(bytes(_LENGTH_BYTES + self._head_room() + body)))
+        return file.getvalue()
+
+    def _head_room(self) -> int:
+        return len(self._head(2**32 - 1))
 
     def _head(self, crc: int) -> bytes:
         metadata = {"table": json.dumps({**self._header, "crc32": crc})}

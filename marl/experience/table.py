@@ -1,6 +1,5 @@
 """A table: a replay buffer of preallocated columns, first in, first out."""
 
-import io
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -105,16 +104,15 @@ class Table:
 
     def to_bytes(self) -> bytes:
         """A safetensors file of the filled slots. Equal tables give equal bytes."""
-        self._as_it_stands({}).write(file := io.BytesIO())
-        return file.getvalue()
+        return self._as_it_stands({}).to_bytes()
 
     @contextmanager
-    def saving(self, notes: Mapping[str, Any]) -> Iterator[Saving]:
+    def saving(self, notes: Mapping[str, Any] | None = None) -> Iterator[Saving]:
         """The table as it stands, for another thread to write out while this one changes it.
 
         One at a time. The `notes` are plain data, for the file's header.
         """
-        self._saving = self._as_it_stands({"notes": notes})
+        self._saving = self._as_it_stands({"notes": notes} if notes else {})
         try:
             yield self._saving
         finally:

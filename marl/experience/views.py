@@ -1,5 +1,6 @@
 """Views: smaller, grey or stacked forms of a seat's images, for its network and its table."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -60,6 +61,11 @@ class View:
             )
         if not 1 <= self.frames <= _MOST_FRAMES:
             raise InputError(f"a view stacks from 1 to {_MOST_FRAMES} frames, not {self.frames}")
+        if self.size and math.prod(self.size) * self.frames > _LARGEST_SIDE**2:
+            raise InputError(
+                f"a view has at most {_LARGEST_SIDE**2:,} pixels in all its frames, "
+                f"unlike {self.frames} of {self.size}"
+            )
 
     def seat(self, seat: Seat) -> Seat:
         """The seat with the observation space that it has through this view."""

@@ -11,6 +11,8 @@ from marl.experience.feed import Layout
 from marl.v1 import play_pb2 as pb
 from marl.wire.lessons import decode_layout
 
+_EXTRA_DIMENSIONS, _EXTRA_VALUES = 16, 2**24
+
 
 @dataclass(frozen=True)
 class Agreement:
@@ -79,6 +81,12 @@ def _wish(member: str, request: pb.LessonRequest, api: Api) -> Agreement:
     table, layout = request.table, decode_layout(request.table)
     if not 0 <= layout.gamma <= 1:
         raise InputError(f"{member} asks for gamma={layout.gamma}; give from 0 to 1")
+    for name, shape in layout.extras.items():
+        if len(shape) > _EXTRA_DIMENSIONS or math.prod(filter(None, shape)) > _EXTRA_VALUES:
+            raise InputError(
+                f"{member} asks to store the extra {name[:100]!r}, but a row of one has at most "
+                f"{_EXTRA_DIMENSIONS} dimensions and {_EXTRA_VALUES:,} values"
+            )
     if layout.joint and (api == "aec" or layout.n_step > 1):
         raise InputError(
             f"{member} asks for a joint table, which needs n_step=1 and an env whose seats move "

@@ -5,9 +5,8 @@ import logging
 import time
 from collections.abc import Callable
 
-from marl.description import EnvDescription, Names
+from marl.description import EnvDescription
 from marl.errors import AccessError, ArenaError, InputError, LimitError, OutOfOrderError, TakenError
-from marl.experience.table import Admit, Table
 from marl.v1 import match_pb2
 from marl.v1 import play_pb2 as pb
 from marl.wire.envs import decode_groups, encode_description, encode_seat
@@ -19,8 +18,8 @@ from marl_server.matches.handover import Handover
 from marl_server.matches.player import Player, derive_seed
 from marl_server.matches.results import Results
 from marl_server.matches.roster import Roster
-from marl_server.matches.snapshot import SavedPlayer, Snapshot
-from marl_server.matches.team import Team
+from marl_server.matches.snapshot import Snapshot
+from marl_server.matches.teams import Teams
 from marl_server.matches.ticks import Ticks
 from marl_server.tables import Tables
 from marl_server.workers.crew import Crew
@@ -43,17 +42,15 @@ class Match:
         self.settings, self.env = settings, env
         self.roster = Roster(env, decode_groups(settings.teams))
         self.reserved = [self.roster.admit(p.names, reserved=True) for p in settings.players]
+        self.teams = Teams(settings, env, self.roster, tables, limits)
         self.ticks = Ticks(settings, env, schedule, crew, Results(limits))
         self.end: pb.End | None = None
         self.ended = asyncio.Event()
         self.used_at = time.monotonic()
         self.watchers = 0
-        self._crew, self._tables, self._limits = crew, tables, limits
+        self._crew = crew
         self._draining = self._played_out = False
-        self._teams: list[Team] = []
         self._first = Outcome({})
-        self._restored: Snapshot | None = None
-        self._restored_tables: dict[int, Table] = {}
         self._task: asyncio.Task[None] | None = None
         self._began_at = self._ended_at = 0.0
         self._handover = Handover(settings.snapshot_every if settings.training else (), 0)
@@ -62,22 +59,14 @@ class Match:
     def started(self) -> bool:
         return self._task is not None
 
-    def open(self, first: Outcome, snapshot: Snapshot | None) -> None:
+    async def open(self, first: Outcome, snapshot: Snapshot | None) -> None:
         """Take the copies' first rows, and the state to go on from."""
         if snapshot:
-            self._restored = snapshot
+            await self.teams.restore(snapshot, self.reserved)
             self._handover = Handover(self.settings.snapshot_every, snapshot.steps)
-            room = self._tables.room()
-            self._restored_tables = {
-                team: Table.from_bytes(data, room) for team, data in snapshot.tables.items()
-            }
             self.ticks.tick, self.ticks.steps = snapshot.tick, snapshot.steps
             self.ticks.episodes, self.ticks.voided = snapshot.episodes, snapshot.voided
-            for player, saved in zip(self.reserved, snapshot.players, strict=True):
-                player.ticket, player.state = saved.ticket, saved.state
-                player.updates = saved.updates
         self._first = self.ticks.count(first)
-        self._lend_tables(self._restored_tables)
 
     def join(
         self, who: Player | list[str], send: Callable[[pb.PlayResponse], None], *, whole: bool
@@ -102,17 +91,20 @@ class Match:
         """Raises if the player's team cannot have the table that its members now ask for."""
         if sum(len(key) + len(text) for key, text in ready.about.items()) > _ABOUT_LENGTH:
             raise LimitError(f"a Ready's `about` has at most {_ABOUT_LENGTH:,} characters")
+        about = dict(sorted(ready.about.items()))
         if player.ready is not None:
             if player.joins > 1:  # It may be a new process.
-                player.ready.about.clear()
-                player.ready.about.update(ready.about)
+                player.about = about
+                self.teams.remind(player)
             return
         if not self.settings.training:
             ready.ClearField("lessons")
         player.ready = ready
-        self._form_team(self.roster.team_of(player), self._tables.room(self.settings.name))
+        self.teams.vet(player)
+        player.about = about
         if self.roster.all_ready:
-            self._begin()
+            self.ticks.seat(self.roster.players, self.teams.form())
+            self._began_at, self._task = time.monotonic(), asyncio.create_task(self._run())
 
     def leave(self, player: Player, how: str) -> None:
         self.used_at = time.monotonic()
@@ -142,12 +134,6 @@ class Match:
         """End after this tick, and keep a snapshot as a match that reaches its budget does."""
         self._draining = True
 
-    def table_of(self, player: Player) -> str:
-        return f"{self.settings.name}/{self.roster.team_of(player)[0]}"
-
-    def release_tables(self) -> None:
-        self._lend_tables({})
-
     async def snapshot(self) -> Snapshot:
         name = self.settings.name
         if not self.settings.training:
@@ -161,15 +147,10 @@ class Match:
         assert self.end
         if not self._played_out:
             raise OutOfOrderError(f"match {name!r} ended without a snapshot: {self.end.detail}")
-        return self._capture()
+        return await self._capture()
 
     def status(self) -> match_pb2.Match:
-        rows = {team.seats: len(team.table) for team in self._teams if team.table is not None}
-        teams, held = self.roster.teams(), self._handover.held
-        saved = self._restored.players if self._restored else []
-        about = {player.seats[0]: player.about for player in saved}
-        tables = self._restored_tables
-        rows |= {seats: len(tables[n]) for n, seats in enumerate(teams) if n in tables}
+        held = self._handover.held
         now = self._ended_at if self.end else time.monotonic()
         return match_pb2.Match(
             settings=self.settings,
@@ -179,14 +160,14 @@ class Match:
                     seats=player.seats,
                     connected=player.connected,
                     ready=player.ready is not None,
-                    about=player.ready.about if player.ready else about.get(player.name),
+                    about=player.about,
                     updates=player.updates,
                     asked=player.asked,
                     joins=player.joins,
                 )
                 for player in self.roster.players
             ],
-            teams=[match_pb2.Match.Team(seats=s, rows=rows.get(s, 0)) for s in teams],
+            teams=self.teams.status(),
             started=self.started,
             end=self.end,
             steps=self.ticks.steps,
@@ -216,36 +197,6 @@ class Match:
             grace_seconds=self.settings.grace_seconds,
         )
 
-    def _form_team(self, seats: Names, room: Admit) -> Team:
-        """The team of these seats, with the members that are ready so far."""
-        players = [player for player in self.roster.players if player.name in seats]
-        team = Team(self.env, seats, players, self.settings, self._limits, room)
-        if (saved := self._restored_tables.get(self.roster.teams().index(seats))) is not None:
-            team.restore(saved)
-        return team
-
-    def _begin(self) -> None:
-        room = self._tables.room(self.settings.name)
-        self._teams = [self._form_team(seats, room) for seats in self.roster.teams()]
-        members = {p: (team, m) for team in self._teams for p, m in team.members.items()}
-        for player, (team, _) in members.items():
-            player.extras = team.extras
-        if self._restored:
-            for player, saved in zip(self.reserved, self._restored.players, strict=True):
-                team, member = members[player]
-                member.credit, member.rng.bit_generator.state = saved.credit, saved.generator
-                if saved.shared:
-                    team.share(player, saved.shared)
-            self._restored, self._restored_tables = None, {}
-        self.ticks.seat(self.roster.players, self._teams)
-        self._began_at, self._task = time.monotonic(), asyncio.create_task(self._run())
-        self._lend_tables({n: t.table for n, t in enumerate(self._teams) if t.table is not None})
-
-    def _lend_tables(self, tables: dict[int, Table]) -> None:
-        """Each is given by its team's position, and named after the team's first seat."""
-        named = {seats[0]: tables[n] for n, seats in enumerate(self.roster.teams()) if n in tables}
-        self._tables.lend(self.settings.name, named)
-
     async def _run(self) -> None:
         try:
             await self._play()
@@ -268,7 +219,7 @@ class Match:
             if self._handover.wanted(ticks.steps):
                 await self._handover.room()
                 await ticks.save()
-                self._handover.give(self._capture())
+                self._handover.give(await self._capture())
             actions = await ticks.ask(await ticks.step(actions))
         if ticks.voided and not (actions or ticks.episodes):
             raise ArenaError(f"every episode was voided. The last: {ticks.void_reason}")
@@ -276,22 +227,8 @@ class Match:
         if self.settings.training:
             await ticks.save()
 
-    def _capture(self) -> Snapshot:
-        members = {p: member for team in self._teams for p, member in team.members.items()}
-        players = [
-            SavedPlayer(
-                seats=list(player.seats),
-                ticket=player.ticket,
-                about=dict(sorted(player.ready.about.items())) if player.ready else {},
-                updates=player.updates,
-                credit=members[player].credit,
-                generator=members[player].rng.bit_generator.state,
-                state=player.state,
-                shared=members[player].shared,
-            )
-            for player in self.roster.players
-        ]
+    async def _capture(self) -> Snapshot:
         ticks = self.ticks
-        tables = {n: t.table.to_bytes() for n, t in enumerate(self._teams) if t.table is not None}
         counts = ticks.tick, ticks.steps, ticks.episodes, ticks.voided
+        players, tables = await self.teams.save()
         return Snapshot(self.settings, *counts, ticks.ledger.current.copy(), players, tables)

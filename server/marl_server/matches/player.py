@@ -60,6 +60,8 @@ class Player:
     whole: bool = False
     """Whether it needs a row of every copy in each turn."""
     ready: pb.Ready | None = None
+    about: dict[str, str] = field(default_factory=dict)
+    """From its last `Ready`."""
     state: dict[str, bytes] = field(default_factory=dict)
     """From its last `Saved`."""
     updates: int = 0

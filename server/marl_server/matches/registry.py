@@ -107,7 +107,7 @@ class Matches:
     def delete(self, name: str, why: str = "the operator deleted the match") -> None:
         match = self.get(name)
         match.stop(End.REASON_DELETED, why)
-        match.release_tables()
+        match.teams.release_tables()
         self._past.update(_counts(self._matches.pop(name)))
         self._deleted.set()
         logs.event("match deleted", match=name, reason=why)
@@ -155,7 +155,7 @@ class Matches:
         crew = hire(self._pool, env, settings.copies, settings.workers)
         match = Match(settings, env, schedule, crew, self._tables, self._limits)
         try:
-            match.open(await crew.open(recipe, schedule), snapshot)
+            await match.open(await crew.open(recipe, schedule), snapshot)
         except BaseException:
             crew.close()
             raise

@@ -57,7 +57,7 @@ class Seating:
 
     def table(self) -> str | None:
         """The name of the table that the ticket opens."""
-        return self._holder[0].table_of(self._holder[1]) if self._holder else None
+        return self._holder[0].teams.table_of(self._holder[1]) if self._holder else None
 
     def key(self) -> object:
         return self._holder[1] if self._holder else self._player

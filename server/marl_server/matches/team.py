@@ -8,7 +8,7 @@ import numpy as np
 from marl.batch import Array
 from marl.description import EnvDescription, Names
 from marl.errors import InputError
-from marl.experience.feed import Feed
+from marl.experience.feed import Feed, Layout
 from marl.experience.table import Admit, Table
 from marl.rows import Rows
 from marl.v1 import play_pb2 as pb
@@ -65,10 +65,11 @@ class Team:
             described = [env.seats[name] for name in seats]
             agreement = agree(requests, described, env.api)
             self.extras, self._warmup = agreement.layout.extras, agreement.warmup
-            self._feed = Feed(agreement.layout, described, copies)
             self.table = Table(agreement.capacity, agreement.priority_exponent, admit)
-            self.table.add(self._feed.no_rows())
+            self.table.add(Feed(agreement.layout, described, copies=0).no_rows())
             self._check_lesson_bytes(self.table.row_bytes, copies, limits)
+            self._check_open_bytes(self.table.row_bytes, copies, agreement.layout, limits)
+            self._feed = Feed(agreement.layout, described, copies)
 
     def restore(self, table: Table) -> None:
         """Go on with a snapshot's table, which must be the one that the members have asked for."""
@@ -128,6 +129,17 @@ class Team:
         for teammate, member in self.members.items():
             if teammate is not player:
                 member.unseen.add(player)
+
+    def remind(self, player: Player) -> None:
+        """Send it again what its teammates have shared: a new process has none of that."""
+        sharing = (mate for mate, its in self.members.items() if its.shared and mate is not player)
+        self.members[player].unseen.update(sharing)
+
+    def _check_open_bytes(self, row: int, copies: int, layout: Layout, limits: Limits) -> None:
+        """However small the table, each seat has up to `n_step` rows in the making in each copy."""
+        size = row * layout.n_step * copies * (1 if layout.joint else len(self.seats))
+        what = f"at n_step={layout.n_step}, the rows on their way into {self.seats[0]}'s table are"
+        limits.require("table_bytes", size, f"{what} {size / 2**20:,.0f} MiB,")
 
     def _check_lesson_bytes(self, row: int, copies: int, limits: Limits) -> None:
         for player, member in self.members.items():

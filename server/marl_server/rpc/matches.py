@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import io
 import logging
 from collections import defaultdict
 from collections.abc import AsyncIterator
@@ -98,15 +99,14 @@ class MatchService(MatchServiceServicer):
         self, request_iterator: AsyncIterator[pb.RestoreMatchRequest], context: Context
     ) -> pb.RestoreMatchResponse:
         first, size = None, 0
-        pieces: dict[str, list[bytes]] = defaultdict(list)
+        files: dict[str, io.BytesIO] = defaultdict(io.BytesIO)
         async for request in request_iterator:
             first = first or request
-            pieces[request.chunk.path].append(data := request.chunk.data)
-            size += len(data) + len(request.chunk.path)
+            size += files[request.chunk.path].write(request.chunk.data) + len(request.chunk.path)
             # Its tables have a limit of their own.
             beyond_tables = size - self._limits.table_bytes
             self._limits.require("message_bytes", beyond_tables, "a snapshot's files are")
-        snapshot = Snapshot.from_files({path: b"".join(data) for path, data in pieces.items()})
+        snapshot = Snapshot.from_files({path: file.getvalue() for path, file in files.items()})
         assert first
         snapshot.settings.snapshot_every[:] = first.snapshot_every
         snapshot.settings.workers = first.workers

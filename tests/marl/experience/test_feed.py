@@ -140,3 +140,8 @@ def test_a_view_changes_only_the_images_of_a_dict():
 def test_a_view_of_a_seat_without_images_is_refused():
     with pytest.raises(InputError, match=r"for uint8 images, and seat a observes Box\(0, 1000"):
         View(frames=4).seat(SEAT)
+
+
+def test_a_view_that_would_take_gigabytes_a_row_is_refused():
+    with pytest.raises(InputError, match="pixels in all its frames"):
+        View(size=(4096, 4096), frames=64)

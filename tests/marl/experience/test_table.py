@@ -213,6 +213,14 @@ def test_table_is_saved_as_it_stood_whatever_is_added_meanwhile(monkeypatch, exp
     assert saving.read_header(file.getvalue())["notes"] == {"mine": 1}
 
 
+def test_table_may_get_its_first_rows_while_it_is_being_saved():
+    table = Table(100)
+    with table.saving() as pending:
+        table.add(numbered(0, 3))
+        assert pending.to_bytes() == Table(100).to_bytes()
+    assert len(table) == 3
+
+
 def test_safetensors_and_the_table_read_each_others_files_in_every_dtype():
     columns = {code: np.arange(6).reshape(3, 2).astype(code) for code in "?bhiqBHIQefd"}
     table = Table(3)

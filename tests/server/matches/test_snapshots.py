@@ -1,10 +1,12 @@
 import asyncio
 import json
+import threading
 
 import numpy as np
 import pytest
 
 from marl.errors import InputError, OutOfOrderError, TakenError
+from marl.experience.saving import Saving
 from marl.v1 import play_pb2 as pb
 from marl.wire.tensors import encode_tensor
 from marl_server.matches.snapshot import Snapshot
@@ -81,6 +83,21 @@ def test_periodic_snapshots_wait_to_be_collected_and_change_nothing(stage):
     assert collected == [(6, 6), (10, 10), (12, 12), (16, 16)]
     stage.wait(playing)
     assert finish(stage, match)["tables/0.safetensors"] == plain["tables/0.safetensors"]
+
+
+def test_other_matches_play_on_while_a_table_is_saved(stage, monkeypatch):
+    def slowly(saving, write=Saving.to_bytes):
+        assert played.wait(60)
+        return write(saving)
+
+    match, played = stage.create("Counter", steps=4), threading.Event()
+    stage.play_out(stage.seat(wants=lessons()))
+    monkeypatch.setattr(Saving, "to_bytes", slowly)
+    request = stage.call(asyncio.create_task, match.snapshot())
+    stage.create("CartPole-v1", name="other", steps=3, workers=0)
+    stage.play_out(stage.seat(match="other"))
+    played.set()
+    assert stage.wait(request).tables
 
 
 def test_team_gets_back_its_shared_tensors_and_each_members_extras(stage):

@@ -118,6 +118,21 @@ def test_shared_tensors_reach_only_teammates_and_only_once(stage):
     assert (shared.seat, decode_tensors(shared.tensors)["actor"].tolist()) == ("unit_0", [0, 1, 2])
 
 
+def test_a_player_that_starts_anew_is_sent_what_its_teammates_last_shared(stage):
+    match = stage.create("Squads")
+    giver, heir, _ = units = seat_units(stage, None, None, None)
+    giver.take_turn(shared={"actor": encode_tensor(np.arange(3))})
+    for unit in [*units[1:], *units]:
+        unit.take_turn()
+    heir.receive()
+    match.roster.players[1].joins += 1
+    heir.send(ready=pb.Ready())
+    heir.send(act=heir.answer())
+    for unit in [giver, units[2], heir]:
+        unit.take_turn()
+    assert [len(turn.shared) for turn in heir.turns] == [0, 1, 0, 1]
+
+
 def test_results_do_not_depend_on_who_answers_first(stage):
     def turns(order):
         stage.create("Squads", copies=2)
@@ -147,6 +162,8 @@ def with_n_step():
         (lessons(capacity=7, warmup=7), InputError, "the other capacity=7, warmup=7. Give"),
         (lessons(priority_exponent=0.5), InputError, "priority_exponent=0.5"),
         (lessons(extras={"odds": (3,)}), InputError, "extra 'odds'"),
+        (lessons(extras={"wide": (2**31, 2**31)}), InputError, "extra 'wide'.* at most"),
+        (lessons(extras={"deep": (1,) * 99}), InputError, "extra 'deep'.* at most"),
         (lessons(batch_size=0), InputError, "batch_size"),
         (lessons(rate=float("nan")), InputError, "rate nan"),
         (
@@ -164,6 +181,14 @@ def test_refused_ready_frees_the_seat(stage, wanted, error, reason):
         stage.seat("unit_1", wants=wanted).receive()
     stage.play_out(first, stage.seat("unit_1", wants=lessons()), stage.seat("unit_2"))
     assert first.end.reason == pb.End.REASON_FINISHED
+
+
+@pytest.mark.parametrize("wish", [{"extras": {"x": (2**24,)}}, {"n_step": 2**31, "gamma": 0.5}])
+def test_a_small_table_is_no_way_round_the_limit_on_its_memory(stage, wish):
+    stage.create("CartPole-v1", copies=65_536)
+    wants = lessons(capacity=1, batch_size=1, rate=0, **wish)
+    with pytest.raises(LimitError, match=r"on their way .* over the limit table_bytes"):
+        stage.seat(wants=wants).receive()
 
 
 def test_player_that_merges_unequal_spaces_is_refused_and_no_bystander_is(stage):
