@@ -1,7 +1,6 @@
 """An env that raises, hangs or kills its worker costs only the episodes that it took down."""
 
 import json
-import os
 import signal
 from contextlib import closing
 
@@ -72,9 +71,9 @@ def test_a_killed_worker_changes_no_other_episode(stage):
     def play(kill):
         match = stage.create("CartPole-v1", copies=2, episodes=6)
         (player := stage.seat()).take_turn()
-        for worker in psutil.Process().children() if kill else ():
-            if worker.pid in {each._process.pid for each in stage.pool._all}:
-                os.kill(worker.pid, signal.SIGKILL)
+        for worker in stage.pool._all if kill else ():
+            worker._process.kill()
+            worker._process.wait()  # Or an idle one that is still dying could be the replacement.
         stage.play_out(player)
         stage.clear()
         return returns(match)
