@@ -30,6 +30,8 @@ class Block:
     @property
     def makes(self):
         """The files and folders that it leaves for other blocks."""
+        if self.language == "text":
+            return set()
         return {self.file, *re.findall(r"--out ([\w./-]+)(?!\S)", self.text)} - {None}
 
     def names(self, path):

@@ -69,10 +69,10 @@ class Supervisor:
         voided, told = self.status.voided, False
         for status in self._matches.watch(self.name):
             self.status = status
-            yield self.results()
-            if status.voided > voided and not (told or status.HasField("end")):
+            if status.voided > voided and not (told or status.end.reason == End.REASON_FAILED):
                 display.say(f"an episode is void, and the match goes on: {status.void_reason}")
                 told = True
+            yield self.results()
             # The server would wait for one that has died to rejoin, but we know that it will not.
             if self._players.lost and not self._matches.get(self.name).HasField("end"):
                 raise self._players.lost

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from marl.actions import sample
+from marl.rows import merge
 from marl.wire.envs import decode_description, encode_description
 from marl_server.envs.building import Builder
 from marl_server.envs.catalogue import describe, open_copies
@@ -51,7 +52,7 @@ def play_both(recipe, plan, choose=at_random, share=1.0):
         while True:
             for name, rows in theirs[-1].rows.items():
                 rows = rows.acting()
-                waiting[name] = rows.merge([waiting.get(name, rows[:0]), rows])
+                waiting[name] = merge([waiting.get(name, rows[:0]), rows])
             if not any(waiting.values()):
                 break
             chosen, actions = rng.random(plan.stride) < share, {}

@@ -1,7 +1,6 @@
 """An env that raises, hangs or kills its worker costs only the episodes that it took down."""
 
 import json
-import os
 import signal
 from contextlib import closing
 
@@ -72,9 +71,9 @@ def test_a_killed_worker_changes_no_other_episode(stage):
     def play(kill):
         match = stage.create("CartPole-v1", copies=2, episodes=6)
         (player := stage.seat()).take_turn()
-        for worker in psutil.Process().children() if kill else ():
-            if worker.pid in {each._process.pid for each in stage.pool._all}:
-                os.kill(worker.pid, signal.SIGKILL)
+        for worker in stage.pool._all if kill else ():
+            worker._process.kill()
+            worker._process.wait()  # Or an idle one that is still dying could be the replacement.
         stage.play_out(player)
         stage.clear()
         return returns(match)
@@ -89,6 +88,16 @@ def test_a_whole_player_still_gets_a_row_of_every_copy(stage):
     assert whole.finals() == ends(6, 2)
     acting = [len(rows.acting()) for turn in whole.turns for rows in whole.rows_of(turn)]
     assert acting == [2] * 8 + [1, 0]
+
+
+def test_in_a_turn_based_env_a_void_row_waits_for_a_whole_players_next_turn(stage):
+    match = stage.create("Shaky", copies=3, steps=120)
+    whole, first = stage.seat("b", whole=True), stage.seat("a")
+    stage.play_out(whole, first, stage.seat("c"))
+    assert match.status().voided > 3
+    assert whole.finals() == first.finals()
+    *turns, _ = (rows for turn in whole.turns for rows in whole.rows_of(turn))
+    assert {len(rows.acting()) for rows in turns} == {3}
 
 
 def test_an_env_that_keeps_failing_fails_its_match_with_its_own_traceback(stage):
