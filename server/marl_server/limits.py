@@ -31,7 +31,7 @@ class Limits(BaseModel):
     results_bytes: Bytes = Field(ByteSize(256 * _MIB), description="the results that a match keeps")
     worker_bytes: Bytes = Field(ByteSize(4 * _GIB), description="the memory of one worker")
     startup_seconds: Seconds = Field(20, description="building one copy of an env")
-    step_seconds: Seconds = Field(60, description="building or stepping a worker's copies")
+    step_seconds: Seconds = Field(60, description="a worker's step of all its copies")
     faults: Count = Field(5, description="an env's faults in a row")
     silence_seconds: Seconds = Field(30, description="a client's silence to pings")
     abandoned_seconds: Seconds = Field(3600, description="a match or private env that nobody uses")

@@ -147,5 +147,5 @@ class LocalPlayers:
             return error
         player.restarts, player.joins = player.restarts + 1, seen.joins
         count = f"{player.restarts} of {self._most_restarts}"
-        display.say(f"{cause}\nrestarting it from the last snapshot ({count})")
+        display.say(f"{cause}\nrestarting it from the last snapshot, if there is one ({count})")
         return None

@@ -113,7 +113,7 @@ class Connection:
     def _why_unreachable(self, detail: str) -> str:
         server, detail = f"the server at {self.address}", detail.lower()
         if self.tls_ca and ("wrong_version" in detail or "handshake read" in detail):
-            return f"{server} does not answer in TLS. If it has none, drop --tls-ca and MARL_TLS_CA."
+            return f"{server} does not answer in TLS. If it has none, drop --tls-ca or MARL_TLS_CA."
         if self.tls_ca:  # gRPC tells only of the last address that it tried.
             return (
                 f"no server answers at {self.address} with a certificate that {self.tls_ca} "

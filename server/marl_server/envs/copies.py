@@ -89,6 +89,8 @@ class Outcome:
     finished: Episodes | None = None
     voided: dict[int, str] = field(default_factory=dict)
     """The episodes that cannot finish, each with the reason."""
+    more: bool = False
+    """Whether `start` has left copies for its next call, so that no call takes long."""
 
 
 class Copies(Protocol):

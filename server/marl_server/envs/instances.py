@@ -1,8 +1,11 @@
 """Copies that are instances of the upstream env, stepped one after another."""
 
+import math
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -22,6 +25,7 @@ from marl_server.envs.episode import Episode, summarise
 from marl_server.envs.games import Agent, BrokenRule, Game
 
 _SEEDS_AT_ONCE = 256
+_START_SECONDS = 0.5
 
 
 class Instances:
@@ -54,9 +58,13 @@ class Instances:
         self._voided: dict[int, str] = {}
 
     def start(self) -> Outcome:
+        # Only a caller that can mend void episodes knows to call again.
+        until = time.monotonic() + (_START_SECONDS if self._voids else math.inf)
         for copy in self._due:
             if copy not in self._episodes:
                 self._begin(copy)
+                if time.monotonic() > until and copy in self._episodes:
+                    return replace(self._outcome(0, []), more=True)
         return self._outcome(0, [])
 
     def step(self, actions: Mapping[str, Actions]) -> Outcome:

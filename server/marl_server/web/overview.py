@@ -117,7 +117,7 @@ def _brief(subject: Subject) -> Json:
 def _holder(player: Player | None) -> Json:
     if not player:
         return {"state": "free"}
-    about = dict(player.ready.about) if player.ready else {}
+    about = dict(player.about)
     present = "ready" if player.ready is not None else "loading"
     return {
         "state": present if player.connected else "away" if player.away else "awaited",

@@ -71,14 +71,19 @@ class Divided:
 
     async def _gather(self, called: Sequence[_Share]) -> Outcome:
         outcomes: list[Outcome] = []
-        attempts = 0
+        attempts, rounds = 1, 0
         while called:
             outcomes += (latest := [await self._receive(share) for share in called])
-            self._faults.note(latest, attempts := attempts + 1)
-            called = [share for share, one in zip(called, latest, strict=True) if one.voided]
+            self._faults.note(latest, attempts)
+            attempts += not any(one.more for one in latest)
+            rounds += 1
+            pairs = zip(called, latest, strict=True)
+            called = [share for share, one in pairs if one.voided or one.more]
             for share in called:
                 await self._begin(share)
-        return outcomes[0] if len(outcomes) == 1 else _joined(outcomes, self._seats)
+        if len(outcomes) == 1:
+            return outcomes[0]
+        return _joined(outcomes, self._seats, in_order=rounds == 1)
 
     async def _receive(self, share: _Share) -> Outcome:
         assert share.worker
@@ -115,12 +120,12 @@ def _within(actions: Mapping[str, Actions], copies: slice) -> dict[str, Actions]
     return share
 
 
-def _joined(outcomes: Sequence[Outcome], seats: Sequence[str]) -> Outcome:
+def _joined(outcomes: Sequence[Outcome], seats: Sequence[str], *, in_order: bool) -> Outcome:
     voided = {episode: why for outcome in outcomes for episode, why in outcome.voided.items()}
     rows = {}
     for seat in seats:
         if parts := [outcome.rows[seat] for outcome in outcomes if seat in outcome.rows]:
-            own = without(merge(parts), [*voided]) if voided else Rows.concatenate(parts)
+            own = Rows.concatenate(parts) if in_order else without(merge(parts), [*voided])
             if own:
                 rows[seat] = own
     finished = [outcome.finished for outcome in outcomes if outcome.finished]

@@ -67,6 +67,13 @@ def test_a_hang_is_voided_with_the_line_that_hung_and_so_is_a_stopped_worker():
         assert not worker.is_running()
 
 
+def test_many_copies_may_take_longer_to_build_than_a_step_may():
+    with closing(Stage(step_seconds=2)) as stage:
+        stage.create("Greedy", {"seconds": 0.1}, copies=50, workers=2)
+        (player := stage.seat()).receive()
+        assert player.column("copy") == list(range(50))
+
+
 def test_a_killed_worker_changes_no_other_episode(stage):
     def play(kill):
         match = stage.create("CartPole-v1", copies=2, episodes=6)
