@@ -133,6 +133,33 @@ def test_an_actor_keeps_the_limits_and_names_a_file_that_its_node_lacks(cluster)
     assert "over the limit step_seconds=0.5" in time
 
 
+def test_an_actor_draws_the_pages_picture_and_its_loss_is_named(cluster):
+    script = """if True:
+        import asyncio, sys, numpy, marl
+        from marl_server.envs.copies import Recipe
+        from marl_server.workers import actor, cluster
+
+        async def main():
+            worker = await actor.ActorWorker.start(1 << 32)
+            worker.send("open_easel", Recipe("CartPole-v1"))
+            await worker.receive(120)
+            worker.send("draw", 0, [{"agent_0": numpy.array([1])}])
+            print((await worker.receive(120))[:15])
+            worker._actor.kill()
+            try:
+                while True:
+                    worker.send("draw", None, [])
+                    await worker.receive(120)
+            except marl.ArenaError as error:
+                print(error)
+
+        cluster.join(sys.argv[1])
+        asyncio.run(main())
+    """
+    ran = cluster.run("-c", script, cluster.address, program=sys.executable)
+    assert ran.out.startswith("data:image/jpeg\nthe env's worker is gone"), ran
+
+
 def test_the_demo_trains_with_its_learners_on_different_nodes(cluster):
     trained = cluster.run(
         *from_manual(cluster, "runs/duo"), *QUICK, "--steps", 800, "--json"

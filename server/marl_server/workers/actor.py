@@ -16,8 +16,8 @@ from marl_server.workers.cluster import Actor, ActorLostError, Resident
 from marl_server.workers.frames import HEADER, frame
 from marl_server.workers.worker import WorkerLostError
 
-_OPENINGS = ("open", "open_private")
-"""The calls that leave copies in the actor, until "close"."""
+_OPENINGS = ("open", "open_private", "open_easel")
+"""The calls that leave an env in the actor, until "close"."""
 
 
 class ActorWorker:
