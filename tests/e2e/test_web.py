@@ -18,6 +18,12 @@ KEEP_TO_ITSELF = (
     "--disable-component-update --disable-sync"
 )
 PATIENCE_MS = 120_000
+DASHES_OF_TWO_EQUAL_LINES_AND_ANOTHER = """async () => {
+    const { chart } = await import("./chart.js");
+    const lines = [1, 1, 2].map((y, colour) => ({ name: "", colour, points: [[0, y], [9, y]] }));
+    const drawn = chart({ name: "", lines }, 9).querySelectorAll("polyline");
+    return [...drawn].map((line) => line.getAttribute("stroke-dasharray"));
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -79,6 +85,7 @@ def test_curves_grow_during_training_beside_the_seats_the_table_and_the_picture(
         expect(page.locator(".seats")).to_contain_text("QLearner")
         expect(page.locator("aside")).to_contain_text(re.compile(r"[1-9][\d,]* of [\d,]+ rows"))
         expect(page.locator(".screen img")).to_have_js_property("naturalWidth", 256)
+        assert page.evaluate(DASHES_OF_TWO_EQUAL_LINES_AND_ANOTHER) == [None, "7 7", None]
         page.set_viewport_size({"width": 360, "height": 700})
         assert page.evaluate("document.documentElement.scrollWidth") == 360
         training.stop(signal.SIGINT)

@@ -27,6 +27,10 @@ class Recorder:
         for copy, step in steps.items():
             self._steps[copy].append(step)
 
+    def steps(self, copy: int) -> list[dict[str, Any]]:
+        """Those of the copy's open episode."""
+        return self._steps[copy]
+
     def forget(self, episodes: Iterable[int]) -> None:
         for episode in episodes:
             self._steps[episode % self._schedule.stride].clear()

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from marl import batch
+from marl import batch, spaces
 from marl.batch import Batch
 from marl.description import EnvDescription
 from marl_server.envs.copies import Actions, Schedule
 from marl_server.matches.ledger import Ledger
+from marl_server.matches.recorder import Recorder
 
 _MOST_STEPS = 20_000
 _FIRST_ROW = np.array([0])  # An array, so that the row is copied and the rest are freed.
@@ -28,8 +29,10 @@ class Take:
 
 
 class Tap:
-    def __init__(self, env: EnvDescription, schedule: Schedule, ledger: Ledger) -> None:
-        self._env, self._schedule, self._ledger = env, schedule, ledger
+    def __init__(
+        self, env: EnvDescription, schedule: Schedule, ledger: Ledger, recorder: Recorder | None
+    ) -> None:
+        self._env, self._schedule, self._ledger, self._recorder = env, schedule, ledger, recorder
         self._listeners: list[Callable[[], None]] = []
         self._takes: list[Take] = []  # The latest two, since a final row comes a step late.
         self._has_missed = False
@@ -38,7 +41,8 @@ class Tap:
     @contextmanager
     def held(self, on_step: Callable[[], None] = lambda: None) -> Iterator[None]:
         if self._has_missed:
-            self._has_missed, self._spoilt = False, self._current()
+            self._has_missed = False
+            self._catch_up()
         self._listeners.append(on_step)
         try:
             yield
@@ -67,18 +71,34 @@ class Tap:
         for take in self._takes:
             if take.episode == episode:
                 return take
-        budget = self._schedule.episodes
-        if episode != self._current() or episode == self._spoilt or (budget and episode >= budget):
+        if episode != self._current() or episode == self._spoilt or not (new := self.start()):
             return None
-        take = Take(self._env, episode, self._schedule.seeds(np.array([episode])).item())
-        self._takes = [*self._takes[-1:], take]
-        return take
+        self._takes = [*self._takes[-1:], new]
+        return new
+
+    def start(self) -> Take | None:
+        """Of the open episode, if there is one. It has no steps, and is given none."""
+        episode, budget = self._current(), self._schedule.episodes
+        if budget and episode >= budget:
+            return None
+        return Take(self._env, episode, self._schedule.seeds(np.array([episode])).item())
 
     def latest(self) -> Take | None:
         return self.take(self._current()) or next(reversed(self._takes), None)
 
     def is_over(self, take: Take) -> bool:
         return take.episode != self._current() or len(take.steps) == _MOST_STEPS
+
+    def _catch_up(self) -> None:
+        """Only a match that keeps records knows the steps that nobody saw."""
+        if not self._recorder:
+            self._spoilt = self._current()
+        elif take := self.take(self._current()):
+            seats = self._env.seats
+            take.steps = [
+                {name: spaces.stack(seats[name].action_space, [one]) for name, one in step.items()}
+                for step in self._recorder.steps(0)[:_MOST_STEPS]
+            ]
 
     def _current(self) -> int:
         return int(self._ledger.current[0])

@@ -48,7 +48,6 @@ class Ticks:
         self.results = results
         self.state_space = env.state_space if settings.grant_state else None
         self.ledger = Ledger(env, schedule, self.state_space, settings.grant_info)
-        self.tap = Tap(env, schedule, self.ledger)
         self._name = settings.name
         self._env, self._crew, self._budget = env, crew, schedule.episodes
         self._stand_in = StandIn(env.seats, schedule)
@@ -56,6 +55,7 @@ class Ticks:
         self._barrier: Barrier | None = None
         self._last: Array | None = None  # Each copy's last episode, once the match winds down.
         self._recorder = Recorder(env, schedule) if settings.record else None
+        self.tap = Tap(env, schedule, self.ledger, self._recorder)
         self._teams: Sequence[Team] = ()
         self._team_of: dict[Player, Team] = {}
         self._voids: dict[str, Rows] = {}  # Of resignations, for the next turn.

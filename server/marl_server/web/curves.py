@@ -14,7 +14,7 @@ from marl_server.web.news import Json
 _POINTS = 160
 _FIRST_ENTRIES, _LATER_ENTRIES = 3000, 200
 _MOST_LINES = 6
-_MOST_METRICS = 12
+_MOST_METRICS, _NAME_LENGTH = 12, 100
 
 
 class Curve:
@@ -27,6 +27,7 @@ class Curve:
     def add(self, step: float, value: float, weight: float = 1.0) -> None:
         if not abs(value) < 1e100:  # NaN too. JSON has no word for it.
             return
+        value = value if abs(value) > 1e-100 else 0.0  # No axis can be divided so finely.
         while step >= self._span * _POINTS:
             sums, self._sums = self._sums, {}
             self._span *= 2
@@ -64,7 +65,7 @@ class Curves:
         metrics = sorted(self._metrics.items(), key=lambda pair: ("loss" not in pair[0], pair[0]))
         return [
             {
-                "name": name,
+                "name": name[:_NAME_LENGTH],
                 "lines": [
                     {"name": line, "colour": colour, "points": curves[line].points()}
                     for colour, line in enumerate(self._columns)

@@ -19,7 +19,7 @@ from marl.wire.envs import decode_description, decode_seats
 from marl.wire.rows import decode_rows
 from marl_server.limits import Limits
 from marl_server.matches.session import DROPPED, Place, Session
-from marl_server.matches.tap import Tap
+from marl_server.matches.tap import Take, Tap
 from marl_server.web.camera import Camera
 from marl_server.web.news import Bell, Json
 from marl_server.web.scenes import Scene
@@ -39,7 +39,8 @@ class Person:
         self._ending: str | None = None
         self._seats: dict[str, Seat] = {}
         self._tap: Tap | None = None
-        self._tapping, self._draws = ExitStack(), True
+        self._tapping = ExitStack()
+        self._undrawn: Take | None = None
         self._scenes, self._numbers = deque[Scene](), itertools.count(1)
         self._tick = 0
         self._chosen = defaultdict[str, list[int]](list)
@@ -175,12 +176,12 @@ class Person:
         view = {**self._about, "ending": self._ending, "tally": dict(self._tally)}
         view["scene"] = scene.shown() if scene else None
         take = scene.take if scene else self._tap.latest() if self._tap else None
-        if take and self._draws:
+        if take and take is not self._undrawn:
             try:
                 steps = scene.steps if scene else len(take.steps)
                 view["picture"] = await self._camera.shoot(take, steps)
             except ArenaError:
-                self._draws = False  # The observation is still there to play by.
+                self._undrawn = take  # The observation is there to play by, until the next episode.
         return view
 
 

@@ -23,7 +23,7 @@ from marl_server.web.overview import Overview
 from marl_server.web.people import People
 
 log = logging.getLogger(__name__)
-_DRAIN_SECONDS = 5.0
+_DRAIN_SECONDS = 2.0  # A page that does not read holds up the stop for twice this.
 _REQUEST_BYTES = 1 << 12
 _TYPES = {
     ".html": "text/html",

@@ -44,6 +44,13 @@ def test_a_crowd_has_one_line_for_its_role():
     assert returns["lines"] == [{"name": "piston_*", "colour": 0, "points": [(5, 5.0)]}]
 
 
+def test_a_metric_is_cut_to_a_name_and_a_size_that_a_page_can_draw():
+    results = Results(Limits())
+    results.add_metrics(1, "a", {"x" * 100_000: 5e-324})
+    _, chart = Curves(env_of("a"), results).charts(now=0)
+    assert (chart["name"], chart["lines"][0]["points"]) == ("x" * 100, [(1, 0.0)])
+
+
 def test_a_players_metrics_neither_spoil_the_json_nor_add_charts_without_end():
     results = Results(Limits())
     results.add_metrics(1, "a", {"nan": math.nan, "huge": 1e308, "endless": -math.inf})

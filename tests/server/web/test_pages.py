@@ -105,6 +105,39 @@ def test_a_fast_form_is_drawn_as_upstream_draws_it_from_the_next_whole_episode(s
     wait_until(lambda: not match.ticks.tap._listeners)  # Nobody looks, so nothing is kept.
 
 
+@pytest.mark.parametrize("record", [False, True])
+def test_a_page_that_opens_during_a_slow_game_has_a_picture_at_once(server, reserve, record):
+    mine, theirs = reserve(TICTACTOE, "player_1", "player_2", copies=2, record=record)
+    lowest(server, theirs)
+    with seat(server, mine) as until:  # With two copies, a person's page keeps no actions.
+        answer(server, mine, view := until(scene_is("move")), 4)
+        answer(server, mine, view := until(scene_is("move", view)), 8)
+        until(scene_is("move", view))
+        moves = [4, 0] if record else []
+        with page(server, "frames?of=match/m", TOKEN) as frames:
+            frame = frames(lambda frame: frame.get("step") == len(moves))
+    assert (frame["episode"], frame["still"]) == (0, not record)
+    assert shows(frame["picture"], moves)
+
+
+def test_the_picture_comes_back_after_its_worker_has_died(server, reserve, monkeypatch):
+    monkeypatch.setattr("marl_server.web.screening._RETRY_SECONDS", 0)
+    mine, theirs = reserve(TICTACTOE, "player_1", "player_2")
+    lowest(server, theirs)
+    with page(server, "frames?of=match/m", TOKEN) as frames, seat(server, mine) as until:
+        frames(lambda frame: "picture" in frame)
+        view = until(scene_is("move"))
+        for worker in [*server._listener.holdings.pool._all]:  # The match steps in the server.
+            worker._process.kill()
+        answer(server, mine, view, 4)
+        assert "episode 0 cannot be drawn" in frames(lambda frame: "problem" in frame)["problem"]
+        for action in (3, 5):
+            answer(server, mine, view := until(scene_is("move", view)), action)
+        answer(server, mine, until(scene_is("result", view)))
+        assert shows(until(scene_is("move", view))["picture"], [])
+        assert frames(lambda frame: "picture" in frame)["episode"] == 1
+
+
 def test_a_person_keeps_the_game_through_a_reload_and_cannot_move_illegally(server, reserve):
     mine, theirs = reserve(TICTACTOE, "player_1", "player_2", episodes=1)
     lowest(server, theirs)

@@ -2,6 +2,9 @@
 
 import { html, rounded, short, svg } from "./dom.js";
 
+const NEAR = 0.01; // Of a plot's height: about a line's width.
+const DASH = 7;
+
 /** Each line has a name, a colour's number, and [step, value] points. */
 export function chart({ name, lines }, steps) {
   const values = lines.flatMap((line) => line.points.map(([, value]) => value));
@@ -30,15 +33,25 @@ function plot(lines, values, steps) {
   const marks = ticks(0, steps || 1)
     .filter(Number.isInteger)
     .map((step) => svg("text.mark", { x: `${x(step)}%`, y: "100%", dy: 18 }, short(step)));
-  const curves = lines.map(({ colour, points }) => {
+  const curves = lines.map((line) => {
+    const { colour, points } = line;
     const drawn = points.length === 1 ? [...points, ...points] : points;
     const course = drawn.map(([step, value]) => `${x(step)},${y(value)}`).join(" ");
-    return svg(`polyline.colour${colour}`, { points: course });
+    const alike = lines.filter((other) => coincide(line, other, (high - low) * NEAR));
+    const below = alike.indexOf(line); // Its gaps let those show, a dash of each in turn.
+    const dashes = below > 0 && `${DASH * (alike.length - below)} ${DASH * below}`;
+    return svg(`polyline.colour${colour}`, { points: course, "stroke-dasharray": dashes });
   });
   const stretched = svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" }, curves);
   const last = Math.max(...lines.map(({ points }) => points.at(-1)?.[0] ?? 0));
   const about = { role: "img", "aria-label": `Curves up to step ${last}` };
   return html("div.plot", {}, svg("svg", about, levels, marks, stretched));
+}
+
+/** Whether one line would hide most of the other, as those of seats with one reward do. */
+function coincide({ points }, { points: others }, within) {
+  const near = points.filter(([, value], n) => Math.abs(value - others[n]?.[1]) <= within);
+  return near.length > points.length / 2;
 }
 
 /** Up to five round numbers in a range. */

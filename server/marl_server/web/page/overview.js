@@ -164,10 +164,11 @@ function seated(entrants) {
 }
 
 function picture() {
-  const { picture: src, problem, episode, step, entrants = {} } = frame;
+  const { picture: src, problem, episode, step, still, entrants = {} } = frame;
   const goesOn = ["playing", "waiting"].includes(subject.state);
   const absence = problem ?? (goesOn ? "waiting for an episode to begin" : "nothing is playing");
-  const where = src && `episode ${whole(episode)}, step ${whole(step)}`;
+  const when = still ? "as it began; the next will play" : `step ${whole(step)}`;
+  const where = src && `episode ${whole(episode)}, ${when}`;
   return [
     html("figcaption", {}, html("h2", {}, "One copy"), html("small", {}, where)),
     src ? html("img", { src, alt: "The env's picture" }) : html("p.empty", {}, sentence(absence)),
