@@ -24,8 +24,8 @@ def shrink():
     def small_train(*words, steps=None, resume=None, **flags):
         return train(*words, steps=steps if resume else steps or _STEPS, resume=resume, **flags)
 
-    def small_evaluate(*words, episodes=_EPISODES, **flags):
-        return evaluate(*words, episodes=min(episodes, _EPISODES), **flags)
+    def small_evaluate(*words, episodes=None, **flags):
+        return evaluate(*words, episodes=episodes and min(episodes, _EPISODES), **flags)
 
     def small_tournament(*words, blocks=None, resume=None, **flags):
         blocks = 2 if blocks else None if resume else 1
