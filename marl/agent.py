@@ -8,7 +8,7 @@ import numpy as np
 
 from marl import actions
 from marl.batch import Array, Batch
-from marl.description import Names, Seat
+from marl.description import Names, Seat, alike
 from marl.errors import InputError
 from marl.experience.transitions import Transitions
 from marl.experience.views import View
@@ -42,7 +42,7 @@ class Setup:
         """The first seat, for an agent that treats all its seats alike. They must be alike."""
         first, *others = self.seats.values()
         for other in others:
-            if not first.is_like(other):
+            if not alike(first, other):
                 raise InputError(
                     f"one agent cannot hold {first.name} and {other.name}: their spaces differ"
                 )
@@ -124,6 +124,7 @@ class Agent:
     `setup.training`, only `act` is called.
     """
 
+    setup: Setup
     lessons: LessonRequest | None = None
     """Set this to be given lessons."""
     view: View | None = None

@@ -24,13 +24,14 @@ class Seat:
     masked: bool = False
     """Whether its rows have a mask of legal actions."""
 
-    def is_like(self, other: "Seat") -> bool:
-        """Whether one network, or one table, can serve both seats."""
-        return (
-            self.observation_space == other.observation_space
-            and self.action_space == other.action_space
-            and self.masked == other.masked
-        )
+
+def alike(one: Seat, other: Seat) -> bool:
+    """Whether one network, or one table, can serve both seats."""
+    return (
+        one.observation_space == other.observation_space
+        and one.action_space == other.action_space
+        and one.masked == other.masked
+    )
 
 
 @dataclass(frozen=True)

@@ -53,16 +53,16 @@ class Rows:
     def acting(self) -> "Rows":
         return self if np.count_nonzero(self.acts) == len(self.acts) else self[self.acts]
 
-    @staticmethod
-    def concatenate(parts: Sequence["Rows"]) -> "Rows":
-        if len(parts) == 1:
-            return parts[0]
-        return Rows(parts[0].seat, *batch.concatenate([columns(part) for part in parts]))
+
+def concatenate(parts: Sequence[Rows]) -> Rows:
+    if len(parts) == 1:
+        return parts[0]
+    return Rows(parts[0].seat, *batch.concatenate([columns(part) for part in parts]))
 
 
 def merge(parts: Sequence[Rows]) -> Rows:
     """Concatenate, and restore the order of rows."""
-    rows = Rows.concatenate(parts)
+    rows = concatenate(parts)
     return rows[np.lexsort((rows.move, rows.episode, rows.copy))]
 
 

@@ -9,7 +9,7 @@ from marl.v1 import match_pb2 as pb
 from marl.wire.files import to_chunks
 from marl_arena import hosting, notation, plans
 from marl_arena.lineup import Entry
-from marl_arena.results import Estimate
+from marl_arena.results import Estimate, estimate_mean
 from marl_arena.runs.checkpoint import write_checkpoint
 from marl_arena.runs.run import Run
 
@@ -33,9 +33,9 @@ def test_a_snapshot_cannot_write_outside_its_checkpoint(tmp_path):
 
 
 def test_an_interval_is_students_and_one_episode_has_none():
-    estimate = Estimate.of(np.array([1.0, 2.0, 3.0]))
+    estimate = estimate_mean(np.array([1.0, 2.0, 3.0]))
     assert (estimate.low, estimate.high) == pytest.approx((-0.4841, 4.4841), abs=1e-4)
-    assert Estimate.of(np.array([5.0])) == Estimate(5.0, None, None)
+    assert estimate_mean(np.array([5.0])) == Estimate(5.0, None, None)
 
 
 @pytest.mark.parametrize(

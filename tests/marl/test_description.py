@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from marl.description import Seat, select_seats
+from marl.description import Seat, alike, select_seats
 from marl.errors import NotFoundError
 from tests.marl.examples import SPACES
 
@@ -33,7 +33,7 @@ def test_glob_that_matches_nothing_gets_a_hint(glob, hint):
 
 def test_seats_are_alike_if_their_spaces_and_masks_are():
     seat = Seat("agent_0", 0, SPACES["box"], SPACES["discrete"])
-    assert seat.is_like(replace(seat, name="other", index=1))
-    assert not seat.is_like(replace(seat, observation_space=SPACES["uneven box"]))
-    assert not seat.is_like(replace(seat, action_space=SPACES["discrete with start"]))
-    assert not seat.is_like(replace(seat, masked=True))
+    assert alike(seat, replace(seat, name="other", index=1))
+    assert not alike(seat, replace(seat, observation_space=SPACES["uneven box"]))
+    assert not alike(seat, replace(seat, action_space=SPACES["discrete with start"]))
+    assert not alike(seat, replace(seat, masked=True))

@@ -1,6 +1,6 @@
 import numpy as np
 
-from marl.rows import Rows, merge
+from marl.rows import concatenate, merge
 from tests.marl.examples import make_rows
 
 
@@ -22,5 +22,5 @@ def test_selection_reaches_every_column_however_nested():
 def test_merged_rows_are_ordered_by_copy_then_episode():
     firsts = make_rows([0, 1], episode=[2, 3], reward=[2, 4])
     finals = make_rows([0, 1], episode=[0, 1], move=9, reward=[1, 3], terminated=True)
-    assert Rows.concatenate([firsts, finals]).reward.tolist() == [2, 4, 1, 3]
+    assert concatenate([firsts, finals]).reward.tolist() == [2, 4, 1, 3]
     assert merge([firsts, finals]).reward.tolist() == [1, 2, 3, 4]

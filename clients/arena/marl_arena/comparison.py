@@ -12,7 +12,7 @@ import numpy as np
 from marl.batch import Array
 from marl.description import select_seats
 from marl.errors import InputError, NotFoundError
-from marl_arena.results import Comparison, Estimate, Group
+from marl_arena.results import Comparison, Estimate, Group, estimate_mean
 from marl_arena.runs import curve, metrics
 from marl_arena.runs.run import Run
 
@@ -72,14 +72,14 @@ class Curves:
 
     def final(self) -> Estimate:
         """Of the return over the last tenth of the steps."""
-        return Estimate.of(self.returns[:, self.steps >= 0.9 * self.steps[-1]].mean(axis=1))
+        return estimate_mean(self.returns[:, self.steps >= 0.9 * self.steps[-1]].mean(axis=1))
 
 
 def draw(axes: "Axes", groups: Mapping[str, Curves]) -> None:
     """Each group's mean, in a band of its 95% interval."""
     lines, names = [], []
     for name, group in groups.items():
-        estimates, count = [*map(Estimate.of, group.returns.T)], len(group.returns)
+        estimates, count = [*map(estimate_mean, group.returns.T)], len(group.returns)
         means = [estimate.mean for estimate in estimates]
         lines += axes.plot(group.steps, means, marker="o" if len(means) == 1 else "")
         names.append(f"{name} ({count} run{'s' * (count > 1)})")

@@ -20,7 +20,7 @@ from marl.wire.envs import encode_env
 from marl.wire.tensors import decode_tensor
 from marl_arena import display, hosting, lineup
 from marl_arena.lineup import Agents, Devices, Entry
-from marl_arena.results import Estimate, Evaluation
+from marl_arena.results import Evaluation, estimate_mean
 from marl_arena.runs.run import Run
 from marl_arena.supervision import Supervisor, unique_name
 from marl_client import envs
@@ -127,8 +127,8 @@ def play(
         voided=match.status.voided,
         steps=match.status.steps,
         seconds=match.status.seconds,
-        returns=dict(zip(env.seats, map(Estimate.of, returns.T), strict=True)),
-        total=Estimate.of(returns.sum(axis=1)),
+        returns=dict(zip(env.seats, map(estimate_mean, returns.T), strict=True)),
+        total=estimate_mean(returns.sum(axis=1)),
     )
 
 

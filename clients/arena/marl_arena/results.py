@@ -1,7 +1,6 @@
 """What the commands return. The fields are the keys of `--json`."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
@@ -16,15 +15,15 @@ class Estimate:
     low: float | None
     high: float | None
 
-    @classmethod
-    def of(cls, values: Array) -> Self:
-        from scipy.special import stdtrit  # Slow to import, and agent processes never need it.
 
-        mean, count = float(values.mean()), len(values)
-        if count < 2:
-            return cls(mean, None, None)
-        margin = float(stdtrit(count - 1, 0.975) * values.std(ddof=1) / np.sqrt(count))
-        return cls(mean, mean - margin, mean + margin)
+def estimate_mean(values: Array) -> Estimate:
+    from scipy.special import stdtrit  # Slow to import, and agent processes never need it.
+
+    mean, count = float(values.mean()), len(values)
+    if count < 2:
+        return Estimate(mean, None, None)
+    margin = float(stdtrit(count - 1, 0.975) * values.std(ddof=1) / np.sqrt(count))
+    return Estimate(mean, mean - margin, mean + margin)
 
 
 @dataclass(frozen=True)

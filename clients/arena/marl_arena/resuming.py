@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from marl.description import EnvDescription
+from marl.description import EnvDescription, alike
 from marl.errors import InputError
 from marl.files import locked
 from marl_arena import evaluation, lineup, notation, placing, plans
@@ -117,5 +117,5 @@ def _entries(
 
 def _require_same_seats(run: Run, env: EnvDescription) -> None:
     then, now = run.env.seats, env.seats
-    if list(then) != list(now) or not all(then[name].is_like(now[name]) for name in then):
+    if list(then) != list(now) or not all(alike(then[name], now[name]) for name in then):
         raise InputError(f"{env.id} no longer has the seats and spaces that {run.path} is for")

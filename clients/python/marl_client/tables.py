@@ -32,18 +32,24 @@ _AHEAD_BYTES = 4 << 20
 class Sample(dict[str, Array]):
     """A batch from a table: writable arrays, by column."""
 
+    ids: Array
+    """int64. Each row's insertion number, by which `Table.update_priorities` names it."""
+    probabilities: Array | None
+    """The chance that a draw had of taking each row; None if the table is uniform."""
+
     def __init__(
         self, columns: Mapping[str, Array], ids: Array, probabilities: Array | None
     ) -> None:
         super().__init__(columns)
-        self.ids = ids
-        """int64. Each row's insertion number, by which `Table.update_priorities` names it."""
-        self.probabilities = probabilities
-        """The chance that a draw had of taking each row; None if the table is uniform."""
+        self.ids, self.probabilities = ids, probabilities
 
 
 class Table:
     """A handle on one of the server's tables. Threads may share it."""
+
+    name: str
+    capacity: int
+    priority_exponent: float
 
     def __init__(self, connection: Connection, table: pb.Table) -> None:
         self.name = table.name

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 
 from marl import spaces
-from marl.description import EnvDescription, Names, Seat
+from marl.description import EnvDescription, Names, Seat, alike
 from marl.errors import InputError, suggestion
 from marl.spaces import Space
 from marl.wire.spaces import decode_space, encode_space
@@ -106,7 +106,7 @@ def _roles(seats: Sequence[Seat]) -> tuple[Names, ...]:
     roles: list[list[Seat]] = []
     for seat in seats:
         for role in roles:
-            if _stem(role[0].name) == _stem(seat.name) and role[0].is_like(seat):
+            if _stem(role[0].name) == _stem(seat.name) and alike(role[0], seat):
                 role.append(seat)
                 break
         else:

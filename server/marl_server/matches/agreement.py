@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from marl import spaces
-from marl.description import Api, Seat
+from marl.description import Api, Seat, alike
 from marl.errors import InputError
 from marl.experience.feed import Layout
 from marl.v1 import play_pb2 as pb
@@ -47,7 +47,7 @@ def agree(requests: Mapping[str, pb.LessonRequest], seats: Sequence[Seat], api: 
 
 def require_alike(seats: Sequence[Seat]) -> None:
     for seat in seats[1:]:
-        if not seats[0].is_like(seat):
+        if not alike(seats[0], seat):
             both = ", and ".join(
                 f"{one.name} observes {spaces.brief(one.observation_space)} and acts in "
                 f"{spaces.brief(one.action_space)}"

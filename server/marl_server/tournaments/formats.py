@@ -9,7 +9,7 @@ from typing import cast, get_args
 
 import numpy as np
 
-from marl.description import EnvDescription, Names, select_seats
+from marl.description import EnvDescription, Names, alike, select_seats
 from marl.errors import InputError, suggestion
 from marl.ratings.games import Format
 
@@ -101,7 +101,7 @@ class Arrangement:
 def _are_alike(env: EnvDescription, sides: Sequence[Names]) -> bool:
     return all(
         len(side) == len(sides[0])
-        and all(env.seats[a].is_like(env.seats[b]) for a, b in zip(side, sides[0], strict=True))
+        and all(alike(env.seats[a], env.seats[b]) for a, b in zip(side, sides[0], strict=True))
         for side in sides
     )
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from marl import batch
 from marl.batch import Array
-from marl.rows import Rows, merge, without
+from marl.rows import concatenate, merge, without
 from marl_server.envs.copies import Actions, Episodes, Outcome, Recipe, Schedule
 from marl_server.workers.faults import Faults
 from marl_server.workers.pool import Pool
@@ -125,15 +125,15 @@ def _joined(outcomes: Sequence[Outcome], seats: Sequence[str], *, in_order: bool
     rows = {}
     for seat in seats:
         if parts := [outcome.rows[seat] for outcome in outcomes if seat in outcome.rows]:
-            own = Rows.concatenate(parts) if in_order else without(merge(parts), [*voided])
+            own = concatenate(parts) if in_order else without(merge(parts), [*voided])
             if own:
                 rows[seat] = own
     finished = [outcome.finished for outcome in outcomes if outcome.finished]
     steps = sum(outcome.steps for outcome in outcomes)
-    return Outcome(rows, steps, _concatenate(finished) if finished else None, voided)
+    return Outcome(rows, steps, _all_episodes(finished) if finished else None, voided)
 
 
-def _concatenate(parts: Sequence[Episodes]) -> Episodes:
+def _all_episodes(parts: Sequence[Episodes]) -> Episodes:
     infos = {
         key: np.concatenate([p.infos.get(key, np.full(len(p.episode), np.nan)) for p in parts])
         for key in dict.fromkeys(key for part in parts for key in part.infos)

@@ -8,7 +8,7 @@ import pytest
 
 from marl import spaces
 from marl.errors import ArenaError
-from marl.rows import Rows
+from marl.rows import concatenate
 from marl_server.envs.catalogue import describe, open_copies
 from marl_server.envs.columns import json_safe
 from marl_server.envs.copies import Actions
@@ -18,7 +18,7 @@ from tests.toy_envs import SPACES, Counter
 
 def all_rows(recipe, seat, plan=None):
     played = outcomes(recipe, plan or schedule())
-    return Rows.concatenate([o.rows[seat] for o, _ in played if seat in o.rows])
+    return concatenate([o.rows[seat] for o, _ in played if seat in o.rows])
 
 
 def test_a_final_row_keeps_its_observation_though_the_reset_reuses_the_buffer():

@@ -42,6 +42,16 @@ def test_metrics_count_what_was_played_even_after_its_match_is_deleted(server, c
     assert not any("pole" in key or "memory" in key for key in after)
 
 
+def test_every_metric_keeps_its_name_and_kind(server):
+    families = text_string_to_metric_families(ask(server.web_url, "/metrics", TOKEN).text)
+    gauges = "matches players streams table_rows tables tournament_games tournaments workers"
+    counters = "calls episodes steps voided_episodes"
+    assert {(family.name, family.type) for family in families} >= {
+        *((f"marl_{name}", "gauge") for name in gauges.split()),
+        *((f"marl_{name}", "counter") for name in counters.split()),
+    }
+
+
 def test_metrics_need_the_token_and_health_needs_nothing(server, reserve):
     (ticket,) = reserve("CartPole-v1", "agent_0")
     secrets = {None: 401, "wrong": 401, "é": 401, ticket: 403, TOKEN: 200}

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from marl import spaces
 from marl.agent import Setup
-from marl.description import EnvDescription, Seat
+from marl.description import EnvDescription, Seat, alike
 from marl.errors import InputError, NotFoundError
 from marl.files import make_folder, replacing, sync, writing
 from marl.learners import ALGORITHMS
@@ -72,7 +72,7 @@ class Checkpoint:
         """The agent that plays these seats, if it fits them and may be run."""
         saved, held = self.find(next(iter(setup.seats.values())))
         for seat in setup.seats.values() if saved.agent in ALGORITHMS else ():
-            if not seat.is_like(held):
+            if not alike(seat, held):
                 raise InputError(
                     f"the weights of {self.name} do not fit seat {seat.name}: they are for "
                     f"{_spaces(held)}, and the seat has {_spaces(seat)}"
