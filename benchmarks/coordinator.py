@@ -199,12 +199,16 @@ def show_saturation(address: str, seconds: float) -> None:
     output.table(("work", "matches", "ticks/s", "rows/s", "µs a tick", "server", "others"), rows)
 
 
-def main() -> None:
+def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=["playing", "training", "saturation"])
     parser.add_argument("--seconds", type=float, default=2.0, help="for each reading")
     parser.add_argument("--ray", metavar="ADDRESS", help="a cluster whose nodes have this file")
-    asked = parser.parse_args()
+    return parser.parse_args()
+
+
+def main() -> None:
+    asked = _parse()
     with marl_server.serve(envs={"blank": f"{__file__}:Blank"}, ray=asked.ray) as server:
         if asked.case == "saturation":
             show_saturation(server.address, asked.seconds)

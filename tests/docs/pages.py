@@ -28,9 +28,13 @@ class Block:
         return (heading := _HEADING.match(self.text)) and heading["file"]
 
     @property
+    def needs_cluster(self):
+        return bool(re.search(r"--ray\b|\bray=", self.text))
+
+    @property
     def makes(self):
         """The files and folders that it leaves for other blocks."""
-        if self.language == "text":
+        if self.language == "text" or self.needs_cluster:
             return set()
         return {self.file, *re.findall(r"--out ([\w./-]+)(?!\S)", self.text)} - {None}
 

@@ -52,8 +52,9 @@ def python(first, *rest):
         return
     module, *_ = sys.argv = list(rest)
     if module.startswith("benchmarks."):
-        # One takes minutes on an idle machine, and rewrites a page. So it only reads its flags.
-        importlib.import_module(f"{module}.__main__")._parse()
+        # One takes minutes on an idle machine, and may rewrite a page. So it only reads its flags.
+        is_package = (ROOT / module.replace(".", "/")).is_dir()
+        importlib.import_module(f"{module}.__main__" if is_package else module)._parse()
     else:
         sys.modules.pop(module, None)
         runpy.run_module(module, run_name="__main__")

@@ -48,6 +48,8 @@ class Reader(ExitStack):
             "text": _require_no_command,
         }
         assert block.language in kinds, f"{block.where}: give the block one of {[*kinds]}"
+        if block.needs_cluster:  # Ray may run only in the network that test_ray.py confines it to.
+            return
         for client, build in _BUILDS.items():
             if f"clients/{client}" in block.where + block.text:
                 built(ROOT / build)
@@ -148,4 +150,5 @@ def _require_own_bytes(text):
 
 
 def _require_no_command(text):
-    assert not re.search(r"^(marl|make) [^A-Z\[]*$", text, re.M), "commands go in an `sh` block"
+    command = r"^(\.venv/bin/)?(marl|make|python) [^A-Z\[]*$"
+    assert not re.search(command, text, re.M), "commands go in an `sh` block"

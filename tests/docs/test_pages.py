@@ -7,6 +7,7 @@
 - A first line such as `# bot.py` or `# bot.py, played by: COMMAND` writes the file, and runs that.
 - `text` is for output, diagrams and signatures. `reader.py` has the other kinds; a new one fails.
 - A block that uses what another page makes, by `--out` or as a file, has that block run first.
+- A block with `--ray` is run by `tests/e2e/test_ray.py`, on its cluster.
 - Every HOST:PORT becomes a free port on loopback; steps, episodes and blocks are made few.
 """
 
@@ -56,6 +57,7 @@ def test_a_reader_can_follow_the_page(reader, page):
     [
         ("", "marl envs\n", "give the block one of"),
         ("text", "marl envs\n", "commands go in"),
+        ("text", ".venv/bin/python -m benchmarks.speed\n", "commands go in"),
         ("sh", "marl describe ppo\nmarl describe --no-such-flag\n", "No such option"),
         ("sh", "marl agent random --match nothing --no-such-flag\n", "No such option"),
         ("sh", "make no-such-target\n", "No rule"),

@@ -17,11 +17,13 @@ from marl_server.workers.crew import hire
 from marl_server.workers.divided import Divided
 from marl_server.workers.inline import Inline
 from marl_server.workers.pool import Pool
+from tests.docs import pages
 from tests.e2e import commands, ray_cluster
 from tests.e2e.certificates import self_signed
 from tests.e2e.commands import QUICK, ROOT, SPREAD, wait_until
 
 GUESTS = ROOT / "tests/e2e/ray_guests.py"
+MANUAL = [block.text for page in pages.PAGES for block in pages.blocks(page) if block.needs_cluster]
 WORKER, PLAYER = "ray::_ResidentHost", "marl_arena.player"
 
 
@@ -39,9 +41,13 @@ def cluster(nodes):
 
 def from_manual(cluster, word):
     """The arguments of the command in the manual that has this word."""
-    blocks = re.findall(r"```text\nmarl (.*?)```", (ROOT / "docs/ray.md").read_text(), re.DOTALL)
-    (line,) = (block.replace("\\\n", "") for block in blocks if word in block)
-    return shlex.split(line.replace("10.0.0.1:6379", cluster.address))
+    (line,) = (text.replace("\\\n", "") for text in MANUAL if word in text)
+    return shlex.split(line.removeprefix("marl ").replace("10.0.0.1:6379", cluster.address))
+
+
+def test_the_manual_has_no_command_for_a_cluster_but_those_that_are_run_here():
+    run = [text for word in ("runs/duo", "serve", "0.25gpu") for text in MANUAL if word in text]
+    assert sorted(run) == sorted(MANUAL)
 
 
 def serve(cluster, *flags, **variables):
