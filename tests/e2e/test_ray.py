@@ -195,8 +195,10 @@ def test_training_survives_the_loss_of_a_node_that_held_a_worker_and_a_player(cl
 
         wait_until(lambda: saved() or training.poll() is not None)
         assert all(cluster.processes(WORKER).values()), training.result()
-        (head, _), (lost, (_,)) = cluster.processes(PLAYER).items()
+        (head, _), (lost, (player,)) = cluster.processes(PLAYER).items()
+        doomed = [player, *cluster.processes(WORKER)[lost]]
         cluster.order("lose")
+        wait_until(lambda: not any(map(commands.alive, doomed)))  # They play on for up to a second.
         before = saved()
         wait_until(lambda: saved() > before + 300 or training.poll() is not None)
         training.send_signal(signal.SIGINT)
