@@ -10,23 +10,21 @@ import json
 import shutil
 import statistics
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from functools import partial
-from pathlib import Path
 from urllib.parse import urlsplit
 
 from scipy import stats
 
 import marl_server
+from benchmarks.speed.work.servers import MARL
 from marl.wire.envs import encode_env
 from marl_client.connection import Connection
 from marl_client.matches import Matches, match_settings
 
-MARL = Path(sys.executable).with_name("marl")
 SET_HIDDEN = """(value) => {
   Object.defineProperty(document, "hidden", { value, configurable: true });
   document.dispatchEvent(new Event("visibilitychange"));

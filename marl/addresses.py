@@ -1,10 +1,12 @@
 """HOST:PORT addresses."""
 
 import ipaddress
+import socket
 
 from marl.errors import InputError
 
 DEFAULT = "127.0.0.1:50051"
+_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
 
 
 def split(address: str) -> tuple[str, int]:
@@ -20,3 +22,15 @@ def is_loopback(address: str) -> bool:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def local(listening: str) -> str:
+    """How this machine reaches a server that listens there."""
+    host, port = split(listening)
+    return f"{_LOOPBACK_OF.get(host, host)}:{port}"
+
+
+def public(listening: str) -> str:
+    """How other machines do."""
+    host, port = split(listening)
+    return f"{socket.gethostname()}:{port}" if host in _LOOPBACK_OF else listening

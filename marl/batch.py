@@ -41,11 +41,6 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
     return apply(lambda *arrays: np.concatenate(arrays), *batches)
 
 
-def blank(like: Batch, rows: int) -> Batch:
-    """Zeros with the nesting, dtypes and row shapes of `like`."""
-    return apply(lambda array: np.zeros((rows, *array.shape[1:]), array.dtype), like)
-
-
 def arrays(batch: Batch) -> Iterator[Array]:
     if isinstance(batch, dict | tuple):
         for part in batch.values() if isinstance(batch, dict) else batch:

@@ -1,4 +1,6 @@
-"""Keeping freed memory at hand, for processes that make and drop large arrays all the time."""
+"""A process's memory: keeping what it has freed at hand, and capping what it may take."""
+
+import resource
 
 
 def keep_freed_memory() -> None:
@@ -8,3 +10,14 @@ def keep_freed_memory() -> None:
     are never touched. With another allocator this does nothing.
     """
     bytes(16 << 20)
+
+
+def cap(size: int) -> tuple[int, int]:
+    """Of writable memory, and not of addresses, which CUDA and JAX reserve by the terabyte.
+
+    Returns the limits before.
+    """
+    before = _, ceiling = resource.getrlimit(resource.RLIMIT_DATA)
+    if size < (2**63 if ceiling == resource.RLIM_INFINITY else ceiling):
+        resource.setrlimit(resource.RLIMIT_DATA, (size, ceiling))
+    return before

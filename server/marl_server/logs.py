@@ -7,11 +7,19 @@ import json
 import logging
 from datetime import UTC, datetime
 
+from marl.v1.play_pb2 import End
+
 _log = logging.getLogger("marl_server")
 
 
 def event(name: str, **fields: object) -> None:
     _log.info(name, extra={"fields": fields})
+
+
+def ended(kind: str, name: str, end: End) -> None:
+    """Of a "match" or a "tournament"."""
+    reason = End.Reason.Name(end.reason).removeprefix("REASON_").lower()
+    event(f"{kind} ended", **{kind: name}, reason=reason, detail=end.detail)
 
 
 class JsonLines(logging.Formatter):

@@ -3,11 +3,12 @@ import socket
 import numpy as np
 import pytest
 
+from marl import addresses
 from marl.errors import InputError
 from marl.files import replacing
 from marl.v1 import match_pb2 as pb
 from marl.wire.files import to_chunks
-from marl_arena import hosting, notation, plans
+from marl_arena import notation, plans
 from marl_arena.lineup import Entry
 from marl_arena.results import Estimate, estimate_mean
 from marl_arena.runs.checkpoint import write_checkpoint
@@ -49,5 +50,5 @@ def test_a_remote_player_cannot_put_code_in_a_run(about):
 
 
 def test_remote_players_are_told_a_name_for_a_server_that_listens_everywhere():
-    assert hosting._public("0.0.0.0:7") == f"{socket.gethostname()}:7"
-    assert hosting._public("127.0.0.1:7") == "127.0.0.1:7"
+    assert addresses.public("0.0.0.0:7") == f"{socket.gethostname()}:7"
+    assert addresses.public("127.0.0.1:7") == "127.0.0.1:7"

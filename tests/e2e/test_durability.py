@@ -28,7 +28,7 @@ from tests.e2e import entrants
 from tests.e2e.commands import BOTS, COUNTER, Command, wait_until
 from tests.e2e.disks import small_disk
 from tests.e2e.test_tables import numbered
-from tests.e2e.test_tournaments import TICTACTOE, bots, stored, table
+from tests.e2e.test_tournaments import TICTACTOE, bots, stored, table, unbroken_games
 
 
 @pytest.fixture
@@ -195,10 +195,7 @@ def test_a_restart_keeps_endings_and_tickets_and_entrants_play_on_without_the_op
 
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("unbroken")
-    players = {"lowest": entrants.lowest, "highest": entrants.highest}
-    marl_arena.tournament(TICTACTOE, players, blocks=30, opening_moves=2, seed=5, out=folder)
-    return stored(folder / "tournament.sqlite")
+    return unbroken_games(tmp_path_factory.mktemp("unbroken"), "lowest")
 
 
 CUP = ("--blocks", 30, "--opening-moves", 2, "--seed", 5, "--move-time", 100)

@@ -100,12 +100,16 @@ def test_a_leduc_bot_gains_nothing_by_remembering_deals(marl):
     assert stats.ttest_1samp(raised, 0, alternative="greater").pvalue > 0.01
 
 
-@pytest.fixture(scope="module")
-def unbroken(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("unbroken")
-    players = {"stalls": entrants.lowest, "highest": entrants.highest}
+def unbroken_games(folder, lowest):
+    """`lowest` is the name of the entrant that plays the lowest move."""
+    players = {lowest: entrants.lowest, "highest": entrants.highest}
     marl_arena.tournament(TICTACTOE, players, blocks=30, opening_moves=2, seed=5, out=folder)
     return stored(folder / "tournament.sqlite")
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    return unbroken_games(tmp_path_factory.mktemp("unbroken"), "stalls")
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,7 @@
 
 import os
 import secrets
-import socket
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -16,8 +15,6 @@ from marl_client.connection import Connection
 from marl_server.limits import Limits
 from marl_server.options import File, Options, as_path
 from marl_server.server import Server
-
-_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
 
 
 def read_token(file: File | None) -> str | None:
@@ -64,14 +61,18 @@ class Site:
 class Operator(Connection):
     """The operator's connection to a server."""
 
-    joining: Sequence[str] = ()
-    """The flags with which `marl agent` reaches that server from another machine."""
     public: str
-    """The address in those flags."""
+    """The address by which other machines reach that server."""
     public_ca: Path | None
-    """The certificate in them."""
+    """The certificate that they must trust."""
     private: Server | None = None
     """That server, if it is ours."""
+
+    @property
+    def joining(self) -> list[str]:
+        """The flags with which `marl agent` reaches that server from another machine."""
+        trust = ["--tls-ca", str(self.public_ca)] if self.public_ca else []
+        return ["--server", self.public, *trust]
 
     def link(self, ticket: str) -> str:
         """Where a person plays with this ticket. A private server opens its page if need be."""
@@ -92,9 +93,8 @@ def hosted(site: Site, envs: Mapping[str, str], data: Path | None = None) -> Ite
         else:
             options = _options(site, envs, data)
             server = stack.enter_context(Server(options, private=True))
-            host, port = addresses.split(server._plain_address)
-            operator = Operator(f"{_LOOPBACK_OF.get(host, host)}:{port}", options.token)
-            operator.private, address = server, _public(server.address)
+            operator = Operator(addresses.local(server._plain_address), options.token)
+            operator.private, address = server, addresses.public(server.address)
             ca = options.tls_cert and (as_path(site.tls_ca) or options.tls_cert)
             if site.web:
                 # Nobody knows a token that we made, and it is too much to print.
@@ -102,7 +102,6 @@ def hosted(site: Site, envs: Mapping[str, str], data: Path | None = None) -> Ite
                 key = "" if known else f"#{server._open_site(site.web).key}"
                 display.say(f"the live page is at {server.web_url}{key}")
         operator.public, operator.public_ca = address, ca
-        operator.joining = ["--server", address, *(["--tls-ca", str(ca)] if ca else [])]
         stack.callback(operator.channel.close)
         yield operator
 
@@ -128,11 +127,6 @@ def _options(site: Site, envs: Mapping[str, str], data: Path | None) -> Options:
         ray=site.ray,
         limits=Limits.of({}),
     )
-
-
-def _public(address: str) -> str:
-    host, port = addresses.split(address)
-    return f"{socket.gethostname()}:{port}" if host in _LOOPBACK_OF else address
 
 
 def given(server: str | None) -> str | None:

@@ -15,6 +15,7 @@ from marl import addresses, heap
 from marl.errors import ArenaError, InputError
 from marl.wire.errors import ERRORS
 
+Q = TypeVar("Q")
 T = TypeVar("T")
 
 _OPTIONS = (
@@ -71,6 +72,15 @@ class Connection:
             raise NoServerError(self._why_unreachable(str(error))) from None
         if token:
             self.channel = grpc.intercept_channel(self.channel, _Credential(token))
+
+    def ask(
+        self,
+        method: "grpc.UnaryUnaryMultiCallable[Q, T]",
+        request: Q,
+        patience: float | None = None,
+    ) -> T:
+        """As `retry`, for a call that should take no time."""
+        return self.retry(lambda: method(request, timeout=self.timeout), patience)
 
     def retry(self, call: Callable[[], T], patience: float | None = None) -> T:
         """Make a call that is safe to repeat, again and again if the connection breaks.

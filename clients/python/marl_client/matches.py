@@ -2,18 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
-
-import grpc
+from typing import Any
 
 from marl.errors import InputError, NotFoundError
 from marl.v1 import match_pb2 as pb
 from marl.v1.match_pb2_grpc import MatchServiceStub
 from marl.wire.files import to_chunks
 from marl_client.connection import Connection, ConnectionLostError
-
-Q = TypeVar("Q")
-A = TypeVar("A")
 
 
 def match_settings(**fields: Any) -> pb.MatchSettings:
@@ -36,7 +31,7 @@ class Matches:
     def __init__(self, connection: Connection) -> None:
         self._stub = MatchServiceStub(connection.channel)
         self._errors, self._timeout = connection.errors, connection.timeout
-        self._retry = connection.retry
+        self._ask = connection.ask
 
     def create(self, settings: pb.MatchSettings) -> pb.CreateMatchResponse:
         with self._errors():
@@ -102,6 +97,3 @@ class Matches:
         )
         with self._errors():
             return self._stub.RestoreMatch(requests)
-
-    def _ask(self, method: "grpc.UnaryUnaryMultiCallable[Q, A]", request: Q) -> A:
-        return self._retry(lambda: method(request, timeout=self._timeout))

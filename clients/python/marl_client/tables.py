@@ -125,9 +125,7 @@ class Table:
             request = pb.UpdatePrioritiesRequest(name=self.name)
             write_tensor(request.priorities.ids, ids[some])
             write_tensor(request.priorities.values, priorities[some])
-            self._connection.retry(
-                partial(self._stub.UpdatePriorities, request, timeout=self._connection.timeout)
-            )
+            self._connection.ask(self._stub.UpdatePriorities, request)
 
     def delete(self) -> None:
         """Free the table, for every client."""
@@ -186,8 +184,7 @@ def create_table(
         writer=secrets.token_hex(16),
     )
     stub = ReplayServiceStub(connection.channel)
-    created = connection.retry(lambda: stub.CreateTable(request, timeout=connection.timeout))
-    return Table(connection, created.table)
+    return Table(connection, connection.ask(stub.CreateTable, request).table)
 
 
 def open_table(connection: Connection, name: str) -> Table:
@@ -196,7 +193,7 @@ def open_table(connection: Connection, name: str) -> Table:
 
 def _get(connection: Connection, name: str) -> pb.Table:
     stub, request = ReplayServiceStub(connection.channel), pb.GetTableRequest(name=name)
-    return connection.retry(lambda: stub.GetTable(request, timeout=connection.timeout)).table
+    return connection.ask(stub.GetTable, request).table
 
 
 def _joined(call: Iterable[pb.SampleResponse]) -> Iterator[pb.SampleResponse]:

@@ -14,8 +14,7 @@ _STOP_SECONDS = 2.0
 class Tournament:
     def __init__(self, connection: Connection, name: str) -> None:
         self._stub, self._name = TournamentServiceStub(connection.channel), name
-        self._errors, self._retry = connection.errors, connection.retry
-        self._timeout = connection.timeout
+        self._errors, self._retry, self._ask = connection.errors, connection.retry, connection.ask
 
     def create(
         self, settings: pb.TournamentSettings, entrants: Sequence[pb.Entrant]
@@ -31,14 +30,13 @@ class Tournament:
 
     def status(self) -> pb.Tournament:
         request = pb.GetTournamentRequest(name=self._name)
-        call = partial(self._stub.GetTournament, request, timeout=self._timeout)
-        return self._retry(call).tournament
+        return self._ask(self._stub.GetTournament, request).tournament
 
     def games(self, after: int = 0, *, with_records: bool = False) -> Iterator[pb.Game]:
         """Those that have ended since the one with the id `after`."""
         while True:
             request = pb.ReadGamesRequest(name=self._name, after=after, with_records=with_records)
-            page = self._retry(partial(self._stub.ReadGames, request, timeout=self._timeout)).games
+            page = self._ask(self._stub.ReadGames, request).games
             if not page:
                 return
             yield from page
@@ -46,10 +44,8 @@ class Tournament:
 
     def withdraw(self, entrant: str, reason: str) -> None:
         request = pb.WithdrawEntrantRequest(name=self._name, entrant=entrant, reason=reason)
-        self._retry(partial(self._stub.WithdrawEntrant, request, timeout=self._timeout))
+        self._ask(self._stub.WithdrawEntrant, request)
 
     def stop(self) -> None:
         request = pb.StopTournamentRequest(name=self._name)
-        self._retry(
-            partial(self._stub.StopTournament, request, timeout=self._timeout), _STOP_SECONDS
-        )
+        self._ask(self._stub.StopTournament, request, _STOP_SECONDS)

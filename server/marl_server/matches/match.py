@@ -127,8 +127,7 @@ class Match:
         self._crew.close()
         self._handover.answer(None)
         self.ended.set()
-        why = pb.End.Reason.Name(reason).removeprefix("REASON_").lower()
-        logs.event("match ended", match=self.settings.name, reason=why, detail=detail)
+        logs.ended("match", self.settings.name, self.end)
 
     def drain(self) -> None:
         """End after this tick, and keep a snapshot as a match that reaches its budget does."""

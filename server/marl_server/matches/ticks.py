@@ -58,7 +58,7 @@ class Ticks:
         self.tap = Tap(env, schedule, self.ledger, self._recorder)
         self._teams: Sequence[Team] = ()
         self._team_of: dict[Player, Team] = {}
-        self._voids: dict[str, Rows] = {}  # Of resignations, for the next turn.
+        self._resigned: dict[str, Rows] = {}  # Void rows for the next turn.
 
     def seat(self, players: Sequence[Player], teams: Sequence[Team]) -> None:
         self._teams = teams
@@ -76,7 +76,7 @@ class Ticks:
             rows = self._barrier.let_through(rows, self.ledger.current < (self._budget or math.inf))
         if self._opening:
             rows = self._opening.divert(rows, self._stand_in)
-        rows = self._with_voids(self._stand_in.divert(rows))
+        rows = self._with_resigned(self._stand_in.divert(rows))
         for some in rows.values():
             self.ledger.note(some)
         actions = await self._exchange(rows)
@@ -150,11 +150,11 @@ class Ticks:
         for some in held.values():
             self.ledger.note(some)
         rows = {seat: self.ledger.void(seat) for seat in self._env.seats}
-        return self._with_voids(merged(held, {seat: r for seat, r in rows.items() if r}))
+        return self._with_resigned(merged(held, {seat: r for seat, r in rows.items() if r}))
 
-    def _with_voids(self, rows: dict[str, Rows]) -> dict[str, Rows]:
-        voids, self._voids = self._voids, {}
-        return merged(voids, rows) if voids else rows
+    def _with_resigned(self, rows: dict[str, Rows]) -> dict[str, Rows]:
+        resigned, self._resigned = self._resigned, {}
+        return merged(resigned, rows) if resigned else rows
 
     async def _exchange(self, rows: Mapping[str, Rows]) -> dict[str, Actions]:
         for team in self._teams:
@@ -197,7 +197,7 @@ class Ticks:
 
     def _resign(self, rows: Rows) -> None:
         self._stand_in.take_over(rows)
-        self._voids[rows.seat] = self.ledger.void(rows.seat, rows.copy)
+        self._resigned[rows.seat] = self.ledger.void(rows.seat, rows.copy)
 
     def _log(self, player: Player, progress: pb.Progress) -> None:
         player.updates = min(player.updates + progress.updates, _UINT64_MAX)

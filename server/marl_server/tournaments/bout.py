@@ -70,11 +70,7 @@ class Bout:
         self._crew = hire(venue.pool, env, copies, workers=0 if env.fast else 1)
         self._match = match_pb2.MatchSettings(copies=copies, record=True)
         results = MatchResults(venue.pool.limits)
-        self._ticks = Ticks(self._match, env, self._schedule, self._crew, results, self._opening())
-
-    @property
-    def ticks(self) -> Ticks:
-        return self._ticks
+        self.ticks = Ticks(self._match, env, self._schedule, self._crew, results, self._opening())
 
     async def play(self) -> None:
         """Afterwards `unplayed` has the blocks to book again, and `voided` the spoilt ones."""
@@ -85,9 +81,9 @@ class Bout:
         except StoreError:
             raise
         except ArenaError as error:
-            self._ticks.abandon()
+            self.ticks.abandon()
             blocks = self.booking.blocks
-            self.voided = [blocks[k] for k in self._ticks.ledger.current if k < len(blocks)]
+            self.voided = [blocks[k] for k in self.ticks.ledger.current if k < len(blocks)]
             self.void_reason = str(error).encode(errors="replace").decode()
             # The env's traceback could tell an entrant what the env hides.
             end.reason, end.detail = pb.End.REASON_FAILED, "the env failed, and the game is void"
@@ -131,7 +127,7 @@ class Bout:
         return self._entrants[name].failed_starts >= _FAILED_STARTS
 
     async def _play(self) -> None:
-        ticks, players = self._ticks, list(self._contestants.values())
+        ticks, players = self.ticks, list(self._contestants.values())
         first = await self._open()
         env, limits = self._venue.env, self._venue.pool.limits
         teams = [Team(env, tuple(p.seats), [p], self._match, limits) for p in players]
@@ -172,7 +168,7 @@ class Bout:
         results: Results = []
         more = True
         while more:
-            page = self._ticks.results.page(self._cursor)
+            page = self.ticks.results.page(self._cursor)
             self._cursor, more = page.cursor, page.more
             results += [(self._game(json.loads(record)), record) for record in page.records]
         return results

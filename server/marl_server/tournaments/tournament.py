@@ -209,8 +209,7 @@ class Tournament:
         if self.end:
             return
         self.end = End(reason=reason, detail=detail)
-        why = End.Reason.Name(reason).removeprefix("REASON_").lower()
-        logs.event("tournament ended", tournament=self.settings.name, reason=why, detail=detail)
+        logs.ended("tournament", self.settings.name, self.end)
         # At worst it goes on after a restart, and the error that matters is the one in `end`.
         with contextlib.suppress(StoreError):
             self.store.end(self.end)

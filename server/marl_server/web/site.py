@@ -1,7 +1,6 @@
 """The HTTP server: what is at each path, and its start and stop."""
 
 import logging
-import socket
 from collections.abc import AsyncGenerator
 from functools import partial
 from importlib.resources import files
@@ -85,8 +84,8 @@ class Site:
                 f"cannot serve the page on {self._address}: it is in use, or not an address of "
                 "this machine. Port 0 picks a free one."
             ) from None
-        name = socket.gethostname() if host in ("0.0.0.0", "[::]") else host
-        return f"http{'s' if self._tls else ''}://{name}:{self._runner.addresses[0][1]}/"
+        address = addresses.public(f"{host}:{self._runner.addresses[0][1]}")
+        return f"http{'s' if self._tls else ''}://{address}/"
 
     async def stop(self) -> None:
         """Pages are first sent how things ended, so the workers must still be there."""

@@ -100,7 +100,8 @@ class _ResidentHost(Resident):
 
     def __init__(self, memory: int) -> None:
         heap.keep_freed_memory()
-        self._uncapped = _cap_memory(memory)
+        taken_by_ray = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+        self._uncapped = heap.cap(taken_by_ray + memory)
         from marl_server.workers.host import Host  # It imports envs, which the server must not.
 
         self._host = Host()
@@ -124,15 +125,6 @@ class _ResidentHost(Resident):
 def _packed(value: object) -> bytes:
     """Ray's own way is slower for many small arrays, and would deliver them read-only."""
     return bytes(frame(value)[HEADER.size :])
-
-
-def _cap_memory(size: int) -> tuple[int, int]:
-    """Allow so much writable memory beyond what Ray has taken. Returns the limits before."""
-    before = _, ceiling = resource.getrlimit(resource.RLIMIT_DATA)
-    size += int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
-    if size < (2**63 if ceiling == resource.RLIM_INFINITY else ceiling):
-        resource.setrlimit(resource.RLIMIT_DATA, (size, ceiling))
-    return before
 
 
 def _awaitable(answer: Any) -> asyncio.Future[Any]:

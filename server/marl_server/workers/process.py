@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import resource
 import signal
 import socket
 import sys
@@ -19,7 +18,7 @@ def main() -> None:
     server, memory = socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2])
     signal.signal(signal.SIGINT, signal.default_int_handler)  # It is how we are asked where we are.
     heap.keep_freed_memory()
-    _cap_memory(memory)
+    heap.cap(memory)
     host, calls = Host(), server.makefile("rb")
     server.sendall(frame("started"))
     while header := calls.read(HEADER.size):
@@ -35,13 +34,6 @@ def main() -> None:
         except Exception:
             reply = frame(ArenaError(f"an env worker failed:\n{traceback.format_exc()}"))
         server.sendall(reply)
-
-
-def _cap_memory(size: int) -> None:
-    """Of writable memory, and not of addresses, which CUDA and JAX reserve by the terabyte."""
-    _, ceiling = resource.getrlimit(resource.RLIMIT_DATA)
-    if ceiling == resource.RLIM_INFINITY or size < ceiling:
-        resource.setrlimit(resource.RLIMIT_DATA, (size, ceiling))
 
 
 if __name__ == "__main__":
