@@ -622,13 +622,19 @@ class SnapshotMatchRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     NAME_FIELD_NUMBER: builtins.int
+    KEEP_FIELD_NUMBER: builtins.int
     name: builtins.str
+    keep: builtins.bool
+    """A periodic snapshot stays held until `ReleaseSnapshot`, so a call that breaks can be repeated.
+    Otherwise the repeated call gets a new snapshot, of whichever tick the match has reached.
+    """
     def __init__(
         self,
         *,
         name: builtins.str = ...,
+        keep: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["name", b"name"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["keep", b"keep", "name", b"name"]) -> None: ...
 
 global___SnapshotMatchRequest = SnapshotMatchRequest
 
@@ -650,6 +656,40 @@ class SnapshotMatchResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["chunk", b"chunk"]) -> None: ...
 
 global___SnapshotMatchResponse = SnapshotMatchResponse
+
+@typing.final
+class ReleaseSnapshotRequest(google.protobuf.message.Message):
+    """Names a snapshot that has arrived whole."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    STEPS_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    """The match's."""
+    steps: builtins.int
+    """The snapshot's step count. If the match holds none of this step, nothing happens."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        steps: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name", "steps", b"steps"]) -> None: ...
+
+global___ReleaseSnapshotRequest = ReleaseSnapshotRequest
+
+@typing.final
+class ReleaseSnapshotResponse(google.protobuf.message.Message):
+    """Is empty."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___ReleaseSnapshotResponse = ReleaseSnapshotResponse
 
 @typing.final
 class RestoreMatchRequest(google.protobuf.message.Message):

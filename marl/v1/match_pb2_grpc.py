@@ -77,6 +77,11 @@ class MatchServiceStub(object):
                 request_serializer=marl_dot_v1_dot_match__pb2.SnapshotMatchRequest.SerializeToString,
                 response_deserializer=marl_dot_v1_dot_match__pb2.SnapshotMatchResponse.FromString,
                 _registered_method=True)
+        self.ReleaseSnapshot = channel.unary_unary(
+                '/marl.v1.MatchService/ReleaseSnapshot',
+                request_serializer=marl_dot_v1_dot_match__pb2.ReleaseSnapshotRequest.SerializeToString,
+                response_deserializer=marl_dot_v1_dot_match__pb2.ReleaseSnapshotResponse.FromString,
+                _registered_method=True)
         self.RestoreMatch = channel.stream_unary(
                 '/marl.v1.MatchService/RestoreMatch',
                 request_serializer=marl_dot_v1_dot_match__pb2.RestoreMatchRequest.SerializeToString,
@@ -151,6 +156,13 @@ class MatchServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReleaseSnapshot(self, request, context):
+        """Collects a periodic snapshot that `SnapshotMatch` was told to `keep`. Safe to repeat.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def RestoreMatch(self, request_iterator, context):
         """Creates a match from a snapshot's files. Its players join with the tickets that they had, and
         each copy plays its unfinished episode again from the start.
@@ -201,6 +213,11 @@ def add_MatchServiceServicer_to_server(servicer, server):
                     servicer.SnapshotMatch,
                     request_deserializer=marl_dot_v1_dot_match__pb2.SnapshotMatchRequest.FromString,
                     response_serializer=marl_dot_v1_dot_match__pb2.SnapshotMatchResponse.SerializeToString,
+            ),
+            'ReleaseSnapshot': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReleaseSnapshot,
+                    request_deserializer=marl_dot_v1_dot_match__pb2.ReleaseSnapshotRequest.FromString,
+                    response_serializer=marl_dot_v1_dot_match__pb2.ReleaseSnapshotResponse.SerializeToString,
             ),
             'RestoreMatch': grpc.stream_unary_rpc_method_handler(
                     servicer.RestoreMatch,
@@ -426,6 +443,33 @@ class MatchService(object):
             '/marl.v1.MatchService/SnapshotMatch',
             marl_dot_v1_dot_match__pb2.SnapshotMatchRequest.SerializeToString,
             marl_dot_v1_dot_match__pb2.SnapshotMatchResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReleaseSnapshot(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/marl.v1.MatchService/ReleaseSnapshot',
+            marl_dot_v1_dot_match__pb2.ReleaseSnapshotRequest.SerializeToString,
+            marl_dot_v1_dot_match__pb2.ReleaseSnapshotResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -82,6 +82,12 @@ class MatchServiceStub:
     the match holds a periodic snapshot, even after it has ended, this collects that one instead.
     """
 
+    ReleaseSnapshot: grpc.UnaryUnaryMultiCallable[
+        marl.v1.match_pb2.ReleaseSnapshotRequest,
+        marl.v1.match_pb2.ReleaseSnapshotResponse,
+    ]
+    """Collects a periodic snapshot that `SnapshotMatch` was told to `keep`. Safe to repeat."""
+
     RestoreMatch: grpc.StreamUnaryMultiCallable[
         marl.v1.match_pb2.RestoreMatchRequest,
         marl.v1.match_pb2.RestoreMatchResponse,
@@ -152,6 +158,12 @@ class MatchServiceAsyncStub:
     snapshot that it ended with. FAILED_PRECONDITION if it has not begun, or ended early. While
     the match holds a periodic snapshot, even after it has ended, this collects that one instead.
     """
+
+    ReleaseSnapshot: grpc.aio.UnaryUnaryMultiCallable[
+        marl.v1.match_pb2.ReleaseSnapshotRequest,
+        marl.v1.match_pb2.ReleaseSnapshotResponse,
+    ]
+    """Collects a periodic snapshot that `SnapshotMatch` was told to `keep`. Safe to repeat."""
 
     RestoreMatch: grpc.aio.StreamUnaryMultiCallable[
         marl.v1.match_pb2.RestoreMatchRequest,
@@ -239,6 +251,14 @@ class MatchServiceServicer(metaclass=abc.ABCMeta):
         snapshot that it ended with. FAILED_PRECONDITION if it has not begun, or ended early. While
         the match holds a periodic snapshot, even after it has ended, this collects that one instead.
         """
+
+    @abc.abstractmethod
+    def ReleaseSnapshot(
+        self,
+        request: marl.v1.match_pb2.ReleaseSnapshotRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[marl.v1.match_pb2.ReleaseSnapshotResponse, collections.abc.Awaitable[marl.v1.match_pb2.ReleaseSnapshotResponse]]:
+        """Collects a periodic snapshot that `SnapshotMatch` was told to `keep`. Safe to repeat."""
 
     @abc.abstractmethod
     def RestoreMatch(

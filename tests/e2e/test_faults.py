@@ -1,5 +1,6 @@
 """Cut connections, and processes that are killed or frozen."""
 
+import itertools
 import json
 import signal
 import threading
@@ -75,6 +76,24 @@ def test_a_hundred_cuts_change_nothing_in_the_demos_training(marl, address):
             done.set()
     assert cuts.result() == 100
     assert len(unbroken) >= 6
+
+
+def test_a_checkpoint_whose_download_is_cut_is_still_of_its_own_step(marl, served, monkeypatch):
+    def train(out):
+        flags = ("--seat", f"*={ROOT}/examples/q_learner.py:QLearner", "--checkpoint-every", 1600)
+        assert marl("train", "FrozenLake-v1", *flags, "--steps", 9600, "--out", out).status == 0
+        steps = sorted(int(folder.name) for folder in Path(out, "checkpoints").iterdir())
+        return steps, Path(out, "metrics.csv").read_bytes()
+
+    def cut_every_other(*arguments, download=Matches.snapshot, **keywords):
+        yield from download(*arguments, **keywords)
+        if next(cuts):
+            raise connection.ConnectionLostError("cut just before the end of the stream")
+
+    unbroken, cuts = train("unbroken"), itertools.cycle([True, False])
+    monkeypatch.setattr(Matches, "snapshot", cut_every_other)
+    assert train("broken") == unbroken
+    assert unbroken[0] == [1600, 3200, 4800, 6400, 8000, 9600]
 
 
 @pytest.mark.parametrize("by", ["SIGKILL", "SIGSTOP"])

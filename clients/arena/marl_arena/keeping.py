@@ -54,6 +54,7 @@ class Keeper:
         self._saved = self._retry(
             lambda: write_checkpoint(folder, snapshot(), agents, vet=self._vet)
         )
+        self._match.release_snapshot(self._saved)
         self._run.tidy()
 
     def _vet(self, step: int) -> None:

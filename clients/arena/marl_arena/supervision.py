@@ -94,6 +94,9 @@ class Supervisor:
     def snapshot(self) -> Iterator[pb.FileChunk]:
         return self._matches.snapshot(self.name)
 
+    def release_snapshot(self, steps: int) -> None:
+        self._matches.release_snapshot(self.name, steps)
+
     def __enter__(self) -> Self:
         return self
 

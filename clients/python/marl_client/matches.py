@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from marl.errors import InputError, NotFoundError
+from marl.errors import InputError, NotFoundError, UnsupportedError
 from marl.v1 import match_pb2 as pb
 from marl.v1.match_pb2_grpc import MatchServiceStub
 from marl.wire.files import to_chunks
@@ -74,12 +74,17 @@ class Matches:
             cursor = page.cursor
 
     def snapshot(self, name: str) -> Iterator[pb.FileChunk]:
-        call = self._stub.SnapshotMatch(pb.SnapshotMatchRequest(name=name))
+        """A periodic snapshot stays held until `release_snapshot`, so this can be retried."""
+        call = self._stub.SnapshotMatch(pb.SnapshotMatchRequest(name=name, keep=True))
         try:
             with self._errors():
                 yield from (response.chunk for response in call)
         finally:
             call.cancel()
+
+    def release_snapshot(self, name: str, steps: int) -> None:
+        with suppress(UnsupportedError):  # An older server released it as it was sent.
+            self._ask(self._stub.ReleaseSnapshot, pb.ReleaseSnapshotRequest(name=name, steps=steps))
 
     def restore(
         self,

@@ -30,10 +30,10 @@ class Handover:
             self.held = snapshot
         self._due = self._next_after(snapshot.steps)
 
-    def collect(self) -> Snapshot | None:
-        snapshot, self.held = self.held, None
-        self._collected.set()
-        return snapshot
+    def release(self, steps: int) -> None:
+        if self.held and self.held.steps == steps:
+            self.held = None
+            self._collected.set()
 
     def request(self) -> asyncio.Future[Snapshot | None]:
         """The next snapshot, or None if the match ends first."""

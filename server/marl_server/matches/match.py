@@ -133,13 +133,16 @@ class Match:
         """End after this tick, and keep a snapshot as a match that reaches its budget does."""
         self._draining = True
 
-    async def snapshot(self) -> Snapshot:
+    async def snapshot(self, *, keep: bool = False) -> Snapshot:
+        """The periodic snapshot that is held, or else a new one. With `keep`, it stays held."""
         name = self.settings.name
         if not self.settings.training:
             raise OutOfOrderError(f"match {name!r} is not training, so it has no snapshots")
         if not self._task:
             raise OutOfOrderError(f"match {name!r} has not begun, so it has no snapshot")
-        if snapshot := self._handover.collect():
+        if snapshot := self._handover.held:
+            if not keep:
+                self.release_snapshot(snapshot.steps)
             return snapshot
         if not self.end and (snapshot := await self._handover.request()):
             return snapshot
@@ -147,6 +150,9 @@ class Match:
         if not self._played_out:
             raise OutOfOrderError(f"match {name!r} ended without a snapshot: {self.end.detail}")
         return await self._capture()
+
+    def release_snapshot(self, steps: int) -> None:
+        self._handover.release(steps)
 
     def status(self) -> match_pb2.Match:
         held = self._handover.held

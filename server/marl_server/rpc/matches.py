@@ -91,9 +91,15 @@ class MatchService(MatchServiceServicer):
     async def SnapshotMatch(
         self, request: pb.SnapshotMatchRequest, context: Context
     ) -> AsyncIterator[pb.SnapshotMatchResponse]:
-        snapshot = await self._matches.get(request.name).snapshot()
+        snapshot = await self._matches.get(request.name).snapshot(keep=request.keep)
         for chunk in to_chunks(snapshot.to_files()):
             yield pb.SnapshotMatchResponse(chunk=chunk)
+
+    async def ReleaseSnapshot(
+        self, request: pb.ReleaseSnapshotRequest, context: Context
+    ) -> pb.ReleaseSnapshotResponse:
+        self._matches.get(request.name).release_snapshot(request.steps)
+        return pb.ReleaseSnapshotResponse()
 
     async def RestoreMatch(
         self, request_iterator: AsyncIterator[pb.RestoreMatchRequest], context: Context

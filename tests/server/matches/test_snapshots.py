@@ -85,6 +85,16 @@ def test_periodic_snapshots_wait_to_be_collected_and_change_nothing(stage):
     assert finish(stage, match)["tables/0.safetensors"] == plain["tables/0.safetensors"]
 
 
+def test_a_kept_snapshot_is_held_until_its_own_step_is_released(stage):
+    match = stage.create("Counter", steps=6, snapshot_every=[4])
+    stage.play_out(stage.seat())
+    assert [stage.wait(match.snapshot(keep=True)).steps for _ in range(2)] == [4, 4]
+    stage.call(match.release_snapshot, 3)
+    assert match.status().held_snapshot == 4
+    stage.call(match.release_snapshot, 4)
+    assert stage.wait(match.snapshot(keep=True)).steps == 6
+
+
 def test_other_matches_play_on_while_a_table_is_saved(stage, monkeypatch):
     def slowly(saving, write=Saving.to_bytes):
         assert played.wait(60)
