@@ -6,14 +6,25 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import marl_arena
 import marl_client
 import marl_server
 from marl import Setup
+from marl.experience.table import Table
 from marl.learners import ALGORITHMS
 from marl_arena.runs.run import Run
-from tests.compatibility.storing import ROWS, RUNS, STORED, actions, standings
+from tests.compatibility.storing import (
+    ALL_RUNS,
+    ROWS,
+    RUNS,
+    STORED,
+    actions,
+    final_return,
+    standings,
+    trajectories,
+)
 
 
 @pytest.fixture(params=sorted(STORED.iterdir()), ids=lambda folder: folder.name, autouse=True)
@@ -22,9 +33,29 @@ def expected(request, marl, tmp_path):
     return json.loads(Path("expected.json").read_text())
 
 
-@pytest.mark.parametrize("name", RUNS)
-def test_every_learners_weights_act_as_they_did_and_its_training_loads(expected, name):
-    np.testing.assert_allclose(actions(name), expected["actions"][name], atol=1e-5)
+def assert_same_tensors(file, stored):
+    np.testing.assert_equal(safetensors.numpy.load(file), safetensors.numpy.load(stored))
+
+
+@pytest.mark.parametrize("name", ALL_RUNS)
+def test_every_learners_weights_act_as_they_did(expected, name):
+    if name in RUNS:
+        np.testing.assert_allclose(actions(name), expected["actions"][name], atol=1e-5)
+    now, then = trajectories(name), expected["trajectories"][name]
+    assert now.keys() == then.keys()
+    for seat in then:
+        np.testing.assert_allclose(now[seat], then[seat], atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ALL_RUNS)
+def test_a_runs_returns_and_tables_have_their_values(expected, name):
+    assert final_return(name) == pytest.approx(expected["returns"][name])
+    for path in Path(name).glob("checkpoints/100/tables/*"):
+        assert_same_tensors(Table.from_bytes(path.read_bytes()).to_bytes(), path.read_bytes())
+
+
+@pytest.mark.parametrize("name", ALL_RUNS)
+def test_every_learner_takes_back_all_the_values_that_it_saved(name):
     run = Run.open(Path(name))
     checkpoint, env = run.checkpoint(100), run.env
     files = checkpoint.snapshot()
@@ -32,6 +63,7 @@ def test_every_learners_weights_act_as_they_did_and_its_training_loads(expected,
         setup = Setup(
             seats={seat: env.seats[seat] for seat in agent.seats},
             state_space=env.state_space if name == "continuous" else None,
+            sides=env.sides,
             copies=2,
             training=True,
             settings=agent.settings,
@@ -42,7 +74,11 @@ def test_every_learners_weights_act_as_they_did_and_its_training_loads(expected,
         }
         learner = ALGORITHMS[agent.agent].build(setup)
         learner.load(state)
-        assert learner.save().keys() == state.keys()
+        saved = learner.save()
+        assert saved.keys() == state.keys()
+        assert ("pool.safetensors" in state) == (name == "pool")
+        for file in state:
+            assert_same_tensors(saved[file], state[file])
 
 
 def test_a_run_resumes_with_its_metrics_and_tables():
