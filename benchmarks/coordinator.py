@@ -27,7 +27,7 @@ from benchmarks.speed import machine
 from marl.agent import Agent, LessonRequest
 from marl_arena.cli import output
 from marl_client.client import open_connection
-from marl_client.matches import Matches
+from marl_client.services import MatchClient
 
 _BATCH = 256
 _POLL_SECONDS = 0.05
@@ -126,7 +126,7 @@ def measure(address: str, load: Load, seconds: float) -> Reading:
 
 
 @contextmanager
-def _playing(address: str, load: Load) -> Iterator[Matches]:
+def _playing(address: str, load: Load) -> Iterator[MatchClient]:
     names = [f"match{number}" for number in range(load.matches)]
     settings = {"copies": load.copies, "workers": load.workers, "training": load.training}
     connection = open_connection(address, None)
@@ -137,7 +137,7 @@ def _playing(address: str, load: Load) -> Iterator[Matches]:
         command = [sys.executable, "-c", program, address, str(load.players), *names]
         with subprocess.Popen(command) as players:
             try:
-                matches = Matches(connection)
+                matches = MatchClient(connection)
                 while min(match.steps for match in matches.all()) < 3 * load.copies:
                     if players.poll() is not None:
                         raise RuntimeError("the players have failed")

@@ -16,7 +16,7 @@ from sqlite3 import OperationalError, connect
 from typing import Any
 
 import marl_arena
-from marl import children
+from marl.system.processes import cores
 from marl_arena.cli import output
 
 BOTS = Path(__file__).parents[1] / "examples/bots"
@@ -86,7 +86,7 @@ def main() -> int:
         figures = f"{reading.games:,}", f"{reading.seconds:.1f}", f"{reading.rate:,.0f}"
         rows.append((name, *figures, reading.forfeits, target, "met" if met else "MISSED"))
         all_met &= met
-    print(f"on {children.cores()} cores; games/s leaves out the start-up")
+    print(f"on {cores()} cores; games/s leaves out the start-up")
     output.table(("case", "games", "seconds", "games/s", "forfeits", "target", ""), rows)
     return 0 if all_met else 1
 

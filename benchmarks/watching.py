@@ -23,7 +23,7 @@ import marl_server
 from benchmarks.speed.work.servers import MARL
 from marl.wire.envs import encode_env
 from marl_client.connection import Connection
-from marl_client.matches import Matches, match_settings
+from marl_client.services import MatchClient, match_settings
 
 SET_HIDDEN = """(value) => {
   Object.defineProperty(document, "hidden", { value, configurable: true });
@@ -80,7 +80,7 @@ def chromium(url: str) -> Iterator[Look]:
         yield look
 
 
-def slowdowns(matches: Matches, look: Look, spells: int, seconds: float) -> Iterator[float]:
+def slowdowns(matches: MatchClient, look: Look, spells: int, seconds: float) -> Iterator[float]:
     def speed() -> float:
         time.sleep(0.3)  # For a page that has just come or gone.
         before = matches.get("watched")
@@ -107,7 +107,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=2.0)
     flags = parser.parse_args()
     with marl_server.serve(web="127.0.0.1:0") as server, ExitStack() as stack:
-        matches, env = Matches(Connection(server.address, None)), encode_env(flags.env, {})
+        matches, env = MatchClient(Connection(server.address, None)), encode_env(flags.env, {})
         created = matches.create(
             match_settings(name="watched", env=env, copies=16, no_fast=flags.no_fast)
         )

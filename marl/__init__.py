@@ -1,11 +1,11 @@
-"""What an agent is written against: rows in, actions out, and lessons from a shared table."""
+"""The interface that agents implement, and the data that they are given."""
 
 from marl import ratings
 from marl.agent import Agent, Decision, Lesson, LessonRequest, Report, Setup
 from marl.description import Seat
 from marl.errors import ArenaError, InputError
-from marl.experience.transitions import Transitions
-from marl.experience.views import View
+from marl.replay.preprocessing import View
+from marl.replay.transitions import Transitions
 from marl.rows import Rows
 
 __all__ = [

@@ -1,4 +1,4 @@
-"""Checking and drawing actions, a batch at a time."""
+"""Validates and samples batches of actions."""
 
 from collections.abc import Callable
 
@@ -13,7 +13,7 @@ from marl.spaces import Leaf, Space
 
 
 class ActionError(InputError):
-    """An action that no env may see."""
+    """An action that is invalid for its space or mask, and so is kept from the env."""
 
 
 def conform(space: Space, actions: Batch, rows: Rows) -> Batch:
@@ -61,7 +61,7 @@ def _conform(leaf: Leaf, given: Array, rows: Rows) -> Array:
         require(np.isfinite(cast), lambda: "is not finite")
         return cast
 
-    start, count = _choices(space)
+    start, count = choices(space)
     if given.dtype.kind == "f":
         require(given == np.floor(given), lambda: f"is not an integer of {spaces.brief(space)}")
     require((given >= start) & (given <= start + (count - 1)), outside)
@@ -73,7 +73,7 @@ def _conform(leaf: Leaf, given: Array, rows: Rows) -> Array:
     return cast
 
 
-def _choices(space: Space) -> tuple[Array | int, Array | int]:
+def choices(space: Space) -> tuple[Array | int, Array | int]:
     """The first choice and the number of choices, for each integer of a discrete action."""
     if isinstance(space, Discrete):
         return int(space.start), int(space.n)
@@ -96,13 +96,13 @@ def _sample(leaf: Leaf, count: int, mask: Array | None, rng: np.random.Generator
         return np.array(["".join(rng.choice(alphabet, n)) for n in lengths], leaf.dtype)
     if isinstance(space, Box):
         return _sample_box(space, shape, rng)
-    start, choices = _choices(space)
+    start, sizes = choices(space)
     if mask is None:
-        drawn = rng.integers(choices, size=shape)
+        drawn = rng.integers(sizes, size=shape)
     elif isinstance(space, Discrete):
         drawn = _sample_legal(mask, rng)
     else:
-        parts = np.split(mask, np.cumsum(choices)[:-1], axis=1)
+        parts = np.split(mask, np.cumsum(sizes)[:-1], axis=1)
         drawn = np.stack([_sample_legal(part, rng) for part in parts], axis=1).reshape(shape)
     return np.asarray(drawn + start, leaf.dtype)
 
@@ -114,7 +114,7 @@ def _sample_legal(mask: Array, rng: np.random.Generator) -> Array:
 
 
 def _sample_box(space: Box, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
-    """Uniform between finite bounds. Without a bound there is no uniform: normal, then clipped."""
+    """Uniform between finite bounds. Where a bound is missing: normal, then clipped."""
     low: Array = space.low
     high: Array = space.high
     if low.dtype.kind != "f":

@@ -1,4 +1,4 @@
-"""What an agent is. The built-in learners use nothing but this."""
+"""The `Agent` interface and its arguments. Built-in learners use it as a user's own would."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,15 +10,15 @@ from marl import actions
 from marl.batch import Array, Batch
 from marl.description import Names, Seat, alike
 from marl.errors import InputError
-from marl.experience.transitions import Transitions
-from marl.experience.views import View
+from marl.replay.preprocessing import View
+from marl.replay.transitions import Transitions
 from marl.rows import Rows
 from marl.spaces import Space
 
 
 @dataclass(frozen=True, kw_only=True)
 class Setup:
-    """All that an agent is built from."""
+    """The arguments of an agent's constructor: its seats, the match, and its settings."""
 
     seats: Mapping[str, Seat]
     """The agent's own seats, by name."""
@@ -51,7 +51,7 @@ class Setup:
 
 @dataclass(frozen=True)
 class Decision:
-    """Actions, with more to say about each than the env needs."""
+    """Actions, with per-row data that is not for the env."""
 
     actions: Batch
     extras: Mapping[str, Array] = field(default_factory=dict)
@@ -62,7 +62,7 @@ class Decision:
 
 @dataclass(frozen=True, kw_only=True)
 class LessonRequest:
-    """The lessons that an agent wants, and the table that they are drawn from.
+    """The minibatches that an off-policy agent wants, and the replay buffer to sample.
 
     Teammates that ask for lessons must agree on all but `batch_size`, `rate` and `extras`, and on
     their `Agent.view`.
@@ -88,12 +88,12 @@ class LessonRequest:
 
 @dataclass(frozen=True)
 class Lesson:
-    """A batch from the team's table."""
+    """A minibatch sampled from the team's replay buffer."""
 
     transitions: Transitions
     """From a joint table, those of the agent's first seat."""
     probabilities: Array | None = None
-    """The chance that a draw had of taking each row; None if all had the same."""
+    """Each row's sampling probability; None if sampling is uniform."""
     shared: Mapping[str, Mapping[str, Array]] = field(default_factory=dict)
     """The latest `Report.shared` of each teammate, by its first seat."""
     joint: Mapping[str, Transitions] = field(default_factory=dict)
@@ -104,7 +104,7 @@ class Lesson:
 
 @dataclass(frozen=True)
 class Report:
-    """What came of learning."""
+    """The result of an update: metrics, new priorities, and tensors for teammates."""
 
     metrics: Mapping[str, float] = field(default_factory=dict)
     """Such as losses. Means over a few ticks are logged."""
@@ -126,9 +126,9 @@ class Agent:
 
     setup: Setup
     lessons: LessonRequest | None = None
-    """Set this to be given lessons."""
+    """Set this to have `learn` called with minibatches from the team's replay buffer."""
     view: View | None = None
-    """Set this to have all images, in rows, transitions and lessons, given through a view."""
+    """Set this to preprocess all images, in rows, transitions and lessons alike."""
     step: int = 0
     """The match's step count, set before each turn. With `setup.steps` it drives schedules."""
 
@@ -144,6 +144,7 @@ class Agent:
         return None
 
     def learn(self, lesson: Lesson) -> Report | None:
+        """Update from one minibatch. An off-policy learner updates here."""
         return None
 
     def save(self) -> Mapping[str, bytes]:
@@ -151,7 +152,7 @@ class Agent:
         return {}
 
     def load(self, state: Mapping[str, bytes]) -> None:
-        """Take back what `save` gave. Unless training, that may be only the weights."""
+        """Restore the state that `save` returned. Unless training, that may be only the weights."""
 
 
 class RandomAgent(Agent):

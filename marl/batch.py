@@ -11,6 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from marl.errors import InputError
+
 Array: TypeAlias = NDArray[Any]
 Batch: TypeAlias = Any  # Array | dict[str, Batch] | tuple[Batch, ...] | None
 Index: TypeAlias = Array | slice
@@ -47,3 +49,20 @@ def arrays(batch: Batch) -> Iterator[Array]:
             yield from arrays(part)
     elif batch is not None:
         yield batch
+
+
+def text_to_codes(array: Array) -> Array:
+    """Strings as their code points, in one more dimension. Other arrays are returned unchanged."""
+    if array.dtype.kind != "U":
+        return array
+    return np.asarray(array, array.dtype.newbyteorder("="), order="C")[..., None].view(np.uint32)
+
+
+def codes_to_text(array: Array) -> Array:
+    """The inverse of `text_to_codes`, for an array that is known to hold text."""
+    if array.dtype.kind not in "iu" or array.ndim < 2 or not array.shape[-1]:
+        raise InputError(f"text needs integers [rows, length], not {array.dtype} {array.shape}")
+    codes = array.astype(np.uint32, order="C")
+    if (codes != array).any() or (codes > 0x10FFFF).any():
+        raise InputError("text holds a number that is not a Unicode code point")
+    return codes.view((np.str_, array.shape[-1]))[..., 0]

@@ -1,4 +1,4 @@
-"""What an env looks like from outside: its seats, and how they are grouped."""
+"""An env's description: its seats, their spaces, and their roles and sides."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Rows: what one seat is told about many copies of an env, as columns."""
+"""Rows: one seat's observations and rewards in many copies of an env, stored as columns."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -71,4 +71,4 @@ def without(rows: Rows, episodes: Sequence[int]) -> Rows:
 
 
 columns = attrgetter(*(field.name for field in fields(Rows)[1:]))
-"""All of some rows' fields but `seat`, in order."""
+"""Gets every field of a `Rows` except `seat`, in order."""

@@ -1,4 +1,4 @@
-"""The spaces that can be hosted, and the way between their values and batches."""
+"""The supported Gymnasium spaces, and conversion between their values and batches."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias

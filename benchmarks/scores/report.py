@@ -7,8 +7,7 @@ from statistics import median
 
 from benchmarks.scores.rows import ROWS, SEEDS, Row
 from benchmarks.scores.trials import Result, Trial
-from marl_arena import comparison
-from marl_arena.runs import curve
+from marl_arena.runs import comparison, plots
 from marl_arena.runs.run import Run
 
 BEGIN = "<!-- results: written by `make scores` -->"
@@ -48,20 +47,20 @@ def _cells(row: Row, results: Sequence[Result | None]) -> list[str]:
 
 def draw(folder: Path, path: Path) -> bool:
     """A panel for each env. Whether there was anything to draw."""
-    envs: dict[str, dict[str, comparison.Curves]] = defaultdict(dict)
+    envs: dict[str, dict[str, comparison.LearningCurves]] = defaultdict(dict)
     for row in ROWS.values():
         trials = [Trial(row, seed, folder) for seed in SEEDS]
         if runs := [Run.open(trial.run) for trial in trials if trial.result()]:
             # The two sides' returns add up to nothing.
             seat = "player_1" if row.counts_losses else "*"
             title = f"{row.env}, first seat" if row.counts_losses else row.env
-            envs[title][row.learner] = comparison.Curves.of(runs, seat)
+            envs[title][row.learner] = comparison.LearningCurves.of(runs, seat)
     if envs:
-        figure, grid = curve.panels(len(envs))
+        figure, grid = plots.panels(len(envs))
         for axes, (title, groups) in zip(grid, envs.items(), strict=True):
             comparison.draw(axes, groups)
             axes.set_title(title, fontsize="small")
-        curve.save(figure, path)
+        plots.save(figure, path)
     return bool(envs)
 
 

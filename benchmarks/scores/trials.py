@@ -7,7 +7,7 @@ from pathlib import Path
 
 import marl_arena
 from benchmarks.scores.rows import Row
-from marl.files import locked, replacing
+from marl.system.files import locked, replacing
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from marl.children import cores
+from marl.system.processes import cores
 
 _PACKAGES = (
     "marl-arena",

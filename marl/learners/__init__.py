@@ -7,26 +7,25 @@ from typing import Any
 
 from marl.agent import Agent, Setup
 from marl.description import Seat
-from marl.learners import requirements
+from marl.learners.settings import requirements
 from marl.learners.settings.base import Settings
-from marl.learners.settings.deterministic import DDPGSettings, MADDPGSettings, TD3Settings
-from marl.learners.settings.dqn import DQNSettings
-from marl.learners.settings.stochastic import A2CSettings, MAPPOSettings, PPOSettings
+from marl.learners.settings.off_policy import DDPGSettings, DQNSettings, MADDPGSettings, TD3Settings
+from marl.learners.settings.on_policy import A2CSettings, MAPPOSettings, PPOSettings
 
 
 @dataclass(frozen=True, kw_only=True)
 class Algorithm:
-    """All that can be known of a learner before it is built."""
+    """What is known of a learner without importing torch."""
 
     settings: type[Settings]
     copies: int
     """How many copies of an env its defaults were tuned for."""
     actions: Callable[[str, Seat], None]
-    """Refuses, in the algorithm's name, a seat whose actions it cannot learn."""
+    """Given the algorithm's name and a seat, raises if it cannot learn the seat's actions."""
     learner: str
     """The agent's class, as MODULE:NAME."""
     grouped: bool = False
-    """Whether `--algo` gives one learner all the seats of a role and side, and not one seat."""
+    """Whether `--algo` uses parameter sharing: one learner for all seats of a role and side."""
     uses_state: bool = False
     """Whether its training match should grant the env's global state, if a critic can read it."""
 
@@ -38,9 +37,12 @@ class Algorithm:
         """The defaults, overridden by `values`. Raises InputError for one that is wrong."""
         return self.settings.parse(values)
 
-    def check(self, setup: Setup) -> None:
-        """Raise InputError if the algorithm cannot play these seats with these settings."""
-        settings, seat = self.configure(setup.settings), setup.seat
+    def check(self, setup: Setup, settings: Settings | None = None) -> Settings:
+        """Raise InputError if the algorithm cannot play these seats. Returns its settings.
+
+        Pass `settings` if `setup.settings` has already been through `configure`.
+        """
+        settings, seat = settings or self.configure(setup.settings), setup.seat
         requirements.numeric_observations(self.name, seat)
         self.actions(self.name, seat)
         if view := settings.view():
@@ -49,17 +51,18 @@ class Algorithm:
             requirements.two_sides(self.name, setup)
         if settings.compile and setup.training:
             requirements.compiler(self.name)
+        return settings
 
-    def build(self, setup: Setup) -> Agent:
-        # Importing the learner takes seconds, so what can be refused is refused first.
-        self.check(setup)
-        settings = self.configure(setup.settings)
-        learner: type[Agent] = pkgutil.resolve_name(self.learner)
+    def build(self, setup: Setup, checked: Settings | None = None) -> Agent:
+        """Pass what `check` returned, if it has been called."""
+        # Importing the learner takes seconds, so errors are looked for first.
+        settings = checked or self.check(setup)
+        learner: Callable[[Setup, Settings], Agent] = pkgutil.resolve_name(self.learner)
         if settings.pool and setup.training:
-            from marl.learners.selfplay import SelfPlay
+            from marl.learners.common.self_play import SelfPlay
 
             return SelfPlay(setup, settings, learner)
-        return learner(setup)
+        return learner(setup, settings)
 
 
 ALGORITHMS: Mapping[str, Algorithm] = {

@@ -3,7 +3,7 @@
 From replay, each row has the truncated importance weight of its first action.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -11,41 +11,37 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
-from marl.agent import Agent, Decision, Lesson, Report, Setup
+from marl.agent import Decision, Lesson, Report, Setup
 from marl.batch import Array
-from marl.experience.transitions import Transitions
-from marl.learners import losses
-from marl.learners.bodies import Bodies
-from marl.learners.checkpoints import Checkpointer, GeneratorState
-from marl.learners.encoding import ActionScale, tensor
-from marl.learners.optimisers import Adam
-from marl.learners.policies import LOG_PROB, UNCLIPPED, policy_for
-from marl.learners.rollout import Rollout, continues
-from marl.learners.settings.stochastic import A2CSettings
-from marl.learners.values import ValueScale
+from marl.learners.common import losses
+from marl.learners.common.checkpoints import GeneratorState
+from marl.learners.common.critics import ValueNormaliser
+from marl.learners.common.distributions import LOG_PROB, UNCLIPPED, policy_for
+from marl.learners.common.encoding import ActionScale, tensor
+from marl.learners.common.learner import Learner
+from marl.learners.common.networks import NetworkFactory
+from marl.learners.common.optimisers import Adam
+from marl.learners.common.rollout_buffer import RolloutBuffer, continues
+from marl.learners.settings.on_policy import A2CSettings
+from marl.replay.transitions import Transitions
 from marl.rows import Rows
 from marl.spaces import Space
 
 
-class A2C(Agent):
-    """One network with two heads, which takes one step on each rollout or on each lesson."""
+class A2C(Learner[A2CSettings]):
+    """An actor-critic with a shared body. It updates once per rollout, or off-policy per lesson."""
 
-    def __init__(self, setup: Setup) -> None:
-        super().__init__(setup)
-        self.settings = settings = A2CSettings.parse(setup.settings)
-        self.view = settings.view()
-
-        self._rng = np.random.default_rng(setup.seed)
-        bodies = Bodies(setup, settings, torch.relu_, self._rng)
-        self._encode = bodies.encoder(setup.seat)
-        self._network = TwoHeads(
+    def __init__(self, setup: Setup, settings: A2CSettings | None = None) -> None:
+        settings = settings or A2CSettings.parse(setup.settings)
+        super().__init__(setup, settings)
+        factory = NetworkFactory(setup, settings, torch.relu_, self.rng)
+        self._encode = factory.encoder(setup.seat)
+        self._network = ActorCritic(
             setup.seat.action_space,
-            lambda outputs: bodies.build([self._encode], outputs, gain=0.01),
+            lambda outputs: factory.build([self._encode], outputs, gain=0.01),
         ).to(setup.device)
-        self._values = ValueScale()
-        self._checkpointer = Checkpointer(
-            settings.algorithm, setup.seat, {"network": self._network, "scale": self._values}
-        )
+        self._values = ValueNormaliser()
+        self.networks.update({"network": self._network, "scale": self._values})
         if setup.training:
             self._prepare_training()
 
@@ -56,15 +52,15 @@ class A2C(Agent):
         if request := settings.lessons():
             draw = {UNCLIPPED: (self._actions.width,)} if self._actions else {}
             self.lessons = replace(request, extras={LOG_PROB: (), **draw})
-        self._rollout = Rollout(seat)
+        self._rollout = RolloutBuffer(seat)
         self._optimiser = Adam(
             self._network,
             settings.lr,
             weight_decay=settings.weight_decay,
             max_grad_norm=settings.max_grad_norm,
         )
-        self._checkpointer.parts = {
-            "generator": GeneratorState(self._rng),
+        self.training_state = {
+            "generator": GeneratorState(self.rng),
             "rollout": self._rollout,
             "optimiser": self._optimiser,
         }
@@ -74,7 +70,7 @@ class A2C(Agent):
             preferences, _ = self._network(self._encode(rows.observation))
             if self.settings.greedy and not self.setup.training:
                 return self._network.policy.likeliest(preferences, rows.mask)
-            return self._network.policy.sample(preferences, rows.mask, self._rng)
+            return self._network.policy.sample(preferences, rows.mask, self.rng)
 
     def remember(self, transitions: Transitions) -> Report | None:
         if self.settings.replay:
@@ -95,7 +91,7 @@ class A2C(Agent):
         log_prob, entropy = self._network.policy.score(preferences, taken)
         advantage, returns = self._estimate(taken, goes_on, self._values.to_env(value))
         weight = self._importance(log_prob, taken)
-        # An unknown behaviour is only imitated. Fleeing its bad actions leads where it never went.
+        # With no behaviour probability there is no importance ratio, so drop negative advantages.
         advantage = np.where(np.isnan(taken.extras[LOG_PROB]), advantage.clip(min=0), advantage)
 
         actor_loss = -losses.weighted_mean(log_prob, weight * tensor(advantage, device))
@@ -116,7 +112,7 @@ class A2C(Agent):
     def _estimate(self, taken: Transitions, goes_on: Array, value: Array) -> tuple[Array, Array]:
         """Advantages and the critic's targets, both on the critic's scale; [rows].
 
-        Standardised advantages would be the critic's errors, magnified, once the policy is good.
+        They are not standardised: near convergence, that would only amplify the critic's noise.
         """
         gamma = self.settings.gamma
         with torch.no_grad():
@@ -133,22 +129,16 @@ class A2C(Agent):
         return losses.importance_weights(log_prob, behaviour, self.settings.max_importance)
 
     def _with_draws(self, taken: Transitions) -> Transitions:
-        """Where a teammate gave no unclipped action, the one that the env received stands in."""
+        """Where a teammate stored no unclipped action, use the one that the env received."""
         if self._actions is None:
             return taken
         drawn = taken.extras[UNCLIPPED]
         drawn = np.where(np.isnan(drawn), self._actions.from_env(taken.action), drawn)
         return replace(taken, extras={**taken.extras, UNCLIPPED: drawn})
 
-    def save(self) -> Mapping[str, bytes]:
-        return self._checkpointer.save()
 
-    def load(self, state: Mapping[str, bytes]) -> None:
-        self._checkpointer.load(state)
-
-
-class TwoHeads(nn.Module):
-    """One body. Its last output is the value, and `policy` reads the others."""
+class ActorCritic(nn.Module):
+    """A shared body, whose last output is the value. The others are the policy's."""
 
     def __init__(self, space: Space, body: Callable[[int], nn.Module]) -> None:
         super().__init__()

@@ -1,117 +1,252 @@
-"""MADDPG: Lowe et al., "Multi-agent actor-critic for mixed cooperative-competitive
-environments", 2017.
+"""MADDPG: Lowe et al., "Multi-agent actor-critic for mixed cooperative-competitive environments",
+2017.
 """
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from marl.agent import Agent, Lesson, Report, Setup
-from marl.batch import Array
-from marl.learners import losses, requirements
-from marl.learners.actors import Actor
-from marl.learners.bodies import Bodies
-from marl.learners.checkpoints import Checkpointer
-from marl.learners.joint_critic import CentralCritic, Move, Steps
-from marl.learners.settings.deterministic import MADDPGSettings
-from marl.learners.teammates import Teammate, offer
-from marl.learners.trainer import Trainer
+from marl import batch, spaces
+from marl.agent import Lesson, Report, Setup
+from marl.batch import Array, Batch
+from marl.description import Seat
+from marl.errors import InputError
+from marl.learners.common import checkpoints, losses
+from marl.learners.common.checkpoints import Stateful
+from marl.learners.common.deterministic import ActorTrainer, DeterministicActor
+from marl.learners.common.encoding import tensor
+from marl.learners.common.learner import Learner
+from marl.learners.common.networks import NetworkFactory
+from marl.learners.common.optimisers import Adam
+from marl.learners.settings import requirements
+from marl.learners.settings.off_policy import MADDPGSettings
+from marl.replay.transitions import Transitions
 from marl.rows import Rows
 
+# A member may hold several seats, and its teammates are told only of the first.
+_SEATS = "seats"
 
-class MADDPG(Agent):
-    """One member of a team. Its actor sees its own seat, and its critic sees them all.
+
+class SeatInputs(NamedTuple):
+    """One seat's part of a critic's input. All of it is zeros in a row where the seat is absent."""
+
+    features: Tensor
+    """[rows, width]."""
+    action: Tensor
+    """[rows, width]."""
+    present: Tensor
+    """[rows, 1]."""
+
+
+@dataclass(frozen=True)
+class JointBatch:
+    """One seat's part of a minibatch from a joint table."""
+
+    inputs: SeatInputs
+    mask: Array | None
+    reward: Tensor
+    discount: Tensor
+    """[rows]. 1 if the seat goes on to the next step, or would but for a time limit; else 0."""
+    next_features: Tensor
+    next_mask: Array | None
+
+    @classmethod
+    def read(
+        cls, actor: DeterministicActor, steps: Transitions, present: Array, device: str
+    ) -> Self:
+        def encoded(encode: Callable[[Batch], Tensor], values: Batch, width: int) -> Tensor:
+            """An absent seat's zeros may lie outside its spaces, so they are never encoded."""
+            if present.all():
+                return encode(values)
+            result = torch.zeros(len(present), width, device=device)
+            if present.any():
+                result[tensor(present, device, torch.bool)] = encode(batch.take(values, present))
+            return result
+
+        inputs = SeatInputs(
+            encoded(actor.encode, steps.observation, actor.encode.width),
+            encoded(actor.head.encode_action, steps.action, actor.head.width),
+            tensor(present[:, None], device),
+        )
+        reward, discount = tensor(steps.reward, device), tensor(steps.discount, device)
+        next_features = encoded(actor.encode, steps.next_observation, actor.encode.width)
+        return cls(inputs, steps.mask, reward, discount, next_features, steps.next_mask)
+
+    def next_inputs(self, action: Tensor) -> SeatInputs:
+        """The critic's input at the next step, with this action. Zeros after a terminal state."""
+        stays = self.discount[:, None]
+        return SeatInputs(self.next_features * stays, action * stays, stays)
+
+
+class MADDPG(Learner[MADDPGSettings]):
+    """One member of a team, with a decentralised actor and a centralised critic.
 
     Only training needs the critic, so the weights play with any teammates, or with none.
     """
 
-    def __init__(self, setup: Setup) -> None:
-        super().__init__(setup)
-        self.settings = settings = MADDPGSettings.parse(setup.settings)
-        self.view = settings.view()
-
-        self._rng = np.random.default_rng(setup.seed)
-        bodies = Bodies(setup, settings, torch.relu_, self._rng)
-        self._actor = Actor(setup, settings, bodies, self._rng)
-        networks = {"actor": self._actor.network}
-        self._checkpointer = Checkpointer(settings.algorithm, setup.seat, networks)
+    def __init__(self, setup: Setup, settings: MADDPGSettings | None = None) -> None:
+        settings = settings or MADDPGSettings.parse(setup.settings)
+        super().__init__(setup, settings)
+        factory = NetworkFactory(setup, settings, torch.relu_, self.rng)
+        self._actor = DeterministicActor(setup, settings, factory, self.rng)
+        self.networks.update({"actor": self._actor.network})
         if setup.training:
-            self._prepare_training(bodies)
+            self._prepare_training(factory)
 
-    def _prepare_training(self, bodies: Bodies) -> None:
+    def _prepare_training(self, factory: NetworkFactory) -> None:
         setup, settings = self.setup, self.settings
         self.lessons = settings.lessons()
-        self._actors: dict[str, Actor] = {}
-        self._teammates: dict[str, Teammate] = {}
+        self._actors: dict[str, DeterministicActor] = {}
+        self._teammates: dict[str, TeammateModel] = {}
         team = {**setup.seats, **setup.teammates}
         for name, seat in sorted(team.items(), key=lambda item: item[1].index):
             actor = self._actor
             if name in setup.teammates:
                 requirements.numeric_observations(settings.algorithm, seat)
                 requirements.bounded_or_discrete_actions(settings.algorithm, seat)
-                actor = Actor(replace(setup, seats={name: seat}), settings, bodies, self._rng)
-                self._teammates[name] = Teammate(seat, actor, settings.lr)
+                actor = DeterministicActor(
+                    replace(setup, seats={name: seat}), settings, factory, self.rng
+                )
+                self._teammates[name] = TeammateModel(seat, actor, settings.lr)
             self._actors[name] = actor
-        self._critic = CentralCritic(setup, self._actors, bodies)
-        self._trainer = Trainer(self._actor, self._critic, settings, self._rng)
+        self._critic = CentralCritic(setup, self._actors, factory)
+        self._trainer = ActorTrainer(self._actor, self._critic, settings, self.rng)
         # The critic comes first, since it refuses another team before anything is changed.
-        self._checkpointer.parts = {"critic": self._critic, **self._trainer.parts}
+        self.training_state = {"critic": self._critic, **self._trainer.training_state}
         for teammate in self._teammates.values():
-            self._checkpointer.parts |= teammate.parts
+            self.training_state |= teammate.training_state
 
     def act(self, rows: Rows) -> Array:
         return self._actor.act(rows)
 
     def learn(self, lesson: Lesson) -> Report:
         team = {
-            name: Steps.read(actor, lesson.joint[name], lesson.present[name], self.setup.device)
+            name: JointBatch.read(
+                actor, lesson.joint[name], lesson.present[name], self.setup.device
+            )
             for name, actor in self._actors.items()
         }
         for name, teammate in self._teammates.items():
-            teammate.follow(lesson.shared, team[name])
+            teammate.update(lesson.shared, team[name])
         metrics = {"critic_loss": self._update_critic(team), "actor_loss": self._update_actor(team)}
-        self._trainer.follow(self.settings.tau)
-        shared = offer(self.setup.seats.values(), self._trainer.target_actor.state())
+        self._trainer.update_targets(self.settings.tau)
+        shared = shared_weights(self.setup.seats.values(), self._trainer.target_actor.state())
         return Report(losses.finite_metrics(metrics), shared=shared)
 
-    def _update_critic(self, team: Mapping[str, Steps]) -> Tensor:
-        """For all the learner's seats at once, with their rows end to end."""
+    def _update_critic(self, team: Mapping[str, JointBatch]) -> Tensor:
+        """One step for all the learner's seats at once, with their rows concatenated."""
         own = [team[name] for name in self.setup.seats]
         reward = torch.cat([steps.reward for steps in own])
         discount = torch.cat([steps.discount for steps in own])
-        present = torch.cat([steps.move.present[:, 0] for steps in own])
+        present = torch.cat([steps.inputs.present[:, 0] for steps in own])
         with torch.no_grad():
-            next_moves = [self._next_move(name, steps) for name, steps in team.items()]
-            next_value = self._trainer.target_critic.network(next_moves)
+            next_inputs = [self._next_inputs(name, steps) for name, steps in team.items()]
+            next_value = self._trainer.target_critic.network(next_inputs)
         target = losses.td_target(reward, discount, next_value.T.flatten(), self.settings.gamma)
-        value = self._critic(steps.move for steps in team.values()).T.flatten()
+        value = self._critic(steps.inputs for steps in team.values()).T.flatten()
         return self._trainer.step_critic(losses.squared_error(value * present, target * present))
 
-    def _next_move(self, name: str, steps: Steps) -> Move:
+    def _next_inputs(self, name: str, steps: JointBatch) -> SeatInputs:
         actor = self._actors[name]
         network = actor.network if name in self._teammates else self._trainer.target_actor.network
-        return steps.next_move(actor.head.action(network(steps.next_features), steps.next_mask))
+        return steps.next_inputs(actor.head.action(network(steps.next_features), steps.next_mask))
 
-    def _update_actor(self, team: Mapping[str, Steps]) -> Tensor:
-        """For one of the learner's seats, while all the others act as they did in the table.
+    def _update_actor(self, team: Mapping[str, JointBatch]) -> Tensor:
+        """One step for one of the learner's seats, with the others' actions as stored.
 
-        Each seat earns lessons, so one a lesson gives each as many updates as it would have alone.
+        Lessons grow with the seats, so one random seat per lesson keeps each seat's update rate.
         """
-        column = int(self._rng.integers(len(self.setup.seats)))
+        column = int(self.rng.integers(len(self.setup.seats)))
         name = list(self.setup.seats)[column]
-        moves = {seat: steps.move for seat, steps in team.items()}
-        features, _, present = moves[name]
+        inputs = {seat: steps.inputs for seat, steps in team.items()}
+        features, _, present = inputs[name]
         output = self._actor.network(features) * present
-        moves[name] = Move(features, self._actor.head.action(output, team[name].mask), present)
-        value = self._critic(moves.values())[:, column] * present[:, 0]
+        inputs[name] = SeatInputs(
+            features, self._actor.head.action(output, team[name].mask), present
+        )
+        value = self._critic(inputs.values())[:, column] * present[:, 0]
         return self._trainer.step_actor(output, value)
 
-    def save(self) -> Mapping[str, bytes]:
-        return self._checkpointer.save()
 
-    def load(self, state: Mapping[str, bytes]) -> None:
-        if not self._checkpointer.load(state) and self.setup.training:
-            self._trainer.target_actor.follow(tau=1.0)
+class CentralCritic(nn.Module):
+    """The centralised Q-function, with an output for each of the learner's seats.
+
+    It fits one team alone, so it is saved as a part of training, and not among the weights.
+    """
+
+    def __init__(
+        self, setup: Setup, actors: Mapping[str, DeterministicActor], factory: NetworkFactory
+    ) -> None:
+        """`actors` has every seat of the team, in the order in which their inputs will come."""
+        super().__init__()
+        inputs = [x for each in actors.values() for x in (each.encode, each.head.width, 1)]
+        self.body = factory.build(inputs, len(setup.seats), gain=0.1)
+        seats = {**setup.seats, **setup.teammates}
+        team = ", ".join(
+            f"{name} ({spaces.brief(seats[name].observation_space)} -> "
+            f"{spaces.brief(seats[name].action_space)})"
+            for name in actors
+        )
+        self._purpose = f"{', '.join(setup.seats)} in the team {team}"
+
+    def forward(self, inputs: Iterable[SeatInputs]) -> Tensor:
+        value: Tensor = self.body(torch.cat([part for seat in inputs for part in seat], dim=1))
+        return value
+
+    def state(self) -> Mapping[str, Array]:
+        purpose = np.frombuffer(self._purpose.encode(), np.uint8)
+        return checkpoints.to_arrays(self.state_dict()) | {"for": purpose}
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        if (purpose := state["for"].tobytes().decode()) != self._purpose:
+            raise InputError(
+                f"the saved critic is for {purpose}, not for {self._purpose}. "
+                "Keep the team as it was, or start a new run from the weights with init."
+            )
+        checkpoints.fill(self.state_dict(), state)
+
+
+def shared_weights(seats: Iterable[Seat], weights: Mapping[str, Array]) -> dict[str, Array]:
+    """The `Report.shared` of a member that plays these seats with these weights."""
+    return {**weights, _SEATS: np.array([seat.index for seat in seats], np.int32)}
+
+
+class TeammateModel:
+    """A copy of the actor in another member's seat.
+
+    It has the weights that the member shares. If there are none, or they are for another network,
+    it learns to predict the seat's actions in the table, as in section 4.2 of Lowe et al. (2017).
+    """
+
+    def __init__(self, seat: Seat, actor: DeterministicActor, lr: float) -> None:
+        self._seat, self.actor = seat, actor
+        self._weights = actor.network.state_dict()
+        self._shapes = {name: tuple(weight.shape) for name, weight in self._weights.items()}
+        self._optimiser = Adam(actor.network, lr)
+        self.training_state: dict[str, Stateful] = {
+            f"teammate.{seat.index}": self,
+            f"teammate_optimiser.{seat.index}": self._optimiser,
+        }
+
+    def update(self, shared: Mapping[str, Mapping[str, Array]], steps: JointBatch) -> None:
+        """Copy the teammate's shared weights, or else take a behaviour-cloning step."""
+        if weights := next(filter(self._fits, shared.values()), None):
+            self.restore(weights)
+        else:
+            features, action, present = steps.inputs
+            error = self.actor.head.cloning_loss(self.actor.network(features), steps.mask, action)
+            self._optimiser.minimise((error * present[:, 0]).mean())
+
+    def _fits(self, offered: Mapping[str, Array]) -> bool:
+        shapes = {name: array.shape for name, array in offered.items() if name != _SEATS}
+        return shapes == self._shapes and self._seat.index in offered.get(_SEATS, ())
+
+    def state(self) -> Mapping[str, Array]:
+        return checkpoints.to_arrays(self._weights)
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        checkpoints.fill(self._weights, state)

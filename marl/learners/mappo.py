@@ -1,41 +1,38 @@
 """MAPPO: Yu et al., "The surprising effectiveness of PPO in cooperative multi-agent games"."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
+from gymnasium.spaces import Box
 from torch import nn
 
-from marl.agent import Agent, Decision, Report, Setup
-from marl.batch import Array
+from marl.agent import Decision, Report, Setup
+from marl.batch import Array, Batch
 from marl.errors import InputError
-from marl.experience.transitions import Transitions
-from marl.learners import checkpoints
-from marl.learners.central import Glimpses
-from marl.learners.checkpoints import Checkpointer
-from marl.learners.encoding import Encoder
-from marl.learners.ppo import Actor, Trainer
-from marl.learners.requirements import is_readable
-from marl.learners.settings.stochastic import MAPPOSettings
-from marl.learners.values import Baseline
+from marl.learners.common import checkpoints
+from marl.learners.common.critics import ValueFunction
+from marl.learners.common.encoding import Encoder
+from marl.learners.common.learner import Learner
+from marl.learners.ppo import PPOActor, PPOTrainer
+from marl.learners.settings.on_policy import MAPPOSettings
+from marl.learners.settings.requirements import is_readable
+from marl.replay.transitions import Transitions
 from marl.rows import Rows
 
 
-class MAPPO(Agent):
-    """PPO for several seats, whose critic sees the env's state beside the seat's observation.
+class MAPPO(Learner[MAPPOSettings]):
+    """PPO with parameter sharing, and a centralised critic of the state and the observation.
 
     The critic's shape depends on the match, so it is no part of the weights: they play anywhere.
     """
 
-    def __init__(self, setup: Setup) -> None:
-        super().__init__(setup)
-        self.settings = settings = MAPPOSettings.parse(setup.settings)
-        self.view = settings.view()
-
-        self._actor = Actor(setup, settings)
-        self._glimpses: Glimpses | None = None
-        self._checkpointer = Checkpointer(
-            settings.algorithm, setup.seat, {"actor": self._actor.policy}
-        )
+    def __init__(self, setup: Setup, settings: MAPPOSettings | None = None) -> None:
+        settings = settings or MAPPOSettings.parse(setup.settings)
+        super().__init__(setup, settings)
+        self._actor = PPOActor(setup, settings, self.rng)
+        self._central_inputs: CentralInputs | None = None
+        self.networks.update({"actor": self._actor.policy})
         if setup.training:
             self._prepare_training()
 
@@ -43,29 +40,23 @@ class MAPPO(Agent):
         setup, actor = self.setup, self._actor
         space = setup.state_space if is_readable(setup.state_space) else None
         if space is None and len(setup.seats) > 1 and is_readable(setup.seat.observation_space):
-            self._glimpses = Glimpses(setup, actor.encode)
-            space = self._glimpses.space
+            self._central_inputs = CentralInputs(setup, actor.encode)
+            space = self._central_inputs.space
         central = [] if space is None else [Encoder(space, setup.device)]
-        critic = Baseline(actor.bodies.build([actor.encode, *central], 1), *central)
-        self._trainer = Trainer(setup, self.settings, actor, critic, space)
+        critic = ValueFunction(actor.factory.build([actor.encode, *central], 1), *central)
+        self._trainer = PPOTrainer(setup, self.settings, actor, critic, space)
         # The critic comes first, so that nothing has changed if it is refused.
-        self._checkpointer.parts = {"critic": _CriticState(critic), **self._trainer.parts}
+        self.training_state = {"critic": _CriticState(critic), **self._trainer.training_state}
 
     def act(self, rows: Rows) -> Array | Decision:
-        if self._glimpses:
-            self._glimpses.begin(rows)
+        if self._central_inputs:
+            self._central_inputs.begin(rows)
         return self._actor.act(rows)
 
     def remember(self, transitions: Transitions) -> Report | None:
-        if self._glimpses:
-            transitions = self._glimpses.complete(transitions)
+        if self._central_inputs:
+            transitions = self._central_inputs.complete(transitions)
         return self._trainer.remember(transitions, self.step)
-
-    def save(self) -> Mapping[str, bytes]:
-        return self._checkpointer.save()
-
-    def load(self, state: Mapping[str, bytes]) -> None:
-        self._checkpointer.load(state)
 
 
 @dataclass(frozen=True)
@@ -83,3 +74,43 @@ class _CriticState:
                 "Resume in a match like the first, or start from the weights with --set init=RUN."
             )
         checkpoints.fill(own, state)
+
+
+class CentralInputs:
+    """The critic's input where an env has no state: the other seats' latest observations.
+
+    They are read when a seat's row arrives. Pairing rows by move instead would, in a turn-based
+    game, show the critic what the action led to, and so cancel the action's advantage.
+    """
+
+    def __init__(self, setup: Setup, encode: Encoder) -> None:
+        self._seats, self._encode = setup.seats, encode
+        self._places = {seat.index: place for place, seat in enumerate(setup.seats.values())}
+        copies, seats = setup.copies, len(setup.seats)
+        self.space = Box(-np.inf, np.inf, ((seats - 1) * encode.width,))
+        """The other seats' features, in cyclic order from this seat; zeros if not yet seen."""
+        # For each copy and seat: its latest row, and the critic's input at that row.
+        self._episode = np.full((copies, seats), -1)
+        self._features = np.zeros((copies, seats, encode.width), np.float32)
+        self._inputs = np.zeros((copies, seats, *self.space.shape), np.float32)
+
+    def begin(self, rows: Rows) -> None:
+        """Record each episode's first observation, which ends no transition."""
+        if first := rows[rows.move == 0]:
+            place = self._places[self._seats[rows.seat].index]
+            self._record(place, first.copy, first.episode, first.observation)
+
+    def complete(self, transitions: Transitions) -> Transitions:
+        """One seat's transitions, with `state` and `next_state` filled in."""
+        place, copy = self._places[transitions.seat[0]], transitions.copy
+        state = self._inputs[copy, place]
+        self._record(place, copy, transitions.episode, transitions.next_observation)
+        return replace(transitions, state=state, next_state=self._inputs[copy, place])
+
+    def _record(self, place: int, copy: Array, episode: Array, observation: Batch) -> None:
+        self._episode[copy, place] = episode
+        self._features[copy, place] = self._encode(observation).numpy(force=True)
+        others = np.ix_(copy, np.roll(np.arange(len(self._places)), -place)[1:])
+        current = self._episode[others] == episode[:, None]
+        inputs = self._features[others] * current[..., None]
+        self._inputs[copy, place] = inputs.reshape(len(copy), -1)

@@ -1,7 +1,6 @@
 """PPO: Schulman et al., "Proximal policy optimization algorithms", 2017."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -9,38 +8,35 @@ import torch
 from torch import Tensor
 
 from marl import batch
-from marl.agent import Agent, Decision, Report, Setup
+from marl.agent import Decision, Report, Setup
 from marl.batch import Array, Batch
-from marl.experience.transitions import Transitions
-from marl.learners import losses
-from marl.learners.bodies import Bodies
-from marl.learners.checkpoints import Checkpointer, GeneratorState, Part
-from marl.learners.encoding import tensor
-from marl.learners.optimisers import Adam
-from marl.learners.policies import LOG_PROB, policy_for
-from marl.learners.rollout import Rollout, continues
-from marl.learners.settings.stochastic import PPOSettings
-from marl.learners.values import Baseline
+from marl.learners.common import losses
+from marl.learners.common.checkpoints import GeneratorState, Stateful
+from marl.learners.common.critics import ValueFunction
+from marl.learners.common.distributions import LOG_PROB, policy_for
+from marl.learners.common.encoding import tensor
+from marl.learners.common.learner import Learner
+from marl.learners.common.networks import NetworkFactory
+from marl.learners.common.optimisers import Adam
+from marl.learners.common.rollout_buffer import RolloutBuffer, continues
+from marl.learners.settings.on_policy import PPOSettings
+from marl.replay.transitions import Transitions
 from marl.rows import Rows
 from marl.spaces import Space
 
 
-class PPO(Agent):
-    """A stochastic actor and a separate critic, which learn from their own rollouts."""
+class PPO(Learner[PPOSettings]):
+    """An on-policy stochastic actor and a separate critic, trained on their own rollouts."""
 
-    def __init__(self, setup: Setup) -> None:
-        super().__init__(setup)
-        self.settings = settings = PPOSettings.parse(setup.settings)
-        self.view = settings.view()
-
-        self._actor = actor = Actor(setup, settings)
-        critic = Baseline(actor.bodies.build([actor.encode], 1))
-        self._checkpointer = Checkpointer(
-            settings.algorithm, setup.seat, {"actor": actor.policy, "critic": critic}
-        )
+    def __init__(self, setup: Setup, settings: PPOSettings | None = None) -> None:
+        settings = settings or PPOSettings.parse(setup.settings)
+        super().__init__(setup, settings)
+        self._actor = actor = PPOActor(setup, settings, self.rng)
+        critic = ValueFunction(actor.factory.build([actor.encode], 1))
+        self.networks.update({"actor": actor.policy, "critic": critic})
         if setup.training:
-            self._trainer = Trainer(setup, settings, actor, critic)
-            self._checkpointer.parts = self._trainer.parts
+            self._trainer = PPOTrainer(setup, settings, actor, critic)
+            self.training_state = self._trainer.training_state
 
     def act(self, rows: Rows) -> Array | Decision:
         return self._actor.act(rows)
@@ -48,23 +44,17 @@ class PPO(Agent):
     def remember(self, transitions: Transitions) -> Report | None:
         return self._trainer.remember(transitions, self.step)
 
-    def save(self) -> Mapping[str, bytes]:
-        return self._checkpointer.save()
 
-    def load(self, state: Mapping[str, bytes]) -> None:
-        self._checkpointer.load(state)
+class PPOActor:
+    """The part of PPO that plays: a stochastic policy of one seat's observation."""
 
-
-class Actor:
-    """All that playing needs: a policy of one seat's observation, and the learner's generator."""
-
-    def __init__(self, setup: Setup, settings: PPOSettings) -> None:
-        self.rng = np.random.default_rng(setup.seed)
-        self.bodies = Bodies(setup, settings, torch.tanh_, self.rng)
-        self.encode = self.bodies.encoder(setup.seat)
+    def __init__(self, setup: Setup, settings: PPOSettings, rng: np.random.Generator) -> None:
+        self.rng = rng
+        self.factory = NetworkFactory(setup, settings, torch.tanh_, self.rng)
+        self.encode = self.factory.encoder(setup.seat)
         self.policy = policy_for(
             setup.seat.action_space,
-            lambda outputs: self.bodies.build([self.encode], outputs, gain=0.01),
+            lambda outputs: self.factory.build([self.encode], outputs, gain=0.01),
         ).to(setup.device)
         self._greedy = settings.greedy and not setup.training
 
@@ -76,33 +66,33 @@ class Actor:
             return self.policy.sample(features, rows.mask, self.rng)
 
 
-class Trainer:
-    """Gathers rollouts, and improves an actor and a critic on each.
+class PPOTrainer:
+    """Collects rollouts, and runs PPO's epochs on each.
 
     An action's outcome may arrive after an update, as in a turn-based game. Its ratio is still
-    right, because the probability that it had when it was taken travels with it.
+    right, because its log-probability is stored with it when it is taken.
     """
 
     def __init__(
         self,
         setup: Setup,
         settings: PPOSettings,
-        actor: Actor,
-        critic: Baseline,
+        actor: PPOActor,
+        critic: ValueFunction,
         state_space: Space | None = None,
     ) -> None:
         """`state_space` is that of the transitions' state, if the critic reads it."""
         self.setup, self.settings = setup, settings
         self._rng, self._encode = actor.rng, actor.encode
         self._actor, self._critic = actor.policy, critic
-        self._rollout = Rollout(setup.seat, state_space)
+        self._rollout = RolloutBuffer(setup.seat, state_space)
         self._full = settings.rollout_size(setup)
         # Clipped together, the critic's large gradients would scale the actor's to nothing.
         self._actor_optimiser, self._critic_optimiser = (
             Adam(network, settings.lr, max_grad_norm=settings.max_grad_norm)
             for network in (self._actor, self._critic)
         )
-        self.parts: dict[str, Part] = {
+        self.training_state: dict[str, Stateful] = {
             "generator": GeneratorState(self._rng),
             "rollout": self._rollout,
             "actor_optimiser": self._actor_optimiser,

@@ -1,4 +1,4 @@
-"""Who is better, and how sure that is: ratings, their intervals, and a sequential test."""
+"""Elo ratings, their confidence intervals, and a sequential test."""
 
 from marl.ratings.elo import bradley_terry
 

@@ -1,4 +1,4 @@
-"""Blocks of games, turned into the points that entrants took from each other."""
+"""Turns blocks of games into matrices of pairwise scores."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -9,16 +9,15 @@ from typing import TypeAlias
 import numpy as np
 
 from marl.batch import Array
-from marl.ratings.blocks import Series
-from marl.ratings.outcomes import Outcome, score
+from marl.ratings.games import GameOutcome, Series, score
 
-Outcomes: TypeAlias = Mapping[int, Sequence[Outcome]]
+Outcomes: TypeAlias = Mapping[int, Sequence[GameOutcome]]
 """By game id."""
 
 
 @dataclass(frozen=True)
-class Sample:
-    """Blocks that were played under the same conditions, and so can stand in for each other."""
+class Scores:
+    """The scores in blocks that were played under the same conditions, and so can be resampled."""
 
     names: Sequence[str]
     points: Array
@@ -28,15 +27,15 @@ class Sample:
 
     @property
     def overlap(self) -> float:
-        """How many times the variance of independent games a ranking of these entrants has.
+        """The variance of a ranking of these entrants, relative to that of independent games.
 
-        One good game beats all k − 1 others at once. The variance of a rank is (k² − 1) / 12,
-        where that of as many tosses of a coin is (k − 1) / 4.
+        One good game beats all k − 1 others at once. The variance of a rank is (k² − 1) / 12, where
+        that of as many tosses of a coin is (k − 1) / 4.
         """
         return (len(self.names) + 1) / 3
 
 
-def head_to_head(outcomes: Sequence[Outcome]) -> Iterator[tuple[str, str, float]]:
+def head_to_head(outcomes: Sequence[GameOutcome]) -> Iterator[tuple[str, str, float]]:
     """`(a, b, score_of_a)`, both ways round. Each two entrants share one point between them."""
     names = [outcome.name for outcome in outcomes]
     for own, other in permutations(outcomes, 2):
@@ -44,8 +43,8 @@ def head_to_head(outcomes: Sequence[Outcome]) -> Iterator[tuple[str, str, float]
             yield own.name, other.name, result / (names.count(own.name) * names.count(other.name))
 
 
-def between_rivals(series: Iterable[Series], outcomes: Outcomes) -> list[Sample]:
-    """A sample for each pairing of a duel or a free-for-all."""
+def between_rivals(series: Iterable[Series], outcomes: Outcomes) -> list[Scores]:
+    """The scores of each pairing of a duel or a free-for-all."""
     samples = []
     for one in series:
         names = sorted(set(one.pairing))
@@ -55,19 +54,19 @@ def between_rivals(series: Iterable[Series], outcomes: Outcomes) -> list[Sample]
             for game in games:
                 for a, b, result in head_to_head(outcomes[game.id]):
                     block[index[a], index[b]] += result
-        samples.append(Sample(names, points, np.full(points.shape[1:], one.repeats)))
+        samples.append(Scores(names, points, np.full(points.shape[1:], one.repeats)))
     return samples
 
 
-def within_side(side: int, series: Iterable[Series], outcomes: Outcomes) -> list[Sample]:
-    """A sample for each set of opponents: in each block, who did better against them?"""
+def within_side(side: int, series: Iterable[Series], outcomes: Outcomes) -> list[Scores]:
+    """Scores among the entrants of one side, by who did better against the same opponents."""
     by_opponents = defaultdict(list)
     for one in series:
         by_opponents[one.pairing[:side] + one.pairing[side + 1 :]].append(one)
     return [_against(by_opponents[key], side, outcomes) for key in sorted(by_opponents)]
 
 
-def _against(series: Sequence[Series], side: int, outcomes: Outcomes) -> Sample:
+def _against(series: Sequence[Series], side: int, outcomes: Outcomes) -> Scores:
     rows = {n: row for row, n in enumerate(sorted({n for one in series for n in one.blocks}))}
     totals = np.full((len(rows), len(series)), np.nan)
     played, forfeited = np.zeros((2, *totals.shape), bool)
@@ -88,4 +87,4 @@ def _against(series: Sequence[Series], side: int, outcomes: Outcomes) -> Sample:
     settled = np.outer(repeats, repeats)
     meetings = (points + points.swapaxes(1, 2)).cumsum(axis=0)
     points[settled & (meetings > 1)] = 0
-    return Sample([one.pairing[side] for one in series], points, settled)
+    return Scores([one.pairing[side] for one in series], points, settled)

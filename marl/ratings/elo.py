@@ -69,7 +69,7 @@ def log_likelihood(points: Array, strength: Array) -> float:
     return float((points * log_chances(strength)).sum())
 
 
-def surplus(points: Array, strength: Array) -> Array:
+def likelihood_gradient(points: Array, strength: Array) -> Array:
     """[..., n]: points scored beyond those expected, which is the log-likelihood's gradient."""
     games = points + points.swapaxes(-1, -2)
     excess: Array = (points - games * np.exp(log_chances(strength))).sum(axis=-1)
@@ -77,7 +77,7 @@ def surplus(points: Array, strength: Array) -> Array:
 
 
 def information(games: Array, strength: Array) -> Array:
-    """[n, n]: the covariance of the surplus of independent games, and minus its derivative."""
+    """[n, n]: the Fisher information, which is minus the log-likelihood's Hessian."""
     logarithms = log_chances(strength)
     variances = games * np.exp(logarithms + logarithms.T)
     covariance: Array = np.diag(variances.sum(axis=1)) - variances
@@ -97,7 +97,7 @@ def fit(points: Array, start: Array | None = None, held: Array | None = None) ->
         fixed += np.outer(held, held) / (held @ held)
     free = np.eye(count) - fixed
     for _ in range(_MOST_STEPS):
-        gradient = free @ surplus(points, strength)
+        gradient = free @ likelihood_gradient(points, strength)
         curvature = free @ information(points + points.T, strength) @ free
         step = np.linalg.solve(curvature + fixed + 1e-9 * free, gradient)
         if gradient @ step < 1e-8:

@@ -1,23 +1,35 @@
-"""All that a tournament's games say, in the shape of `marl tournament --json`."""
+"""A tournament's standings and warnings, in the shape of `marl tournament --json`."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
+from statistics import NormalDist, fmean
 
-from marl.ratings.blocks import Series, gather
-from marl.ratings.circles import circle
-from marl.ratings.comparisons import Outcomes, between_rivals, within_side
-from marl.ratings.crossplay import mean_returns
-from marl.ratings.games import Format, Game
-from marl.ratings.ladder import Estimate, Group, rate
-from marl.ratings.outcomes import Outcome, Referee, Sides, score, side_names
+import numpy as np
+
+from marl.batch import Array
+from marl.ratings.comparisons import Outcomes, Scores, between_rivals, within_side
+from marl.ratings.elo import reach
+from marl.ratings.estimates import Group, Rating, mean_returns, pool, rate
+from marl.ratings.games import (
+    Format,
+    Game,
+    GameOutcome,
+    Referee,
+    Series,
+    Sides,
+    gather,
+    score,
+    side_names,
+)
 
 _MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
 class Standing:
+    """One entrant's rating and results."""
+
     name: str
     role: str | None
     """The side, in `roles`."""
@@ -32,14 +44,14 @@ class Standing:
     losses: int
     forfeits: int
     mean_return: float | None
-    """Of its side's summed return."""
+    """The mean of its side's summed return."""
     group: int | None = None
     """Standings can be compared only if they have the same role and group. None if unranked."""
 
 
 @dataclass(frozen=True)
 class Pairing:
-    """The games of one seating."""
+    """The games of one seating: one assignment of a pairing's entrants to seats."""
 
     seats: dict[str, str]
     games: int
@@ -50,9 +62,12 @@ class Pairing:
 @dataclass(frozen=True)
 class Assessment:
     format: Format
+    """`duel`, `roles`, `free-for-all` or `coop`."""
     games: int
     distinct_games: int
+    """The games that are not a repeat of another."""
     voided: int
+    """How often a game was abandoned because the env failed."""
     standings: list[Standing]
     """Best first, within each role and group."""
     pairings: list[Pairing]
@@ -88,17 +103,17 @@ def assess(
             )
             groups, records = rate(samples, intervals=intervals), _records(outcomes, side)
             standings += _ranked(records, groups, role=role, rated=True)
-            warnings += _rating_warnings(records, groups, circle(samples), role)
+            warnings += _rating_warnings(records, groups, find_cycle(samples), role)
 
     idle = set(entrants) - {standing.name for standing in standings}
-    standings += _ranked({name: _Record() for name in idle}, [], role=None, rated=False)
+    standings += _ranked({name: _Tally() for name in idle}, [], role=None, rated=False)
     distinct = len({game.digest for game in games})
     pairings = _pairings(games, referee)
     return Assessment(format, len(games), distinct, voided, standings, pairings, warnings)
 
 
 @dataclass
-class _Record:
+class _Tally:
     games: int = 0
     wins: int = 0
     draws: int = 0
@@ -106,7 +121,7 @@ class _Record:
     forfeits: int = 0
     totals: list[float] = field(default_factory=list)
 
-    def add(self, own: Sequence[Outcome], everyone: Sequence[Outcome]) -> None:
+    def add(self, own: Sequence[GameOutcome], everyone: Sequence[GameOutcome]) -> None:
         """Count one game, by the best of the sides that the entrant held in it."""
         best = max(own, key=lambda outcome: outcome.total or 0.0) if own[1:] else own[0]
         scores = [score(best, o) for o in everyone if o.side != best.side and o not in own]
@@ -121,11 +136,11 @@ class _Record:
             self.draws += 1
 
 
-def _records(outcomes: Outcomes, side: int | None = None) -> dict[str, _Record]:
+def _records(outcomes: Outcomes, side: int | None = None) -> dict[str, _Tally]:
     """By entrant: on one side, or on any."""
-    records: dict[str, _Record] = defaultdict(_Record)
+    records: dict[str, _Tally] = defaultdict(_Tally)
     for everyone in outcomes.values():
-        held: dict[str, list[Outcome]] = {}
+        held: dict[str, list[GameOutcome]] = {}
         for outcome in everyone if side is None else [everyone[side]]:
             held.setdefault(outcome.name, []).append(outcome)
         for name, own in held.items():
@@ -134,11 +149,11 @@ def _records(outcomes: Outcomes, side: int | None = None) -> dict[str, _Record]:
 
 
 def _ranked(
-    records: dict[str, _Record], groups: Sequence[Group], *, role: str | None, rated: bool
+    records: dict[str, _Tally], groups: Sequence[Group], *, role: str | None, rated: bool
 ) -> Iterator[Standing]:
     """Group after group, then those in none. Estimates are ratings if `rated`, or else returns."""
 
-    def standing(name: str, estimate: Estimate | None, group: int | None) -> Standing:
+    def standing(name: str, estimate: Rating | None, group: int | None) -> Standing:
         record = records[name]
         return Standing(
             name=name,
@@ -210,3 +225,29 @@ def _rating_warnings(
 def _some(items: Sequence[str]) -> str:
     rest = len(items) - _MOST_NAMED
     return ", ".join(items[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
+
+
+def find_cycle(samples: Sequence[Scores]) -> list[str]:
+    """The shortest non-transitive cycle (a beats b, b beats c, c beats a) beyond noise, if any."""
+    names = sorted({name for sample in samples for name in sample.names})
+    if len(names) < 3:
+        return []
+    leads = [(sample, sample.points - sample.points.swapaxes(1, 2)) for sample in samples]
+    lead = pool(names, ((s.names, blocks.sum(axis=0)) for s, blocks in leads))
+    variance = pool(names, ((s.names, (blocks**2).sum(axis=0) * ~s.settled) for s, blocks in leads))
+    # More entrants have more ways to form a cycle by luck. This keeps that chance near 1%.
+    threshold = NormalDist().inv_cdf(1 - min(0.025, 0.3 / len(names)))
+    beats = lead > threshold * np.sqrt(variance) + 1e-9
+    starts = np.flatnonzero((beats & reach(beats).T).any(axis=1))
+    shortest = min((_shortest_cycle(beats, int(start)) for start in starts), key=len, default=[])
+    return [names[i] for i in shortest]
+
+
+def _shortest_cycle(edges: Array, start: int) -> list[int]:
+    """The shortest cycle through `start`, which must be on one."""
+    paths, seen = deque([[start]]), {start}
+    while not edges[(path := paths.popleft())[-1], start]:
+        onward = sorted(set(np.flatnonzero(edges[path[-1]]).tolist()) - seen)
+        seen.update(onward)
+        paths.extend([*path, step] for step in onward)
+    return path

@@ -1,4 +1,4 @@
-"""Which gRPC status stands for which of our errors, in both directions."""
+"""Maps our errors to gRPC status codes, and back."""
 
 from marl import errors
 

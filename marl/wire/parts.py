@@ -1,16 +1,16 @@
-"""Sending a large message as parts, and joining them again. See `Part` in tensor.proto."""
+"""Splits large messages and files into parts, and joins them. See `Part` in tensor.proto."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
 from marl.errors import InputError, LimitError
+from marl.v1.match_pb2 import FileChunk
 
 PART_BYTES = 1 << 20
 MESSAGE_BYTES = (1 << 31) - 1  # The most that protobuf can parse.
-_EMPTY_PART_BYTES = 1024  # Or there could be no end of them.
-
+_EMPTY_PART_BYTES = 1024  # Empty parts count too, so that their number is bounded.
 M = TypeVar("M", bound=Message)
 
 
@@ -55,3 +55,9 @@ class Joiner(Generic[M]):
             return type(message).FromString(whole)
         except DecodeError:
             raise InputError(f"the parts do not make a {type(message).__name__}") from None
+
+
+def to_chunks(files: Mapping[str, bytes]) -> Iterator[FileChunk]:
+    for path, data in files.items():
+        for start in range(0, len(data) or 1, PART_BYTES):
+            yield FileChunk(path=path, data=data[start : start + PART_BYTES])

@@ -7,20 +7,12 @@ from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
 
 from marl import spaces
-from marl.batch import Array, Batch
+from marl.batch import Array, Batch, codes_to_text, text_to_codes
 from marl.errors import InputError
 from marl.spaces import Space
 from marl.v1 import space_pb2 as pb
 from marl.v1.tensor_pb2 import Tensor
-from marl.wire.tensors import (
-    codes_to_text,
-    decode_dtype,
-    decode_tensor,
-    encode_dtype,
-    encode_tensor,
-    text_to_codes,
-    write_tensor,
-)
+from marl.wire.tensors import decode_dtype, decode_tensor, encode_dtype, encode_tensor, write_tensor
 
 
 def encode_space(space: Space) -> pb.Space:

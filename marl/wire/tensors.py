@@ -33,7 +33,7 @@ def decode_dtype(code: pb.Dtype.ValueType) -> np.dtype[Any]:
 
 
 def write_tensor(tensor: pb.Tensor, array: Array) -> None:
-    """Fill a message where it stands in its parent, which spares a copy of the data."""
+    """Fill a message in place, which avoids a copy of the data."""
     tensor.dtype = code = encode_dtype(array.dtype)
     tensor.shape.extend(array.shape)
     tensor.data = array.astype(_DTYPES[code], copy=False).tobytes()
@@ -64,20 +64,3 @@ def write_tensors(tensors: MessageMap[str, pb.Tensor], arrays: Mapping[str, Arra
 def decode_tensors(tensors: Mapping[str, pb.Tensor]) -> dict[str, Array]:
     """In order of name, since a protobuf map's own order differs between processes."""
     return {name: decode_tensor(tensors[name]) for name in sorted(tensors)}
-
-
-def text_to_codes(array: Array) -> Array:
-    """Strings as their code points, in one more dimension. Other arrays are returned unchanged."""
-    if array.dtype.kind != "U":
-        return array
-    return np.asarray(array, array.dtype.newbyteorder("="), order="C")[..., None].view(np.uint32)
-
-
-def codes_to_text(array: Array) -> Array:
-    """The inverse of `text_to_codes`, for an array that is known to hold text."""
-    if array.dtype.kind not in "iu" or array.ndim < 2 or not array.shape[-1]:
-        raise InputError(f"text needs integers [rows, length], not {array.dtype} {array.shape}")
-    codes = array.astype(np.uint32, order="C")
-    if (codes != array).any() or (codes > 0x10FFFF).any():
-        raise InputError("text holds a number that is not a Unicode code point")
-    return codes.view((np.str_, array.shape[-1]))[..., 0]

@@ -25,7 +25,7 @@ def refuse(value: object) -> NoReturn:
 def write_value(
     message: Value, value: Any, otherwise: Callable[[Any], str] = refuse, depth: int = DEPTH
 ) -> None:
-    """Fill a message where it stands. `otherwise` gives the text for what has no encoding."""
+    """Fill a message in place. `otherwise` gives the text for a value that has no encoding."""
 
     def write_all(messages: Any, values: Iterable[Any]) -> None:
         for item in values:

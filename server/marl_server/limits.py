@@ -1,4 +1,4 @@
-"""What a server allows. Each limit is declared once, here; docs/shared-server.md lists them."""
+"""The server's limits, each declared once with its default and meaning."""
 
 import os
 from collections.abc import Mapping
@@ -39,7 +39,7 @@ class Limits(BaseModel):
 
     @classmethod
     def of(cls, given: Mapping[str, object]) -> Self:
-        """The defaults, under those in MARL_LIMITS, under `given`."""
+        """The defaults, overridden by MARL_LIMITS and then by `given`."""
         pairs = (pair.partition("=") for pair in os.environ.get("MARL_LIMITS", "").split(","))
         values = {name.strip(): value for name, _, value in pairs if name.strip()} | dict(given)
         for name in values.keys() - cls.model_fields.keys():

@@ -17,7 +17,7 @@ def event(name: str, **fields: object) -> None:
 
 
 def ended(kind: str, name: str, end: End) -> None:
-    """Of a "match" or a "tournament"."""
+    """Log the end of a "match" or a "tournament"."""
     reason = End.Reason.Name(end.reason).removeprefix("REASON_").lower()
     event(f"{kind} ended", **{kind: name}, reason=reason, detail=end.detail)
 

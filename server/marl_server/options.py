@@ -1,4 +1,4 @@
-"""How a server is to run, checked before anything is started."""
+"""A server's options, checked before anything is started."""
 
 import os
 import ssl
@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
-from marl import addresses
 from marl.errors import InputError
+from marl.system import addresses
 from marl_server.limits import Limits
 
 File: TypeAlias = str | os.PathLike[str]
@@ -46,7 +46,7 @@ class Options:
         self.tls()
 
     def tls(self) -> ssl.SSLContext | None:
-        """gRPC reads the files itself, but of a wrong one it says only that it cannot listen."""
+        """Load the certificate and key. gRPC reads them itself, but its errors name no cause."""
         cert, key = self.tls_cert, self.tls_key
         if not (cert or key):
             return None

@@ -1,4 +1,4 @@
-"""A server that runs in the background of an ordinary program."""
+"""`serve`: runs a server on a background thread of an ordinary program."""
 
 import asyncio
 import functools
@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import uvloop
 
-from marl import heap, references
+from marl.system import memory, references
 from marl_server import logs
 from marl_server.limits import Limits
 from marl_server.options import File, Options, as_path
-from marl_server.rpc.listener import Listener
-from marl_server.workers import cluster
+from marl_server.rpc.grpc_server import GrpcServer
+from marl_server.state import ServerState
+from marl_server.workers import ray_cluster
 
 if TYPE_CHECKING:
-    from marl_server.web.site import Site
+    from marl_server.web.site import WebServer
 
 T = TypeVar("T")
 
@@ -27,33 +28,33 @@ class Server:
     address: str
     """HOST:PORT, with the port that was chosen."""
     web_url: str | None = None
-    """That of the live page, if there is one."""
-    _site: "Site | None" = None
+    """The URL of the live page, if there is one."""
+    _web: "WebServer | None" = None
 
     def __init__(self, options: Options, *, private: bool = False) -> None:
-        """A `private` one also listens plainly on loopback, which its certificate may not name."""
+        """A `private` server also listens on loopback without TLS, for its own process."""
 
         async def start() -> None:
-            self._listener = listener = Listener(options)
-            await listener.open()
+            self._state = ServerState(options)
+            self._grpc = grpc = GrpcServer(self._state)
+            await self._state.open()
             try:
-                self.address = self._plain_address = listener.bind(options.listen)
+                self.address = self._plain_address = grpc.bind(options.listen)
                 if private and options.tls_cert:
-                    self._plain_address = listener.bind("127.0.0.1:0", plain=True)
-                await listener.start()
+                    self._plain_address = grpc.bind("127.0.0.1:0", plain=True)
+                await grpc.start()
             except Exception:
-                await listener.stop()
+                await grpc.stop()
                 raise
 
-        self._options = options
         if options.ray:
-            cluster.join(options.ray)
-        heap.keep_freed_memory()
+            ray_cluster.join(options.ray)
+        memory.keep_freed_memory()
         _run(start())
         logs.event("server started", address=self.address, tls=bool(options.tls_cert))
         try:
             if options.web:
-                self._open_site(options.web)
+                self._open_web(options.web)
         except BaseException:
             self.close()
             raise
@@ -61,20 +62,20 @@ class Server:
     def close(self) -> None:
         """End all matches and workers, save what is to be kept, and stop listening."""
         logs.event("server stopping")
-        if self._site:
-            _run(self._site.stop())
-        _run(self._listener.stop())
+        if self._web:
+            _run(self._web.stop())
+        _run(self._grpc.stop())
         logs.event("server stopped")
 
-    def _open_site(self, address: str) -> "Site":
-        """The site that is open, or else a new one at this address."""
-        from marl_server.web.site import Site  # aiohttp is slow to import.
+    def _open_web(self, address: str) -> "WebServer":
+        """The web server, which is started at this address if it is not yet running."""
+        from marl_server.web.site import WebServer  # aiohttp is slow to import.
 
-        if not self._site:
-            site = Site(address, self._options, self._listener.holdings)
-            self._site, self.web_url = site, _run(site.start())
+        if not self._web:
+            web = WebServer(address, self._state)
+            self._web, self.web_url = web, _run(web.start())
             logs.event("live page opened", url=self.web_url)
-        return self._site
+        return self._web
 
     def __enter__(self) -> Self:
         return self

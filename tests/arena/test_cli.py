@@ -5,7 +5,7 @@ import pytest
 import typer
 
 import marl_server
-from marl_arena.cli import options
+from marl_arena.cli import app, options
 
 
 @pytest.mark.parametrize(
@@ -62,3 +62,14 @@ def test_envs_lists_both_registries_and_folds_a_packages_ids_unless_they_are_ask
     assert folded.out.count("\n") < 150
     assert f"rware-* ({len(some.out.splitlines()) - 1} ids)" in folded.out
     assert (none.status, none.out) == (2, "")
+
+
+def test_every_flag_of_every_command_has_help():
+    def flags(command):
+        yield from (each for each in command.params if each.opts[0].startswith("--"))
+        for subcommand in getattr(command, "commands", {}).values():
+            yield from flags(subcommand)
+
+    found = list(flags(typer.main.get_command(app)))
+    assert ["--server"] in [flag.opts for flag in found]
+    assert [flag.opts for flag in found if not flag.help] == []

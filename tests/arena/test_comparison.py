@@ -3,13 +3,13 @@ import pytest
 from marl_arena.runs import metrics
 from marl_arena.runs.run import Run
 from marl_server.envs.catalogue import describe
-from marl_server.envs.copies import Recipe
+from marl_server.envs.interface import EnvConfig
 
 
 @pytest.fixture(autouse=True)
 def _runs(tmp_path):
     """In run a-N, both seats earn N in every episode. The last is the shortest."""
-    env = describe(Recipe("mpe/simple_spread-v4", {"N": 2}))
+    env = describe(EnvConfig("mpe/simple_spread-v4", {"N": 2}))
     for name, earned, last in [("a-1", 1, 900), ("a-2", 2, 900), ("a-3", 3, 500), ("b", 7, 900)]:
         (run := Run(tmp_path / name, env, None, {})).write_settings()
         steps = range(10, last + 1, 10)

@@ -1,7 +1,7 @@
 import pytest
 
 from marl.errors import InputError
-from marl_arena.config import Config
+from marl_arena.training.config import TrainOptions
 
 TEXT = """\
 env = "../envs/mine.py:make"  # é
@@ -34,7 +34,7 @@ def load(tmp_path):
 
     def load(text, encoding="utf-8", **flags):
         (tmp_path / "config.toml").write_bytes(text.encode(encoding))
-        return Config.of({"env": str(tmp_path / "config.toml"), **flags})
+        return TrainOptions.of({"env": str(tmp_path / "config.toml"), **flags})
 
     return load
 

@@ -1,10 +1,10 @@
 import pytest
 
 from marl.learners import ALGORITHMS
-from marl_arena import hosting, lineup
-from marl_arena.config import Config
+from marl_arena.agents import lineup
+from marl_arena.training.config import TrainOptions
 from marl_server.envs.catalogue import describe
-from marl_server.envs.copies import Recipe
+from marl_server.envs.interface import EnvConfig
 from tests.e2e.commands import ROOT
 
 CONFIGS = {path.stem: str(path) for path in sorted(ROOT.glob("examples/configs/*.toml"))}
@@ -25,17 +25,17 @@ CLASSIC = {
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_a_config_seats_learners_that_suit_its_env(name):
-    config = Config.of({"env": CONFIGS[name], "set": {"compile": False}})
-    env = describe(Recipe(config.env, config.kw, hosting.own_env(config.env, None)))
-    entries = lineup.named(env, config.seat, config.group)
+    config = TrainOptions.of({"env": CONFIGS[name], "set": {"compile": False}})
+    env = describe(EnvConfig(config.env, config.kw, config.factories(config.env)))
+    entries = lineup.from_flags(env, config.seat, config.group)
     if config.algo:
-        entries += lineup.learners(config.algo, env, lineup.vacant(env, entries))
-    lineup.settle(env, entries, config.set, config.device, config.trust)
+        entries += lineup.from_algo(config.algo, env, lineup.free_seats(env, entries))
+    lineup.resolve(env, entries, config.set, config.device, config.trust)
     assert {entry.agent.text for entry in entries} == {name.partition("_")[0]}
 
 
 @pytest.mark.parametrize("name", CLASSIC)
 def test_a_classic_agent_has_its_settings(name):
-    config = Config.of({"env": CONFIGS[name]})
+    config = TrainOptions.of({"env": CONFIGS[name]})
     settings = ALGORITHMS[config.algo].configure(config.set).model_dump()
     assert settings.items() >= CLASSIC[name].items()

@@ -1,34 +1,34 @@
 import pytest
 
 from marl.errors import InputError
-from marl.learners import devices
-from marl_arena import lineup
-from marl_arena.notation import AgentName
+from marl.learners.common import devices
+from marl_arena.agents import lineup
+from marl_arena.agents.names import AgentName
 from marl_server.envs.catalogue import describe
-from marl_server.envs.copies import Recipe
+from marl_server.envs.interface import EnvConfig
 
 
 @pytest.fixture(scope="module")
 def env():
-    return describe(Recipe("mpe/simple_spread-v4", {"continuous_actions": True}))
+    return describe(EnvConfig("mpe/simple_spread-v4", {"continuous_actions": True}))
 
 
-def settled(env, seat, group=None, settings=None, device="auto"):
-    entries = lineup.named(env, seat, group or {})
-    lineup.settle(env, entries, settings or {}, device, trust=False)
-    return entries
+def resolved(env, seat, group=None, settings=None, device="auto"):
+    specs = lineup.from_flags(env, seat, group or {})
+    lineup.resolve(env, specs, settings or {}, device, trust=False)
+    return specs
 
 
 def test_the_narrower_glob_takes_a_seat_and_a_group_holds_the_rest(env):
-    entries = settled(env, {"agent_1": "random"}, {"*": "ppo"})
-    assert [(entry.seats, entry.agent.text) for entry in entries] == [
+    specs = resolved(env, {"agent_1": "random"}, {"*": "ppo"})
+    assert [(spec.seats, spec.agent.text) for spec in specs] == [
         (("agent_0", "agent_2"), "ppo"),
         (("agent_1",), "random"),
     ]
 
 
 def test_a_setting_goes_to_every_learner_that_has_it(env):
-    ddpg, ppo, random = settled(
+    ddpg, ppo, random = resolved(
         env, {"*0": "ddpg", "*1": "ppo", "*2": "random"}, settings={"lr": 0.5, "tau": 0.1}
     )
     assert ddpg.settings["lr"] == ppo.settings["lr"] == 0.5
@@ -38,27 +38,27 @@ def test_a_setting_goes_to_every_learner_that_has_it(env):
 
 
 def test_a_seats_own_setting_wins_in_any_order(env):
-    entries = settled(env, {"*": "ppo"}, settings={"agent_1.lr": 0.1, "lr": 0.5})
-    assert [entry.settings["lr"] for entry in entries] == [0.5, 0.1, 0.5]
+    specs = resolved(env, {"*": "ppo"}, settings={"agent_1.lr": 0.1, "lr": 0.5})
+    assert [spec.settings["lr"] for spec in specs] == [0.5, 0.1, 0.5]
 
 
 def test_a_setting_that_its_seat_lacks_is_refused_though_another_has_it(env):
     with pytest.raises(InputError, match="ppo has no setting 'tau'"):
-        settled(env, {"*": "ddpg", "agent_1": "ppo"}, settings={"agent_1.tau": 0.1})
+        resolved(env, {"*": "ddpg", "agent_1": "ppo"}, settings={"agent_1.tau": 0.1})
 
 
 def test_a_runs_agent_takes_only_the_settings_that_no_learner_does():
-    frozen = lineup.Entry(("a",), AgentName("run", "runs/old@1"), saved_as="ppo")
-    learner = lineup.Entry(("b",), AgentName("learner", "ddpg"))
-    lineup.configure([frozen, learner], {"hidden": [8], "clip": 0.1}, ["a", "b"])
+    frozen = lineup.AgentSpec(("a",), AgentName("run", "runs/old@1"), saved_as="ppo")
+    learner = lineup.AgentSpec(("b",), AgentName("learner", "ddpg"))
+    lineup.assign_settings([frozen, learner], {"hidden": [8], "clip": 0.1}, ["a", "b"])
     assert frozen.settings == {"clip": 0.1}
     assert learner.settings["hidden"] == [8]
 
 
 def test_each_seat_can_have_its_own_device(env, monkeypatch):
     monkeypatch.setattr(devices, "_count_gpus", lambda: 2)
-    entries = settled(env, {"*": "ppo"}, device={"agent_1": "cuda:1", "agent_[01]": "cpu"})
-    assert [entry.device for entry in entries] == ["cpu", "cuda:1", "auto"]
+    specs = resolved(env, {"*": "ppo"}, device={"agent_1": "cuda:1", "agent_[01]": "cpu"})
+    assert [spec.device for spec in specs] == ["cpu", "cuda:1", "auto"]
 
 
 @pytest.mark.parametrize(
@@ -67,4 +67,4 @@ def test_each_seat_can_have_its_own_device(env, monkeypatch):
 )
 def test_a_setting_that_does_not_suit_the_env_is_refused(env, settings, message):
     with pytest.raises(InputError, match=message):
-        settled(env, {}, {"*": "ppo"}, settings)
+        resolved(env, {}, {"*": "ppo"}, settings)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from marl.ratings.games import Forfeit
-from marl.ratings.sequential import sequential_test
+from marl.ratings.sprt import sequential_test
 from marl.ratings.standings import assess
 from marl_arena.tournaments import report
 from tests.marl.ratings.results import (

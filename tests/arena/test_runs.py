@@ -3,20 +3,21 @@ import socket
 import numpy as np
 import pytest
 
-from marl import addresses
 from marl.errors import InputError
-from marl.files import replacing
+from marl.system import addresses
+from marl.system.files import replacing
 from marl.v1 import match_pb2 as pb
-from marl.wire.files import to_chunks
-from marl_arena import notation, plans
-from marl_arena.lineup import Entry
+from marl.wire.parts import to_chunks
+from marl_arena.agents import names
+from marl_arena.agents.lineup import AgentSpec
 from marl_arena.results import Estimate, estimate_mean
 from marl_arena.runs.checkpoint import write_checkpoint
 from marl_arena.runs.run import Run
+from marl_arena.training import run_writer
 
 
 def test_runs_that_start_together_get_different_folders():
-    assert len({Run.vacant(None, "CartPole-v1") for _ in range(3)}) > 1
+    assert len({Run.new_path(None, "CartPole-v1") for _ in range(3)}) > 1
 
 
 def test_a_file_that_was_not_finished_leaves_the_old_one(tmp_path):
@@ -44,8 +45,8 @@ def test_an_interval_is_students_and_one_episode_has_none():
     [{"agent": "bot.py:act"}, {"agent": "ppo", "settings": '{"network": "nets.py:Net"}'}],
 )
 def test_a_remote_player_cannot_put_code_in_a_run(about):
-    status = pb.Match(players=[pb.Match.Player(about=about)])
-    (saved,) = plans.saved_agents([Entry(("a",), notation.parse("remote"))], status)
+    player = pb.Match.Player(about=about)
+    saved = run_writer.saved_agent(AgentSpec(("a",), names.parse("remote")), player)
     assert (saved.agent, saved.code) == ("remote", [])
 
 

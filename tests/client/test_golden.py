@@ -70,23 +70,23 @@ class Golden(Agent):
         self.learnt.append(lesson)
 
 
-class Watcher:
-    def saw(self, step, rows):
+class Observer:
+    def on_rows(self, step, rows):
         self.rows = rows
 
-    started = reported = lambda *_: None
+    on_start = on_progress = lambda *_: None
 
 
 def test_the_play_loop_reads_the_golden_values_and_sends_the_golden_act():
     end = pb.PlayResponse(end=pb.End(reason=pb.End.REASON_FINISHED))
-    stream, watcher = Script(response("start"), response("turn"), end), Watcher()
-    agent = play(stream, pb.Join(), Golden, device="cpu", settings={}, about={}, witness=watcher)
+    stream, observer = Script(response("start"), response("turn"), end), Observer()
+    agent = play(stream, pb.Join(), Golden, device="cpu", settings={}, about={}, observer=observer)
 
     start, turn, seats = expected("start"), expected("turn"), agent.setup.seats.values()
     assert as_json(list(map(write.seat_json, seats))) == start["seats"]
     assert agent.setup.steps == int(start["steps"])
     assert {name: data.hex() for name, data in agent.state.items()} == start["state"]
-    assert as_json(list(map(write.rows_json, watcher.rows, seats))) == turn["rows"]
+    assert as_json(list(map(write.rows_json, observer.rows, seats))) == turn["rows"]
     assert stream.sent[-1].SerializeToString() == (write.FOLDER / "act.binpb").read_bytes()
 
     lessons = turn["lessons"]

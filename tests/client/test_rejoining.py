@@ -12,11 +12,11 @@ import pytest
 import marl
 import marl_client
 import marl_server
-from marl import addresses
 from marl.agent import RandomAgent
-from marl_arena.checks.relay import Relay
+from marl.system import addresses
+from marl_arena.checks.client_under_test import Relay
 from marl_client.client import open_connection
-from marl_client.matches import Matches
+from marl_client.services import MatchClient
 from tests.e2e.commands import wait_until
 
 TICTACTOE = "classic/tictactoe-v3"
@@ -72,7 +72,7 @@ def test_cuts_change_nothing_that_a_player_sees_does_or_reports(server, client):
         client.create_match("CartPole-v1", name="m", copies=2, steps=200)
         with marl_client.connect(address) as player:
             log = player.play(Student, "m").log
-        match = Matches(open_connection(server.address, None)).get("m")
+        match = MatchClient(open_connection(server.address, None)).get("m")
         return log, match.players[0].updates, match.teams[0].rows
 
     unbroken = play(server.address)
@@ -91,7 +91,7 @@ def test_a_player_that_stays_away_past_its_grace_ends_the_match(server, client):
         pytest.raises(marl.ArenaError, match="lost the server"),
     ):
         player.play(RandomAgent, "m")
-    *_, last = Matches(open_connection(server.address, None)).watch("m")
+    *_, last = MatchClient(open_connection(server.address, None)).watch("m")
     assert last.end.detail == "agent_0 lost its connection"
 
 
@@ -100,7 +100,7 @@ def test_a_seat_that_is_closed_while_it_waits_does_not_rejoin(server, client):
     env = client.seat("m", "player_1")
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(env.reset)
-        matches = Matches(open_connection(server.address, None))
+        matches = MatchClient(open_connection(server.address, None))
         wait_until(lambda: any(player.ready for player in matches.get("m").players))
         env.close()
         with pytest.raises(marl.ArenaError, match="has left"):

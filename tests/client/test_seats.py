@@ -11,7 +11,7 @@ import pytest
 
 import marl
 from marl.agent import RandomAgent
-from marl_client import sitting
+from marl_client import seats
 
 TICTACTOE = "classic/tictactoe-v3"
 
@@ -113,7 +113,7 @@ def test_a_copy_of_a_vector_that_fails_is_truncated_and_the_rest_play_on(client,
 
 
 def test_a_seat_that_waits_names_the_seat_that_it_waits_for(client, beside, monkeypatch):
-    monkeypatch.setattr(sitting, "WARN_SECONDS", 0.1)
+    monkeypatch.setattr(seats, "WARN_SECONDS", 0.1)
     said = []
 
     def warn(message, **_):
@@ -121,7 +121,7 @@ def test_a_seat_that_waits_names_the_seat_that_it_waits_for(client, beside, monk
         if len(said) == 1:
             beside(lowest, "player_1")
 
-    monkeypatch.setattr(sitting.warnings, "warn", warn)
+    monkeypatch.setattr(seats.warnings, "warn", warn)
     client.create_match(TICTACTOE, name="m")
     with client.seat("m", "player_2") as env:
         env.reset()

@@ -12,8 +12,8 @@ import marl_arena
 import marl_client
 import marl_server
 from marl import Setup
-from marl.experience.table import Table
 from marl.learners import ALGORITHMS
+from marl.replay.buffer import ReplayBuffer
 from marl_arena.runs.run import Run
 from tests.compatibility.storing import (
     ALL_RUNS,
@@ -51,7 +51,9 @@ def test_every_learners_weights_act_as_they_did(expected, name):
 def test_a_runs_returns_and_tables_have_their_values(expected, name):
     assert final_return(name) == pytest.approx(expected["returns"][name])
     for path in Path(name).glob("checkpoints/100/tables/*"):
-        assert_same_tensors(Table.from_bytes(path.read_bytes()).to_bytes(), path.read_bytes())
+        assert_same_tensors(
+            ReplayBuffer.from_bytes(path.read_bytes()).to_bytes(), path.read_bytes()
+        )
 
 
 @pytest.mark.parametrize("name", ALL_RUNS)

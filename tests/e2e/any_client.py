@@ -13,7 +13,7 @@ from marl.v1.play_pb2 import Clock
 from marl.v1.tournament_pb2 import Entrant, TournamentSettings
 from marl.wire.envs import encode_env
 from marl_client.client import open_connection
-from marl_client.tournaments import Tournament
+from marl_client.services import TournamentClient
 from tests.e2e.certificates import self_signed
 from tests.e2e.commands import ROOT, Command
 
@@ -70,7 +70,7 @@ class AnyClient:
 
             connection = open_connection(address, None)
             stack.enter_context(connection.channel)
-            cup = Tournament(connection, "cup")
+            cup = TournamentClient(connection, "cup")
             ours, theirs = cup.create(settings, [Entrant(name="a"), Entrant(name="b")]).entrants
             agent = stack.enter_context(started(command, address, theirs.ticket))
             with ThreadPoolExecutor() as threads, marl_client.connect(address) as client:

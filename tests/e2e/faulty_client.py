@@ -11,10 +11,9 @@ from marl import actions, batch
 from marl.agent import Decision
 from marl.v1 import play_pb2 as pb
 from marl.v1.match_pb2_grpc import MatchServiceStub
-from marl.wire.decisions import write_decision
 from marl.wire.envs import decode_seats
 from marl.wire.parts import Joiner, split
-from marl.wire.rows import decode_rows
+from marl.wire.play import decode_rows, write_decision
 
 FAULTS = set(sys.argv[1:])
 rng = np.random.default_rng(0)

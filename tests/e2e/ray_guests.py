@@ -5,14 +5,14 @@ import os
 import time
 
 from marl.agent import RandomAgent
-from marl.learners import devices
+from marl.learners.common import devices
 from tests.toy_envs import Counter
 
 # The nodes' GPUs are only declared, so those that Ray shows stand in for those that torch finds.
 devices._count_gpus = lambda: len(os.environ.get("CUDA_VISIBLE_DEVICES", "").split())
 
 
-class Witness(RandomAgent):
+class Reporter(RandomAgent):
     """Prints what it was given, and counts its turns across restarts."""
 
     def __init__(self, setup):

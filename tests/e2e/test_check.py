@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from marl_arena.checks.rules import RULES
+from marl_arena.checks.client import RULES
 from tests.e2e.commands import ROOT
 
 ENVS, TOYS = ROOT / "tests/e2e/faulty_envs.py", ROOT / "tests/toy_envs.py"

@@ -16,14 +16,14 @@ import marl_arena
 import marl_client
 import marl_server
 from marl.errors import ArenaError, NotFoundError, TakenError
-from marl.experience import saving
-from marl.experience.table import Table
+from marl.replay import storage
+from marl.replay.buffer import ReplayBuffer
 from marl.v1.play_pb2 import End
 from marl.v1.tournament_pb2 import Entrant, TournamentSettings
 from marl.wire.envs import encode_env
 from marl_arena.runs.run import Run
 from marl_client.client import open_connection
-from marl_client.tournaments import Tournament
+from marl_client.services import TournamentClient
 from tests.e2e import entrants
 from tests.e2e.commands import BOTS, COUNTER, Command, wait_until
 from tests.e2e.disks import small_disk
@@ -54,7 +54,7 @@ def disk(tmp_path):
 
 
 def saved(path):
-    return Table.from_bytes(path.read_bytes())
+    return ReplayBuffer.from_bytes(path.read_bytes())
 
 
 def contents(table):
@@ -116,11 +116,11 @@ def test_after_sigkill_a_busy_table_is_as_last_saved_and_its_writer_goes_on(serv
 def test_files_that_cannot_be_loaded_are_named_and_kept_and_the_rest_load(
     tmp_path, monkeypatch, caplog
 ):
-    good, large = Table(5), Table(10_000)
+    good, large = ReplayBuffer(5), ReplayBuffer(10_000)
     for each in good, large:
         each.add(numbered(0, 3))
     with monkeypatch.context() as patch:
-        patch.setattr(saving, "FORMAT_VERSION", 2)
+        patch.setattr(storage, "FORMAT_VERSION", 2)
         newer = good.to_bytes()
     tables = {
         "cut": (good.to_bytes()[:-1], "damaged"),
@@ -146,7 +146,7 @@ def test_files_that_cannot_be_loaded_are_named_and_kept_and_the_rest_load(
                 with pytest.raises(ArenaError, match=f"{name}.safetensors: .*{why}"):
                     call(name)
         for name, why in stores.items():
-            hosted = Tournament(client._connection, name)
+            hosted = TournamentClient(client._connection, name)
             for call in hosted.status, lambda hosted=hosted: hosted.create(*cup_of_two()):
                 with pytest.raises(ArenaError, match=f"{name}.sqlite.*{why}"):
                     call()
@@ -173,7 +173,10 @@ def test_a_restart_keeps_endings_and_tickets_and_entrants_play_on_without_the_op
 
     with marl_server.serve(data=tmp_path) as server:
         connection = open_connection(server.address, None)
-        stopped, going = Tournament(connection, "stopped"), Tournament(connection, "going")
+        stopped, going = (
+            TournamentClient(connection, "stopped"),
+            TournamentClient(connection, "going"),
+        )
         old, open_tickets = (
             tickets(stopped.create(*cup_of_two())),
             tickets(going.create(*cup_of_two())),
@@ -212,7 +215,7 @@ def test_a_tournament_rides_through_sigkill_and_sigterm_of_its_server(serve, unb
         def highest(observation, mask):
             nonlocal server
             if number := {30: signal.SIGKILL, 80: signal.SIGTERM}.get(next(moves)):
-                kept.append(len(list(Tournament(client._connection, store.stem).games())))
+                kept.append(len(list(TournamentClient(client._connection, store.stem).games())))
                 server.stop(number)
                 assert len(stored(store)) >= kept[-1] > 0
                 server = serve()

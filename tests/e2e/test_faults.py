@@ -16,11 +16,11 @@ import marl_arena
 import marl_client
 from marl.agent import RandomAgent
 from marl.errors import ArenaError
-from marl_arena import players
-from marl_arena.checks.relay import Relay
+from marl_arena.checks.client_under_test import Relay
+from marl_arena.launch import supervisor
 from marl_client import connection
 from marl_client.client import open_connection
-from marl_client.matches import Matches
+from marl_client.services import MatchClient
 from tests.e2e.commands import BOTS, QUICK, ROOT, SPREAD, Command, alive, listening, wait_until
 
 pytestmark = pytest.mark.usefixtures("marl")
@@ -56,7 +56,7 @@ def test_a_hundred_cuts_change_nothing_in_the_demos_training(marl, address):
         return {path.relative_to(out): path.read_bytes() for path in files}
 
     def cut_at(steps):
-        matches = Matches(open_connection(address, None))
+        matches = MatchClient(open_connection(address, None))
         for count, step in enumerate(steps):
             while not (relay._clients and any(m.steps >= step for m in training(matches))):
                 if done.wait(0.005):
@@ -85,13 +85,13 @@ def test_a_checkpoint_whose_download_is_cut_is_still_of_its_own_step(marl, serve
         steps = sorted(int(folder.name) for folder in Path(out, "checkpoints").iterdir())
         return steps, Path(out, "metrics.csv").read_bytes()
 
-    def cut_every_other(*arguments, download=Matches.snapshot, **keywords):
+    def cut_every_other(*arguments, download=MatchClient.snapshot, **keywords):
         yield from download(*arguments, **keywords)
         if next(cuts):
             raise connection.ConnectionLostError("cut just before the end of the stream")
 
     unbroken, cuts = train("unbroken"), itertools.cycle([True, False])
-    monkeypatch.setattr(Matches, "snapshot", cut_every_other)
+    monkeypatch.setattr(MatchClient, "snapshot", cut_every_other)
     assert train("broken") == unbroken
     assert unbroken[0] == [1600, 3200, 4800, 6400, 8000, 9600]
 
@@ -100,7 +100,7 @@ def test_a_checkpoint_whose_download_is_cut_is_still_of_its_own_step(marl, serve
 def test_a_lost_learner_goes_on_from_the_last_snapshot_while_its_teammate_waits(
     marl, impatient, monkeypatch, by
 ):
-    monkeypatch.setattr(players, "_FROZEN_SECONDS", 0.5)
+    monkeypatch.setattr(supervisor, "_FROZEN_SECONDS", 0.5)
     before = set(psutil.Process().children(recursive=True))
     trained = marl_arena.train(
         "mpe/simple_spread-v4",
@@ -129,7 +129,7 @@ def test_a_lost_player_that_nobody_restarts_ends_its_match_by_name(impatient, by
         joining = ("--match", by.name, "--seat", "player_2", "--server", impatient.address)
         with Command("agent", "random", *joining) as lost:
             stayer = pool.submit(client.play, RandomAgent, by.name, "player_1")
-            wait_until(lambda: Matches(client._connection).get(by.name).steps)
+            wait_until(lambda: MatchClient(client._connection).get(by.name).steps)
             lost.send_signal(by)
             with pytest.raises(ArenaError, match="player_2 lost its connection"):
                 stayer.result()
@@ -142,7 +142,7 @@ def test_a_killed_worker_is_replaced_and_its_episodes_are_counted_void():
         listening() as server,
         Command("eval", "counter", *flags, "--server", server.address) as job,
     ):
-        matches = Matches(open_connection(server.address, None))
+        matches = MatchClient(open_connection(server.address, None))
         wait_until(lambda: any(match.steps for match in matches.all()))
         (worker,) = (p for p in psutil.Process(server.pid).children() if "python" in p.name())
         worker.kill()

@@ -12,11 +12,9 @@ from unittest.mock import Mock
 import pytest
 
 from marl_server.limits import Limits
-from marl_server.workers.actor import ActorWorker
-from marl_server.workers.crew import hire
-from marl_server.workers.divided import Divided
-from marl_server.workers.inline import Inline
-from marl_server.workers.pool import Pool
+from marl_server.workers.pool import WorkerPool
+from marl_server.workers.ray_worker import RayWorker
+from marl_server.workers.runners import InlineRunner, ShardedRunner, start_runner
 from tests.docs import pages
 from tests.e2e import commands, ray_cluster
 from tests.e2e.certificates import self_signed
@@ -24,7 +22,7 @@ from tests.e2e.commands import QUICK, ROOT, SPREAD, wait_until
 
 GUESTS = ROOT / "tests/e2e/ray_guests.py"
 MANUAL = [block.text for page in pages.PAGES for block in pages.blocks(page) if block.needs_cluster]
-WORKER, PLAYER = "ray::_ResidentHost", "marl_arena.player"
+WORKER, PLAYER = "ray::_ActorHost", "marl_arena.launch.agent_main"
 
 
 @pytest.fixture(scope="module")
@@ -111,8 +109,10 @@ def test_a_seeded_match_gives_the_episodes_that_local_workers_give(cluster, marl
 
 def test_a_small_fast_match_goes_to_an_actor_too():
     env = Mock(fast=True, seats=["agent_0"])
-    assert isinstance(hire(Pool(Limits()), env, copies=4), Inline)
-    assert isinstance(hire(Pool(Limits(), ActorWorker.start), env, copies=4), Divided)
+    assert isinstance(start_runner(WorkerPool(Limits()), env, copies=4), InlineRunner)
+    assert isinstance(
+        start_runner(WorkerPool(Limits(), RayWorker.start), env, copies=4), ShardedRunner
+    )
 
 
 def test_an_actor_keeps_the_limits_and_names_a_file_that_its_node_lacks(cluster):
@@ -141,25 +141,26 @@ def test_an_actor_keeps_the_limits_and_names_a_file_that_its_node_lacks(cluster)
 
 def test_an_actor_draws_the_pages_picture_and_its_loss_is_named(cluster):
     script = """if True:
-        import asyncio, sys, numpy, marl
-        from marl_server.envs.copies import Recipe
-        from marl_server.workers import actor, cluster
+        import asyncio, sys, marl
+        from marl_server.envs.catalogue import describe
+        from marl_server.envs.interface import EnvConfig
+        from marl_server.workers import ray_cluster, ray_worker
 
         async def main():
-            worker = await actor.ActorWorker.start(1 << 32)
-            worker.send("open_easel", Recipe("CartPole-v1"))
+            worker = await ray_worker.RayWorker.start(1 << 32)
+            worker.send("open_renderer", describe(EnvConfig("CartPole-v1")), {})
             await worker.receive(120)
-            worker.send("draw", 0, [{"agent_0": numpy.array([1])}])
+            worker.send("render", 0, [{"agent_0": 1}])
             print((await worker.receive(120))[:15])
             worker._actor.kill()
             try:
                 while True:
-                    worker.send("draw", None, [])
+                    worker.send("render", None, [])
                     await worker.receive(120)
             except marl.ArenaError as error:
                 print(error)
 
-        cluster.join(sys.argv[1])
+        ray_cluster.join(sys.argv[1])
         asyncio.run(main())
     """
     ran = cluster.run("-c", script, cluster.address, program=sys.executable)
@@ -184,7 +185,7 @@ def test_the_demo_trains_with_its_learners_on_different_nodes(cluster):
 
 def test_training_survives_the_loss_of_a_node_that_held_a_worker_and_a_player(cluster):
     run = cluster.desk / "lossy"
-    match = (*SPREAD, "--seat", f"*={GUESTS}:Witness", "--copies", 4, "--workers", 2)
+    match = (*SPREAD, "--seat", f"*={GUESTS}:Reporter", "--copies", 4, "--workers", 2)
     budget = ("--steps", 10**9, "--checkpoint-every", 100, "--eval-every", 0)
     with cluster.start(
         "train", *match, *budget, "--ray", cluster.address, "--out", run
@@ -224,7 +225,7 @@ def test_a_learner_gets_its_share_a_ticket_and_a_certificate_and_dies_with_the_c
     cert, key = self_signed(cluster.desk, host="IP:127.0.0.2")
     (token := cluster.desk / "token").write_text("the-operators-secret")
     site = ("--listen", "127.0.0.2:0", "--tls-cert", cert, "--tls-key", key, "--token-file", token)
-    match = ("--seat", f"*={GUESTS}:Witness", "--steps", 10**9, "--out", run)
+    match = ("--seat", f"*={GUESTS}:Reporter", "--steps", 10**9, "--out", run)
     with cluster.start(*from_manual(cluster, "0.25gpu"), *match, *site, MARL_TOKEN="x") as training:
         seats = {"agent_0": "0.25", "agent_1": "0.5"}
         wait_until(lambda: all("}\n" in log(run, s) for s in seats) or training.poll() is not None)

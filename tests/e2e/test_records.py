@@ -13,7 +13,7 @@ import pytest
 import marl_arena
 from marl import spaces
 from marl_server.envs.catalogue import describe
-from marl_server.envs.copies import Recipe
+from marl_server.envs.interface import EnvConfig
 from tests.e2e.commands import BOTS
 from tests.server.envs.playing import upstream
 
@@ -83,7 +83,7 @@ def test_a_record_gives_the_same_returns_in_the_upstream_env(env, address, tmp_p
 def test_a_player_is_given_upstreams_observations_and_masks_row_by_row(env, address, tmp_path):
     diary = tmp_path / "diary"
     _, lines = record(env, f"{BOTS}:Diarist", tmp_path, address, set={"file": str(diary)})
-    description = describe(Recipe(env, lines[0]["kwargs"]))
+    description = describe(EnvConfig(env, lines[0]["kwargs"]))
     given = {}
     with diary.open("rb") as file:
         while file.peek(1):

@@ -9,8 +9,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import marl_arena
 from marl.errors import InputError
-from marl_arena import keeping
 from marl_arena.runs import checkpoint, metrics
+from marl_arena.training import run_writer
 from tests.e2e.commands import BOTS, ROOT, SPREAD, Command, wait_until
 
 TALLY = ("train", "counter", "--seat", f"*={BOTS}:Tally", "--copies", 2, "--out", "run")
@@ -84,7 +84,7 @@ def test_a_killed_run_resumes_and_logs_each_episode_once(marl, served, killed_at
 def test_a_run_that_was_killed_while_saving_resumes(marl, served, monkeypatch, moment):
     """What a kill would leave is the folder as it is at that moment."""
     owner, name, call = {
-        "before the commit": (keeping, "sync", 2),
+        "before the commit": (run_writer, "sync", 2),
         "before shrinking": (checkpoint.Checkpoint, "shrink", 1),
         "while shrinking": (Path, "rmdir", 1),
     }[moment]

@@ -11,13 +11,13 @@ import pytest
 import marl_client
 import marl_server
 from marl.errors import InputError, LimitError, NotFoundError, OutOfOrderError, TakenError
-from marl.experience.table import Table
+from marl.replay.buffer import ReplayBuffer
 from marl.v1 import replay_pb2 as pb
 from marl.v1.replay_pb2_grpc import ReplayServiceStub
 from marl.v1.tensor_pb2 import Part
 from marl.wire.tensors import encode_tensor
 from marl_server.limits import Limits
-from marl_server.tables import WRITERS, Tables
+from marl_server.tables.registry import WRITERS, TableRegistry
 from tests.client.test_rejoining import Student, relay
 
 
@@ -216,18 +216,18 @@ def test_remember_takes_exactly_one_whole_request(table, stub):
     assert pb.Table(name="memory", capacity=100, rows=1, inserted=1) in listed
 
 
-def test_lent_table_is_the_matchs_to_remove():
-    tables, lent = Tables(Limits()), Table(1)
-    tables.lend("duo", {"agent_0": lent})
+def test_a_teams_table_is_the_matchs_to_remove():
+    tables, teams = TableRegistry(Limits()), ReplayBuffer(1)
+    tables.publish("duo", {"agent_0": teams})
     with pytest.raises(OutOfOrderError, match="belongs to a match"):
         asyncio.run(tables.delete("duo/agent_0"))
-    assert tables.get("duo/agent_0") is lent
-    tables.lend("duo", {})
+    assert tables.get("duo/agent_0") is teams
+    tables.publish("duo", {})
     assert tables.list() == {}
 
 
 def test_only_the_longest_silent_writer_is_forgotten():
-    tables = Tables(Limits())
+    tables = TableRegistry(Limits())
     table = asyncio.run(tables.create("memory", capacity=1))
 
     def is_added(writer, sequence):

@@ -15,7 +15,7 @@ import safetensors.numpy
 import marl_client
 import marl_server
 from marl.errors import InputError
-from marl.experience.table import Table
+from marl.replay.buffer import ReplayBuffer
 from tests.e2e.certificates import self_signed
 from tests.e2e.commands import COUNTER, QUICK, SPREAD, Command, wait_until
 
@@ -71,7 +71,7 @@ def test_each_way_of_getting_tls_wrong_is_named(secure, address, pems):
 def saved():
     """The last checkpoint's steps, its table, and each learner's count of optimiser steps."""
     last = max(Path("run/checkpoints").iterdir(), key=lambda folder: int(folder.name))
-    table = Table.from_bytes((last / "tables/0.safetensors").read_bytes())
+    table = ReplayBuffer.from_bytes((last / "tables/0.safetensors").read_bytes())
     states = [safetensors.numpy.load_file(path) for path in sorted(last.glob("players/*/train*"))]
     updates = [int(state["actor_optimiser/steps"]) for state in states]
     return json.loads((last / "match.json").read_text())["steps"], table, updates

@@ -14,9 +14,8 @@ from marl.agent import Decision
 from marl.description import EnvDescription, Seat
 from marl.rows import Rows
 from marl.v1 import play_pb2 as pb
-from marl.wire.decisions import write_decision
 from marl.wire.envs import encode_description, encode_seat
-from marl.wire.rows import write_rows
+from marl.wire.play import write_decision, write_rows
 from marl.wire.tensors import write_tensor, write_tensors
 
 FOLDER = Path(__file__).parent

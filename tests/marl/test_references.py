@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from marl import references
 from marl.errors import NotFoundError
+from marl.system import references
 
 
 @pytest.fixture(autouse=True)

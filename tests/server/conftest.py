@@ -1,11 +1,11 @@
 import pytest
 
-from tests.server.puppets import Stage
+from tests.server.in_process import InProcessServer
 
 
 @pytest.fixture(scope="session")
 def shared_stage():
-    stage = Stage()
+    stage = InProcessServer()
     yield stage
     stage.close()
 

@@ -16,7 +16,7 @@ from stable_baselines3.common.noise import NormalActionNoise
 from benchmarks.speed.work import recipes
 from benchmarks.speed.work.recipes import DDPG, PPO
 from benchmarks.speed.work.timing import per_second
-from marl.children import cores
+from marl.system.processes import cores
 
 _DDPG_TICKS_PER_CALL = 25
 

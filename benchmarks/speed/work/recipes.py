@@ -1,7 +1,7 @@
 """The training settings, from which both our learners and Stable-Baselines3's are configured."""
 
-from marl.learners.settings.deterministic import DDPGSettings
-from marl.learners.settings.stochastic import PPOSettings
+from marl.learners.settings.off_policy import DDPGSettings
+from marl.learners.settings.on_policy import PPOSettings
 
 PPO_ENV = "mpe/simple_spread-v4"
 PPO_SEATS = 3

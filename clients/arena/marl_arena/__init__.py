@@ -1,17 +1,17 @@
-"""The `marl` commands as functions: they start and watch agent processes, and own runs."""
+"""The `marl` commands as functions: train, evaluate, compare, watch and hold tournaments."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from marl_arena.comparison import compare
+    from marl_arena.agents.policy import Policy, load
     from marl_arena.evaluation import evaluate
-    from marl_arena.policy import Policy, load
+    from marl_arena.gif import Film, watch
     from marl_arena.results import Comparison, Evaluation, Training
-    from marl_arena.tournaments.following import Tournament
-    from marl_arena.tournaments.running import tournament
-    from marl_arena.training import train
-    from marl_arena.watching import Film, watch
+    from marl_arena.runs.comparison import compare
+    from marl_arena.tournaments.command import tournament
+    from marl_arena.tournaments.monitor import Tournament
+    from marl_arena.training.train import train
 
 __all__ = [
     "Comparison",
@@ -28,24 +28,24 @@ __all__ = [
     "watch",
 ]
 
-_HOMES = {
+_MODULES = {
     "Comparison": "results",
     "Evaluation": "results",
-    "Film": "watching",
-    "Policy": "policy",
-    "Tournament": "tournaments.following",
+    "Film": "gif",
+    "Policy": "agents.policy",
+    "Tournament": "tournaments.monitor",
     "Training": "results",
-    "compare": "comparison",
+    "compare": "runs.comparison",
     "evaluate": "evaluation",
-    "load": "policy",
-    "tournament": "tournaments.running",
-    "train": "training",
-    "watch": "watching",
+    "load": "agents.policy",
+    "tournament": "tournaments.command",
+    "train": "training.train",
+    "watch": "gif",
 }
 
 
 def __getattr__(name: str) -> Any:
     # On first use, so that `marl --help` imports nothing heavy.
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

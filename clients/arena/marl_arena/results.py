@@ -9,7 +9,7 @@ from marl.batch import Array
 
 @dataclass(frozen=True)
 class Estimate:
-    """A mean and its 95% interval, which one episode cannot bound."""
+    """A mean and its 95% confidence interval. With one value there is no interval."""
 
     mean: float
     low: float | None
@@ -28,21 +28,25 @@ def estimate_mean(values: Array) -> Estimate:
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The result of `evaluate`."""
+
     env: str
     episodes: int
     voided: int
-    """The further episodes that the env spoilt. Their returns do not count."""
+    """Episodes that were abandoned because the env failed. Their returns do not count."""
     steps: int
     seconds: float
-    """Of play, without start-up."""
+    """The time spent playing, without start-up."""
     returns: dict[str, Estimate]
-    """By seat."""
+    """Each seat's mean return."""
     total: Estimate
-    """Of the sum of the seats' returns."""
+    """The mean of the sum of the seats' returns."""
 
 
 @dataclass(frozen=True)
-class Learner:
+class LearnerSummary:
+    """One learner's process, and how many updates it made."""
+
     seats: list[str]
     algo: str
     pid: int | None
@@ -51,24 +55,28 @@ class Learner:
 
 
 @dataclass(frozen=True)
-class Team:
+class TeamSummary:
+    """Seats that share a replay buffer."""
+
     seats: list[str]
     rows: int
-    """In its table; 0 if no member asked for one."""
+    """The rows in its table; 0 if no member asked for one."""
 
 
 @dataclass(frozen=True)
 class Training:
+    """The result of `train`."""
+
     run: str
     """The run's folder."""
     steps: int
     episodes: int
     voided: int
-    """The further episodes that the env spoilt."""
+    """Episodes that were abandoned because the env failed."""
     seconds: float
-    """Of play, without start-up."""
-    learners: list[Learner]
-    teams: list[Team]
+    """The time spent playing, without start-up."""
+    learners: list[LearnerSummary]
+    teams: list[TeamSummary]
     evaluation: Evaluation | None
     """On seeds unseen in training. None if a `remote` player was not a built-in learner."""
     best: int
@@ -76,17 +84,21 @@ class Training:
 
 
 @dataclass(frozen=True)
-class Group:
+class GroupSummary:
+    """Runs that `compare` averages over."""
+
     runs: list[str]
     steps: int
-    """As far as all of the runs go."""
+    """The length of the shortest run."""
     final: Estimate
-    """Over the runs, of the return in the last tenth of those steps."""
+    """The mean over the runs of the return in the last tenth of those steps."""
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """The result of `compare`."""
+
     out: str
-    """The picture."""
-    groups: dict[str, Group]
-    """By name."""
+    """The picture's file."""
+    groups: dict[str, GroupSummary]
+    """By the names that they were given."""

@@ -5,12 +5,13 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from marl import references, spaces
+from marl import spaces
 from marl.actions import ActionError
 from marl.agent import Agent, Setup
 from marl.batch import Batch
 from marl.errors import InputError
 from marl.rows import Rows
+from marl.system import references
 
 
 class FunctionAgent(Agent):
@@ -35,7 +36,7 @@ class FunctionAgent(Agent):
 
 
 def as_builder(agent: Callable[..., Any]) -> Callable[[Setup], Agent]:
-    """What builds an agent, from a class or from a function `act(observation, mask)`."""
+    """An agent factory, from a class or from a function `act(observation, mask)`."""
     name = getattr(agent, "__name__", type(agent).__name__)
     if isinstance(agent, type):
         if not issubclass(agent, Agent):
@@ -47,7 +48,7 @@ def as_builder(agent: Callable[..., Any]) -> Callable[[Setup], Agent]:
 
 
 def load(reference: str) -> Callable[[Setup], Agent]:
-    """What builds the agent `file.py:NAME` or `package.module:NAME`."""
+    """The agent factory for `file.py:NAME` or `package.module:NAME`."""
     return as_builder(references.load(reference))
 
 

@@ -1,24 +1,23 @@
-"""What a program does with a server."""
+"""`connect`, and the `Client` through which a program uses a server."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from marl import addresses
 from marl.agent import Agent
 from marl.description import Api
 from marl.errors import InputError
+from marl.system import addresses
 from marl.v1.play_pb2 import Join
 from marl.wire.envs import encode_env, encode_groups
 from marl_client import private, tables
 from marl_client.agents import as_builder
 from marl_client.connection import Connection
-from marl_client.matches import Matches, match_settings
 from marl_client.play import play
-from marl_client.rejoining import RejoiningStream
-from marl_client.seats import SeatEnv, SeatVectorEnv
-from marl_client.sitting import Sitting
+from marl_client.seats import SeatEnv, SeatStream, SeatVectorEnv
+from marl_client.services import MatchClient, match_settings
+from marl_client.stream import ReconnectingStream
 
 
 def connect(
@@ -97,11 +96,11 @@ class Client:
             no_fast=no_fast,
             grace_seconds=grace,
         )
-        Matches(self._connection).create(settings)
+        MatchClient(self._connection).create(settings)
 
     def delete_match(self, name: str) -> None:
         """End a match if it is still going, and free its name and its tables."""
-        Matches(self._connection).delete(name)
+        MatchClient(self._connection).delete(name)
 
     def play(
         self,
@@ -127,16 +126,16 @@ class Client:
 
     def seat(self, match: str, seat: str) -> SeatEnv:
         """One seat of a match of one copy, as a `gymnasium.Env` with `action_masks()`."""
-        return SeatEnv(self._sit(match, seat, whole=False))
+        return SeatEnv(self._open_seat(match, seat, whole=False))
 
     def seat_vector(self, match: str, seat: str) -> SeatVectorEnv:
         """One seat in every copy of a match, as a Gymnasium `VectorEnv` with `action_masks()`."""
-        return SeatVectorEnv(self._sit(match, seat, whole=True))
+        return SeatVectorEnv(self._open_seat(match, seat, whole=True))
 
-    def _sit(self, match: str, seat: str, *, whole: bool) -> Sitting:
+    def _open_seat(self, match: str, seat: str, *, whole: bool) -> SeatStream:
         stream, join = open_stream(self._connection, match, [seat], None)
         join.whole = whole
-        return Sitting(self._connection, stream, join)
+        return SeatStream(self._connection, stream, join)
 
     def create_table(
         self, name: str, capacity: int, *, priority_exponent: float = 0.0
@@ -160,12 +159,12 @@ class Client:
 
 def open_stream(
     connection: Connection, match: str | None, seats: list[str], ticket: str | None
-) -> tuple[RejoiningStream, Join]:
-    """A stream, and the message that takes the seats on it."""
+) -> tuple[ReconnectingStream, Join]:
+    """A new `Play` stream, and the Join to send on it."""
     ticket = ticket or (None if match else os.environ.get("MARL_TICKET"))
     if not (match or ticket):
         raise InputError("say where to play: name a match, or give a ticket")
-    return RejoiningStream(connection, ticket), Join(match=match or "", seats=seats)
+    return ReconnectingStream(connection, ticket), Join(match=match or "", seats=seats)
 
 
 def as_list(one_or_many: str | Iterable[Any]) -> list[Any]:

@@ -1,4 +1,4 @@
-"""The channel to a server: its options, its credential, and status codes back to errors."""
+"""The gRPC channel to a server: its options, credentials, retries and errors."""
 
 import ssl
 import time
@@ -11,8 +11,8 @@ import grpc
 from grpc_health.v1 import health_pb2_grpc
 from grpc_health.v1.health_pb2 import HealthCheckRequest
 
-from marl import addresses, heap
 from marl.errors import ArenaError, InputError
+from marl.system import addresses, memory
 from marl.wire.errors import ERRORS
 
 Q = TypeVar("Q")
@@ -49,13 +49,13 @@ def bearer(secret: str) -> tuple[tuple[str, str], ...]:
 
 class Connection:
     timeout = 60.0
-    """The deadline of a call that should take no time."""
+    """The deadline of a quick call, in seconds."""
     patience = 30.0
     """How long `retry` goes on trying to reach a server that was lost."""
 
     def __init__(self, address: str, token: str | None, tls_ca: Path | None = None) -> None:
-        """With `tls_ca`, over TLS, to a server whose certificate that file vouches for."""
-        heap.keep_freed_memory()
+        """With `tls_ca` it uses TLS, and trusts the certificates in that file."""
+        memory.keep_freed_memory()
         self.address, self.token, self.tls_ca = address, token, tls_ca
         self._lost_at: float | None = None
         options = (*_OPTIONS, ("grpc.enable_http_proxy", int(not addresses.is_loopback(address))))
@@ -79,11 +79,11 @@ class Connection:
         request: Q,
         patience: float | None = None,
     ) -> T:
-        """As `retry`, for a call that should take no time."""
+        """Make a quick unary call with a deadline, retrying as `retry` does."""
         return self.retry(lambda: method(request, timeout=self.timeout), patience)
 
     def retry(self, call: Callable[[], T], patience: float | None = None) -> T:
-        """Make a call that is safe to repeat, again and again if the connection breaks.
+        """Make an idempotent call, with exponential backoff while the connection is broken.
 
         Calls share their patience: once one has given up, the next fails at its first try.
         """

@@ -1,45 +1,142 @@
-"""The play loop: the one piece of code that drives every agent."""
+"""The play loop, which drives every agent: it calls `act`, `remember` and `learn`."""
 
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
+import numpy as np
+
 from marl.actions import ActionError
-from marl.agent import Agent, Decision, Setup
+from marl.agent import Agent, Decision, Report, Setup
+from marl.batch import Array
 from marl.errors import ArenaError, InputError
-from marl.experience.views import Viewer
+from marl.replay.buffer import check_priorities
+from marl.replay.preprocessing import ImagePreprocessor
+from marl.replay.transitions import TransitionAssembler
 from marl.rows import Rows
 from marl.v1 import play_pb2 as pb
-from marl.wire.decisions import write_decision
 from marl.wire.envs import decode_groups, decode_seats
-from marl.wire.rows import decode_rows
+from marl.wire.play import (
+    LessonReader,
+    decode_decision,
+    decode_rows,
+    encode_request,
+    write_decision,
+)
 from marl.wire.spaces import decode_space
-from marl_client.rejoining import RejoiningStream
-from marl_client.study import Study
+from marl.wire.tensors import decode_tensors, write_tensor, write_tensors
+from marl_client.stream import ReconnectingStream
+
+_TURNS_PER_REPORT = 25
 
 
 class EndedEarlyError(ArenaError):
     """The match ended before its budget, through no fault of this player's."""
 
 
-class Witness(Protocol):
-    """Follows what one player sees, and has no say in it."""
+class PlayObserver(Protocol):
+    """Callbacks that follow one player's match, as for logging."""
 
-    def started(self, start: pb.Start, agent: Agent) -> None: ...
+    def on_start(self, start: pb.Start, agent: Agent) -> None: ...
 
-    def saw(self, step: int, rows: list[Rows]) -> None: ...
+    def on_rows(self, step: int, rows: list[Rows]) -> None: ...
 
-    def reported(self, progress: pb.Progress) -> None: ...
+    def on_progress(self, progress: pb.Progress) -> None: ...
+
+
+class LearningLoop:
+    """Gives an agent its transitions and lessons, and collects its reports for the server."""
+
+    def __init__(self, agent: Agent, setup: Setup) -> None:
+        self._agent, self._setup = agent, setup
+        view = agent.view
+        remembers = setup.training and type(agent).remember is not Agent.remember
+        self._assemblers = {
+            name: TransitionAssembler(
+                view.seat(seat) if view else seat, setup.copies, setup.state_space
+            )
+            for name, seat in setup.seats.items()
+            if remembers
+        }
+        self._reader = LessonReader(setup, is_joint=bool(agent.lessons and agent.lessons.joint))
+        self._teammates_shared: dict[str, dict[str, Array]] = {}
+        # What the agent has reported and the server has not yet been told.
+        self._metrics: dict[str, list[float]] = defaultdict(list)
+        self._updates = self._turns = 0
+        self._priorities: list[tuple[Array, Array]] = []
+        self._shared: Mapping[str, Array] = {}
+
+    def request(self) -> pb.LessonRequest | None:
+        wanted = self._agent.lessons
+        return encode_request(wanted, self._agent.view) if wanted and self._setup.training else None
+
+    def remember(self, given: Iterable[Rows]) -> None:
+        for rows in given if self._assemblers else ():
+            transitions = self._assemblers[rows.seat].observe(rows)
+            if transitions and (report := self._agent.remember(transitions)):
+                self._collect(report)
+
+    def acted(self, actions: pb.Actions, rows: Rows) -> None:
+        if self._assemblers:
+            # Read as the server reads it, so that we remember the action that the env receives.
+            decision = decode_decision(actions, self._setup.seats[rows.seat], rows)
+            self._assemblers[rows.seat].acted(decision.actions, decision.extras)
+
+    def learn(self, turn: pb.Turn) -> None:
+        for shared in turn.shared:
+            self._teammates_shared[shared.seat] = decode_tensors(shared.tensors)
+        if turn.HasField("lessons"):
+            for lesson, ids in self._reader.read(turn.lessons, self._teammates_shared):
+                self._collect(self._agent.learn(lesson) or Report(), ids)
+
+    def write_act(self, act: pb.Act) -> None:
+        """Add the priorities, shared tensors and metrics since the last Act."""
+        if self._priorities:
+            ids, values = map(np.concatenate, zip(*self._priorities, strict=True))
+            write_tensor(act.priorities.ids, ids)
+            write_tensor(act.priorities.values, values)
+            self._priorities.clear()
+        if self._shared:
+            write_tensors(act.shared, self._shared)
+            self._shared = {}
+        self._turns += 1
+        if self._turns >= _TURNS_PER_REPORT and (self._updates or self._metrics):
+            act.progress.CopyFrom(self.progress())
+
+    def progress(self) -> pb.Progress:
+        """The means of the metrics since this was last called."""
+        means = {name: sum(values) / len(values) for name, values in self._metrics.items()}
+        progress = pb.Progress(metrics=means, updates=self._updates)
+        self._metrics.clear()
+        self._updates = self._turns = 0
+        return progress
+
+    def _collect(self, report: Report, ids: Array | None = None) -> None:
+        if not isinstance(report, Report):
+            raise InputError(
+                f"an agent returned a {type(report).__name__} from learning. "
+                "Return None or a marl.Report, as in Report(metrics={'loss': loss})."
+            )
+        for name, value in report.metrics.items():
+            self._metrics[name].append(float(value))
+        self._updates += report.updates
+        if report.shared:  # Copied, since the agent goes on learning before they are sent.
+            self._shared = {name: np.array(tensor) for name, tensor in report.shared.items()}
+        if report.priorities is not None and ids is not None:
+            priorities = np.array(report.priorities, np.float64)
+            check_priorities(ids, priorities)
+            self._priorities.append((ids, priorities))
 
 
 def play(
-    stream: RejoiningStream,
+    stream: ReconnectingStream,
     join: pb.Join,
     build: Callable[[Setup], Agent],
     *,
     device: str,
     settings: Mapping[str, Any],
     about: Mapping[str, str],
-    witness: Witness | None = None,
+    observer: PlayObserver | None = None,
 ) -> Agent | None:
     """Play until the last End, and return the last agent: each Start builds a new one.
 
@@ -54,11 +151,11 @@ def play(
                 start, match = response.start, response.start.match
                 setup = _setup(start, device, settings)
                 agent = _build(build, setup, start)
-                if witness:
-                    witness.started(start, agent)
-                study = Study(agent, setup)
-                stream.send(pb.PlayRequest(ready=pb.Ready(lessons=study.request(), about=about)))
-                response = _Loop(stream, agent, setup, study, witness).run()
+                if observer:
+                    observer.on_start(start, agent)
+                learning = LearningLoop(agent, setup)
+                stream.send(pb.PlayRequest(ready=pb.Ready(lessons=learning.request(), about=about)))
+                response = _PlayLoop(stream, agent, setup, learning, observer).run()
             if not response.end.more:
                 break
     except BaseException as error:
@@ -81,19 +178,21 @@ def _build(build: Callable[[Setup], Agent], setup: Setup, start: pb.Start) -> Ag
     return agent
 
 
-class _Loop:
+class _PlayLoop:
+    """Answers one match's messages."""
+
     def __init__(
         self,
-        stream: RejoiningStream,
+        stream: ReconnectingStream,
         agent: Agent,
         setup: Setup,
-        study: Study,
-        witness: Witness | None,
+        learning: LearningLoop,
+        observer: PlayObserver | None,
     ) -> None:
         self._stream, self._agent, self._setup = stream, agent, setup
-        self._study, self._witness = study, witness
-        self._viewers = {
-            name: Viewer(agent.view, seat, setup.copies)
+        self._learning, self._observer = learning, observer
+        self._preprocessors = {
+            name: ImagePreprocessor(agent.view, seat, setup.copies)
             for name, seat in setup.seats.items()
             if agent.view
         }
@@ -115,12 +214,12 @@ class _Loop:
     def _turn(self, turn: pb.Turn) -> None:
         seats, state_space = self._setup.seats, self._setup.state_space
         given = [decode_rows(rows, seats[rows.seat], state_space) for rows in turn.rows]
-        if self._witness:
-            self._witness.saw(turn.step, given)
-        if self._viewers:
-            given = [self._viewers[rows.seat](rows) for rows in given]
+        if self._observer:
+            self._observer.on_rows(turn.step, given)
+        if self._preprocessors:
+            given = [self._preprocessors[rows.seat](rows) for rows in given]
         self._agent.step = turn.step
-        self._study.remember(given)
+        self._learning.remember(given)
 
         request = pb.PlayRequest()
         act = request.act
@@ -130,20 +229,20 @@ class _Loop:
             if not isinstance(decision, Decision):
                 decision = Decision(decision)
             write_decision(actions := act.actions.add(), decision, seats[rows.seat])
-            self._study.acted(actions, rows)
-        self._study.write_act(act)
+            self._learning.acted(actions, rows)
+        self._learning.write_act(act)
         self._send(request, act.progress)
 
-        self._study.learn(turn)
+        self._learning.learn(turn)
 
     def _save(self) -> None:
-        saved = pb.Saved(state=self._agent.save(), progress=self._study.progress())
+        saved = pb.Saved(state=self._agent.save(), progress=self._learning.progress())
         self._send(pb.PlayRequest(saved=saved), saved.progress)
 
     def _send(self, request: pb.PlayRequest, progress: pb.Progress) -> None:
         self._stream.send(request)
-        if self._witness:
-            self._witness.reported(progress)
+        if self._observer:
+            self._observer.on_progress(progress)
 
 
 def _setup(start: pb.Start, device: str, settings: Mapping[str, Any]) -> Setup:

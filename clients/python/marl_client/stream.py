@@ -1,19 +1,28 @@
-"""A `Play` stream, as whole messages in and out."""
+"""The client's `Play` stream, and its reconnection logic.
+
+The server's side of reconnection is in `marl_server.sessions.reconnection`.
+"""
 
 import queue
 import threading
+import time
 
 import grpc
 
+from marl.errors import AccessError, ArenaError
 from marl.v1 import play_pb2 as pb
 from marl.v1.match_pb2_grpc import MatchServiceStub
 from marl.wire.parts import Joiner, split
 from marl_client.connection import Connection, ConnectionLostError, bearer
 
 _CLOSE_SECONDS = 2.0
+_GRACE_SECONDS = 30.0  # Until a Start says otherwise.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
 
 
 class PlayStream:
+    """One gRPC stream, as whole messages in and out."""
+
     def __init__(self, connection: Connection, ticket: str | None) -> None:
         self._connection = connection
         self._requests: queue.SimpleQueue[pb.PlayRequest | None] = queue.SimpleQueue()
@@ -43,3 +52,91 @@ class PlayStream:
         if self._call.add_callback(closed.set):
             closed.wait(_CLOSE_SECONDS)
         self._call.cancel()
+
+
+class ReconnectingStream:
+    """Reconnects after a break, and resends what was lost. Its reader sees each message once."""
+
+    def __init__(self, connection: Connection, ticket: str | None) -> None:
+        self._connection, self._given_ticket, self._ticket = connection, ticket, ticket
+        self._stream = PlayStream(connection, ticket)
+        self._grace = _GRACE_SECONDS
+        self._join = self._ready = pb.PlayRequest()
+        self._match: str | None = None
+        self._asked: tuple[str, int] | None = None  # The kind and tick of the latest Turn or Save.
+        self._answers: dict[tuple[str, int], pb.PlayRequest] = {}
+        self._next: pb.PlayResponse | None = None
+        self._left = threading.Event()  # Another thread may be waiting for a message.
+
+    def send(self, request: pb.PlayRequest) -> None:
+        match request.WhichOneof("message"):
+            case "act" | "saved" if self._asked:
+                self._answers = {self._asked: request}
+            case "join":
+                self._join = request
+            case "ready":
+                self._ready = request
+            case "leave":
+                self._left.set()
+        self._stream.send(request)
+
+    def receive(self) -> pb.PlayResponse:
+        while True:
+            response, self._next = self._next or self._receive_or_reconnect(), None
+            match kind := response.WhichOneof("message"):
+                case "turn" | "save":
+                    self._asked = kind, getattr(response, kind).tick
+                    if again := self._answers.get(self._asked):
+                        self._stream.send(again)
+                        continue
+                case "start" if response.start.match == self._match:
+                    self._ticket = response.start.ticket
+                    self._stream.send(self._ready)
+                    continue
+                case "start" if self._match is not None:  # The End between the two was lost.
+                    self._next, self._match = response, None
+                    return pb.PlayResponse(end=pb.End(reason=pb.End.REASON_FINISHED, more=True))
+                case "start":
+                    start, self._answers = response.start, {}
+                    self._match, self._ticket = start.match, start.ticket
+                    # A tournament survives a server's restart, so retry beyond its short grace.
+                    least = self._connection.patience if start.HasField("clock") else 0.0
+                    self._grace = max(start.grace_seconds, least)
+                case "end":
+                    self._match = None
+            return response
+
+    def close(self) -> None:
+        self._left.set()
+        self._stream.close()
+
+    def _receive_or_reconnect(self) -> pb.PlayResponse:
+        deadline, pause = None, _FIRST_PAUSE
+        while True:
+            began = time.monotonic()
+            try:
+                if deadline is not None:
+                    self._reopen()
+                return self._stream.receive()
+            except ConnectionLostError:
+                now = time.monotonic()
+                # No messages come between matches, so a long-lived stream resets the deadline.
+                if deadline is None or (self._match is None and now - began > self._grace):
+                    deadline = now + self._grace
+                if now >= deadline and not self._left.is_set():
+                    raise
+            except AccessError:
+                if deadline is None or self._asked or self._ticket == self._given_ticket:
+                    raise
+                self._ticket = self._given_ticket  # The match had not begun, so the seats are free.
+            except ValueError:  # What gRPC raises for a closed channel.
+                raise ConnectionLostError("the client of this player has been closed") from None
+            self._stream.close()
+            if self._left.wait(pause):
+                raise ArenaError("this player has left its match")
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def _reopen(self) -> None:
+        self._stream = PlayStream(self._connection, self._ticket)
+        first = self._ticket == self._given_ticket
+        self._stream.send(self._join if first else pb.PlayRequest(join=pb.Join()))

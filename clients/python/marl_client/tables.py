@@ -1,4 +1,4 @@
-"""Tables on the server, for experience of your own."""
+"""Replay buffers on the server, for transitions that you add and sample yourself."""
 
 import itertools
 import secrets
@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from marl.batch import Array
 from marl.errors import InputError, LimitError, NotFoundError
-from marl.experience.table import check_priorities
+from marl.replay.buffer import check_priorities
 from marl.v1 import replay_pb2 as pb
 from marl.v1.replay_pb2_grpc import ReplayServiceStub
 from marl.wire import parts
@@ -35,7 +35,7 @@ class Sample(dict[str, Array]):
     ids: Array
     """int64. Each row's insertion number, by which `Table.update_priorities` names it."""
     probabilities: Array | None
-    """The chance that a draw had of taking each row; None if the table is uniform."""
+    """Each row's sampling probability; None if sampling is uniform."""
 
     def __init__(
         self, columns: Mapping[str, Array], ids: Array, probabilities: Array | None
@@ -45,7 +45,7 @@ class Sample(dict[str, Array]):
 
 
 class Table:
-    """A handle on one of the server's tables. Threads may share it."""
+    """A handle on a replay buffer on the server. Threads may share it."""
 
     name: str
     capacity: int
@@ -95,14 +95,16 @@ class Table:
         return next(_decode_samples(response))
 
     def batches(self, batch_size: int, *, seed: int | None = None) -> Generator[Sample, None, None]:
-        """Batches without end, many times faster than `sample`: up to 128 are drawn ahead."""
+        """Batches without end, several times faster than `sample`: up to 128 are drawn ahead."""
         first = self.sample(batch_size, seed=seed)
         size = first.ids.nbytes + sum(array.nbytes for array in first.values())
         count = max(1, min(_AHEAD_BATCHES, _AHEAD_BYTES // size))
         seeds = np.random.default_rng(seed)
 
-        def ask() -> _Draw:
-            return _Draw(self._stub, self._request(batch_size, count, int(seeds.integers(2**63))))
+        def ask() -> _Prefetch:
+            return _Prefetch(
+                self._stub, self._request(batch_size, count, int(seeds.integers(2**63)))
+            )
 
         draws = deque([ask()])
         try:
@@ -149,8 +151,8 @@ class Table:
         return request
 
 
-class _Draw:
-    """Batches that are asked for at once and read later. They have no deadline for that reason."""
+class _Prefetch:
+    """Batches that are requested now and read later, and so have no deadline."""
 
     def __init__(self, stub: ReplayServiceStub, request: pb.SampleRequest) -> None:
         self._ask = partial(stub.Sample, request)

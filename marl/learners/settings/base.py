@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
 from marl.agent import LessonRequest
 from marl.errors import InputError, suggestion
-from marl.experience.views import View
+from marl.replay.preprocessing import View
 
 Widths = Annotated[
     tuple[PositiveInt, ...], Field(description="Widths of the hidden layers of each network.")
@@ -72,7 +72,7 @@ class Settings(BaseModel):
 
 
 class ReplaySettings(Settings):
-    """For a learner that takes lessons from its team's table."""
+    """For an off-policy learner, which samples its team's replay buffer."""
 
     batch_size: int = Field(256, ge=1, description="Transitions in a lesson.")
     rate: Rate = 0.25

@@ -1,1 +1,1 @@
-"""The catalogue, and every kind of env behind one batch interface."""
+"""Finding, building and stepping envs of every kind, behind one batched interface."""

@@ -1,4 +1,4 @@
-"""What a worker can do with envs: list them, describe one, and open copies of one.
+"""Lists envs, describes one, and opens copies or a renderer of one.
 
 Importing this imports PettingZoo and pygame, and calling it runs envs, so only workers do.
 """
@@ -6,19 +6,22 @@ Importing this imports PettingZoo and pygame, and calling it runs envs, so only 
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from marl.actions import sample
 from marl.description import Api, EnvDescription
 from marl.errors import ArenaError
-from marl_server.envs.building import Builder
-from marl_server.envs.copies import Actions, Copies, Recipe, Schedule
-from marl_server.envs.describing import examine
+from marl_server.envs.adapters import EnvAdapter
+from marl_server.envs.builder import EnvBuilder
+from marl_server.envs.description import examine
 from marl_server.envs.fast.forms import fast_rules
-from marl_server.envs.fast.vectorised import Vectorised
-from marl_server.envs.instances import Instances
-from marl_server.envs.registries import all_entries
+from marl_server.envs.fast.vectorised import VectorisedCopies
+from marl_server.envs.interface import Actions, EnvConfig, EnvCopies, EpisodeSchedule
+from marl_server.envs.registry import all_entries, find
+from marl_server.envs.renderer import Renderer
+from marl_server.envs.serial import SerialCopies
 
 
 def list_envs(factories: Mapping[str, str]) -> list[tuple[str, Api, str]]:
@@ -27,30 +30,33 @@ def list_envs(factories: Mapping[str, str]) -> list[tuple[str, Api, str]]:
     No upstream env is built. The operator's own are, since only that shows their api.
     """
     listed = {id: (entry.api, entry.needs) for id, entry in all_entries().items() if entry.api}
-    listed |= {id: _list_factory(Recipe(id, factories=factories)) for id in factories}
+    listed |= {id: _list_factory(EnvConfig(id, factories=factories)) for id in factories}
     return [(id, *listed[id]) for id in sorted(listed)]
 
 
-def _list_factory(recipe: Recipe) -> tuple[Api, str]:
+def _list_factory(config: EnvConfig) -> tuple[Api, str]:
     try:
-        return examine(Builder.of(recipe))[0].api, ""
+        return examine(EnvBuilder.of(config))[0].api, ""
     except ArenaError:
         return "parallel", "arguments or a repair: describe it to see which"
 
 
-def describe(recipe: Recipe) -> EnvDescription:
-    """Its `kwargs` build the same env upstream, and may be given again in a recipe."""
-    builder = Builder.of(recipe)
+def describe(config: EnvConfig) -> EnvDescription:
+    """Its `kwargs` build the same env upstream, and may be given again in a config."""
+    builder = EnvBuilder.of(config)
     description, agents = examine(builder)
-    if builder.entry.upstream and recipe.kwargs:
+    if builder.entry.upstream and config.kwargs:
         # Upstream stores many arguments unchecked, and stumbles over them only in its first step.
-        once = Schedule(seed=0, stride=1, first=np.zeros(1, np.int64), episodes=1)
-        with builder.on_trial(), closing(Instances(builder, description, agents, once)) as copies:
+        once = EpisodeSchedule(seed=0, stride=1, first=np.zeros(1, np.int64), episodes=1)
+        with (
+            builder.first_use(),
+            closing(SerialCopies(builder, description, agents, once)) as copies,
+        ):
             _take_one_step(copies, description)
-    return replace(description, fast=recipe.fast and fast_rules(builder) is not None)
+    return replace(description, fast=config.fast and fast_rules(builder) is not None)
 
 
-def _take_one_step(copies: Copies, env: EnvDescription) -> None:
+def _take_one_step(copies: EnvCopies, env: EnvDescription) -> None:
     rng = np.random.default_rng(0)
     try:
         copies.step(
@@ -63,10 +69,19 @@ def _take_one_step(copies: Copies, env: EnvDescription) -> None:
         raise error.__cause__ or error from None
 
 
-def open_copies(recipe: Recipe, schedule: Schedule) -> Copies:
-    builder = Builder.of(recipe)
+def open_copies(config: EnvConfig, schedule: EpisodeSchedule) -> EnvCopies:
+    builder = EnvBuilder.of(config)
     description, agents = examine(builder)
-    grants = {"grant_info": recipe.grant_info, "grant_state": recipe.grant_state}
-    if recipe.fast and (rules := fast_rules(builder)):
-        return Vectorised(rules, description, schedule, **grants)
-    return Instances(builder, description, agents, schedule, voids=recipe.voids, **grants)
+    grants = {"grant_info": config.grant_info, "grant_state": config.grant_state}
+    if config.fast and (rules := fast_rules(builder)):
+        return VectorisedCopies(rules, description, schedule, **grants)
+    return SerialCopies(builder, description, agents, schedule, voids=config.voids, **grants)
+
+
+def open_renderer(env: EnvDescription, factories: Mapping[str, str]) -> Renderer:
+    def build(kwargs: Mapping[str, Any]) -> EnvAdapter:
+        builder = EnvBuilder.of(EnvConfig(env.id, kwargs, factories))
+        with builder.first_use():
+            return builder.build()
+
+    return Renderer(env, build, rebuild=find(env.id, factories).facts.rebuild)

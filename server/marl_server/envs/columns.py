@@ -1,4 +1,4 @@
-"""From the values that an env gives, one at a time, to columns of rows."""
+"""Checks the observations and masks that an env gives, and stacks them into rows."""
 
 import math
 import reprlib
@@ -13,13 +13,13 @@ from marl.batch import Array, Batch
 from marl.description import Seat
 from marl.rows import Rows
 from marl.spaces import Leaf, Space
-from marl_server.envs.games import BrokenRule, Info
+from marl_server.envs.adapters import ApiViolation, Info
 
 MASK = "action_mask"
 
 
-class Reader:
-    """Takes values of one space from an env: cast, checked, and no longer in the env's memory."""
+class ObservationReader:
+    """Copies an env's observations or states, cast to their space and checked against it."""
 
     def __init__(self, space: Space, what: str) -> None:
         self._space = space
@@ -33,14 +33,14 @@ class Reader:
         try:
             parts = spaces.flatten(self._space, value)
         except (LookupError, TypeError, ValueError):
-            raise self._misfit("", self._space, _glimpse(value)) from None
+            raise self._mismatch("", self._space, _abbreviated(value)) from None
         for leaf, part in zip(self._leaves, parts, strict=True):
             # NumPy would make a string of anything, and cut it to fit.
             space = leaf.space
             if isinstance(space, Text) and not (
                 isinstance(part, str) and len(part) <= space.max_length
             ):
-                raise self._misfit(leaf.path, space, _glimpse(part))
+                raise self._mismatch(leaf.path, space, _abbreviated(part))
         return list(map(self._read_leaf, self._leaves, parts))
 
     def stack(self, values: tuple[Any, ...]) -> Batch:
@@ -53,23 +53,23 @@ class Reader:
         try:
             array = np.array(value, leaf.dtype, order="C")
         except (OverflowError, TypeError, ValueError):
-            raise self._misfit(leaf.path, leaf.space, _glimpse(value)) from None
+            raise self._mismatch(leaf.path, leaf.space, _abbreviated(value)) from None
         if array.shape != leaf.shape:
-            raise self._misfit(leaf.path, leaf.space, f"has the shape {array.shape}")
+            raise self._mismatch(leaf.path, leaf.space, f"has the shape {array.shape}")
         return array
 
-    def _misfit(self, path: str, space: Space, found: str) -> BrokenRule:
-        return BrokenRule(f"{self._what}{path} {found}, but its space is {spaces.brief(space)}")
+    def _mismatch(self, path: str, space: Space, found: str) -> ApiViolation:
+        return ApiViolation(f"{self._what}{path} {found}, but its space is {spaces.brief(space)}")
 
 
 class Columns:
-    """Gathers one seat's rows until they are taken."""
+    """Buffers one seat's rows until `take` returns them as a `Rows`."""
 
-    def __init__(self, seat: Seat, grant_info: bool, states: Reader | None) -> None:
+    def __init__(self, seat: Seat, grant_info: bool, states: ObservationReader | None) -> None:
         self.seat = seat
         self._grant_info = grant_info
         self._states = states
-        self._observations = Reader(seat.observation_space, f"{seat.name}'s observation")
+        self._observations = ObservationReader(seat.observation_space, f"{seat.name}'s observation")
         self._mask_size = spaces.mask_size(seat.action_space)
         self._mask_in_observation = observes_mask(seat.observation_space)
         self._mask_parts: Array | None = None
@@ -97,9 +97,11 @@ class Columns:
         if self.seat.masked:
             mask = self._read_mask(observation if self._mask_in_observation else info, acts)
         elif info and self._mask_size and MASK in info:
-            raise BrokenRule(f"{self.seat.name}'s info has an {MASK}, but reset() gave none")
-        told = json_safe(info or {}) if self._grant_info else None
-        self._rows.append((*place, read, mask, reward, terminated, truncated, acts, told, state))
+            raise ApiViolation(f"{self.seat.name}'s info has an {MASK}, but reset() gave none")
+        safe_info = json_safe(info or {}) if self._grant_info else None
+        self._rows.append(
+            (*place, read, mask, reward, terminated, truncated, acts, safe_info, state)
+        )
 
     def take(self) -> Rows | None:
         if not self._rows:
@@ -127,7 +129,7 @@ class Columns:
     def _absent_observation(self, terminated: bool) -> Any:
         """Zeros can stand in only for a terminal observation, from which nothing bootstraps."""
         if not terminated:
-            raise BrokenRule(f"it gave {self.seat.name} no observation")
+            raise ApiViolation(f"it gave {self.seat.name} no observation")
         space = self.seat.observation_space
         return spaces.unstack(space, spaces.zeros(space, 1))[0]
 
@@ -135,14 +137,14 @@ class Columns:
         given = holder.get(MASK) if holder else None
         if given is None:
             return np.ones(self._mask_size, np.bool_)
-        mask = _side_by_side(given)
+        mask = _flat_mask(given)
         if len(mask) != self._mask_size:
-            raise BrokenRule(
+            raise ApiViolation(
                 f"{self.seat.name}'s {MASK} has {len(mask)} entries, but "
                 f"{spaces.brief(self.seat.action_space)} needs {self._mask_size}"
             )
         if acts and not self._allows_an_action(mask):
-            raise BrokenRule(f"{self.seat.name} must act, but its {MASK} allows no action")
+            raise ApiViolation(f"{self.seat.name} must act, but its {MASK} allows no action")
         return mask
 
     def _allows_an_action(self, mask: Array) -> bool:
@@ -155,10 +157,10 @@ def observes_mask(observation_space: Space) -> bool:
     return isinstance(observation_space, Dict) and MASK in observation_space.spaces
 
 
-def _side_by_side(mask: Any) -> Array:
+def _flat_mask(mask: Any) -> Array:
     """Gymnasium spells a MultiDiscrete's mask as nested tuples, with an array for each part."""
     if isinstance(mask, tuple | list) and not all(map(np.isscalar, mask)):
-        return np.concatenate([_side_by_side(part) for part in mask])
+        return np.concatenate([_flat_mask(part) for part in mask])
     return np.array(mask, np.bool_).ravel()
 
 
@@ -177,5 +179,5 @@ def json_safe(value: Any) -> Any:
     return value if value is None or isinstance(value, bool) else str(value)
 
 
-def _glimpse(value: Any) -> str:
+def _abbreviated(value: Any) -> str:
     return f"is {reprlib.repr(value)}"

@@ -1,4 +1,4 @@
-"""What is known of upstream's envs, read from facts.toml."""
+"""What upstream envs do not say about themselves, such as their sides, read from facts.toml."""
 
 import re
 import tomllib
@@ -15,12 +15,13 @@ LEFT_OUT = frozenset(_KNOWN["left_out"])
 
 
 @dataclass(frozen=True)
-class Facts:
-    """The defaults are what is assumed of an env that nothing is known about."""
+class EnvFacts:
+    """One env's entry. The defaults are assumed of an env that has none."""
 
     sides: Literal["together", "apart"] | list[list[str]] | None = None
     """All seats on one side, each on its own, or each side's globs. A glob may match no seat."""
     hides_information: bool = True
+    """If so, a person is not shown its picture, and a block's games do not share a seed."""
     separate_roles: bool = False
     """Its seats look alike but are not interchangeable, so each is a role of its own."""
     kwargs: Mapping[str, Any] = field(default_factory=dict)
@@ -31,7 +32,7 @@ class Facts:
 
 @dataclass(frozen=True)
 class Package:
-    """One that registers Gymnasium envs when it is imported."""
+    """A package that registers Gymnasium envs when it is imported."""
 
     module: str
     prefix: str
@@ -46,10 +47,10 @@ PACKAGES = tuple(Package(**package) for package in _KNOWN["packages"])
 _GLOBS = [key for key in _KNOWN["envs"] if "*" in key]
 
 
-def facts_of(id: str) -> Facts:
+def facts_of(id: str) -> EnvFacts:
     name = unversioned(id)
     key = next((glob for glob in _GLOBS if fnmatchcase(name, glob)), name)
-    return Facts(**_KNOWN["envs"].get(key, {}))
+    return EnvFacts(**_KNOWN["envs"].get(key, {}))
 
 
 def unversioned(id: str) -> str:

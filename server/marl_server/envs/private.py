@@ -1,4 +1,4 @@
-"""A private env: one upstream instance, whose methods a client calls as if it were its own."""
+"""The server's side of a private env: one instance, whose methods a client calls remotely."""
 
 import reprlib
 from collections.abc import Callable
@@ -10,15 +10,15 @@ from pettingzoo.utils.conversions import aec_to_parallel, parallel_to_aec
 
 from marl.description import Api
 from marl.errors import InputError, NotFoundError
-from marl.references import users_traceback
+from marl.system.references import users_traceback
 from marl.v1 import env_pb2 as pb
 from marl.wire.spaces import encode_space
 from marl.wire.values import decode_value, write_value
-from marl_server.envs import arguments, registries
-from marl_server.envs.building import Builder
-from marl_server.envs.copies import Recipe
-from marl_server.envs.describing import require_hostable
-from marl_server.envs.games import Game, adapt
+from marl_server.envs import registry
+from marl_server.envs.adapters import EnvAdapter, adapt
+from marl_server.envs.builder import EnvBuilder, admit
+from marl_server.envs.description import require_hostable
+from marl_server.envs.interface import EnvConfig
 
 _ATTRIBUTES: dict[Api, tuple[str, ...]] = {
     "gymnasium": (),
@@ -37,20 +37,20 @@ _SPEC_FIELDS = ("id", "reward_threshold", "nondeterministic", "max_episode_steps
 
 
 class PrivateEnv:
-    def __init__(self, recipe: Recipe, api: Api) -> None:
-        entry = registries.in_form(registries.find(recipe.id, recipe.factories), api)
+    def __init__(self, config: EnvConfig, api: Api) -> None:
+        entry = registry.in_form(registry.find(config.id, config.factories), api)
         # Without the arguments that a match would add: this is upstream's env, quirks and all.
-        builder = Builder(entry, arguments.admit(entry.id, recipe.kwargs, {}))
+        builder = EnvBuilder(entry, admit(entry.id, config.kwargs, {}))
         self._id, self._api = entry.id, api
-        with builder.on_trial():
-            game = adapt(builder.make())
+        with builder.first_use():
+            adapter = adapt(builder.make())
             try:
-                game = _converted(entry.id, game, api)
-                self._env = game.env
-                self.opened = pb.OpenEnvResponse(opened=_describe(game))
+                adapter = _converted(entry.id, adapter, api)
+                self._env = adapter.env
+                self.opened = pb.OpenEnvResponse(opened=_describe(adapter))
                 self._write_attributes(self.opened)
             except Exception:
-                game.env.close()
+                adapter.env.close()
                 raise
 
     def answer(self, request: pb.OpenEnvRequest) -> pb.OpenEnvResponse:
@@ -78,7 +78,7 @@ class PrivateEnv:
             case "reset":
                 seed, options = map(decode_value, (request.reset.seed, request.reset.options))
                 named = options if isinstance(options, dict) else {"options": options}
-                arguments.admit(self._id, {str(key): named[key] for key in named}, {})
+                admit(self._id, {str(key): named[key] for key in named}, {})
                 return partial(env.reset, seed=seed, options=options)
             case "step":
                 return partial(env.step, decode_value(request.step))
@@ -97,29 +97,31 @@ class PrivateEnv:
                 _write(response.attributes[name], getattr(self._env, name))
 
 
-def _converted(id: str, game: Game, api: Api) -> Game:
-    if game.api == api:
-        return game
-    if (game.api, api) == ("parallel", "aec"):
-        return adapt(parallel_to_aec(game.env))
-    if (game.api, api) == ("aec", "parallel") and _metadata(game.env).get("is_parallelizable"):
-        return adapt(aec_to_parallel(game.env))
-    raise NotFoundError(f"env {id!r} has no {api} form. Make it as {game.api!r}.")
+def _converted(id: str, adapter: EnvAdapter, api: Api) -> EnvAdapter:
+    if adapter.api == api:
+        return adapter
+    if (adapter.api, api) == ("parallel", "aec"):
+        return adapt(parallel_to_aec(adapter.env))
+    if (adapter.api, api) == ("aec", "parallel") and _metadata(adapter.env).get(
+        "is_parallelizable"
+    ):
+        return adapt(aec_to_parallel(adapter.env))
+    raise NotFoundError(f"env {id!r} has no {api} form. Make it as {adapter.api!r}.")
 
 
-def _describe(game: Game) -> pb.OpenEnvResponse.Opened:
-    env, opened = game.env, pb.OpenEnvResponse.Opened()
-    for agent, (observation_space, action_space) in game.spaces().items():
+def _describe(adapter: EnvAdapter) -> pb.OpenEnvResponse.Opened:
+    env, opened = adapter.env, pb.OpenEnvResponse.Opened()
+    for agent, (observation_space, action_space) in adapter.spaces().items():
         require_hostable(observation_space, f"{agent}'s observation")
         require_hostable(action_space, f"{agent}'s action")
         message = opened.agents.add(
             observation_space=encode_space(observation_space),
             action_space=encode_space(action_space),
         )
-        _write(message.id, None if game.api == "gymnasium" else agent)
+        _write(message.id, None if adapter.api == "gymnasium" else agent)
     _write(opened.metadata, _metadata(env))
     _write(opened.render_mode, _attribute(env, "render_mode"))
-    if game.api == "gymnasium":
+    if adapter.api == "gymnasium":
         _write(opened.spec, env.spec and {name: getattr(env.spec, name) for name in _SPEC_FIELDS})
     elif (state_space := _attribute(env, "state_space")) is not None:
         with suppress(InputError):  # Its state() works all the same.

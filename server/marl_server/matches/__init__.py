@@ -1,1 +1,1 @@
-"""Ticks, seats, teams and snapshots. Nothing here touches a socket."""
+"""Matches: the tick loop, players, teams and snapshots. Nothing here touches a socket."""

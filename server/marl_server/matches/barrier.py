@@ -1,4 +1,4 @@
-"""Holding copies back for players that join `whole`, and so need a row of every copy at once."""
+"""Holds rows back for players that join `whole`, which need a row of every copy at once."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,12 +7,12 @@ import numpy as np
 from marl.batch import Array
 from marl.description import Names
 from marl.rows import Rows, merge, without
-from marl_server.matches.standin import StandIn
+from marl_server.matches.stand_in import StandIn
 
 
-class Barrier:
+class TickBarrier:
     def __init__(self, whole: Sequence[Names], copies: int, stand_in: StandIn) -> None:
-        """`whole` has the seats of each such player."""
+        """`whole` has the seats of each player that needs a row from every copy at once."""
         self._whole, self._copies, self._stand_in = whole, copies, stand_in
         self._held: dict[str, Rows] = {}
 
@@ -39,7 +39,7 @@ class Barrier:
         self._held = {seat: own for seat, own in rest.items() if own}
 
     def drain(self) -> dict[str, Rows]:
-        """For a match that ends: the final rows that are still held."""
+        """Release the final rows that are still held, when the match ends."""
         held, self._held = self._held, {}
         finals = {seat: own[~own.acts & ~self._stand_in.holds(own)] for seat, own in held.items()}
         return {seat: own for seat, own in finals.items() if own}

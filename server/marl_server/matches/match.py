@@ -1,4 +1,4 @@
-"""A match's life: it waits for its players, plays until its budget, and ends."""
+"""A match's life cycle: it waits for its players, plays until its budget, and ends."""
 
 import asyncio
 import logging
@@ -12,17 +12,15 @@ from marl.v1 import play_pb2 as pb
 from marl.wire.envs import decode_groups, encode_description, encode_seat
 from marl.wire.spaces import encode_leaves, encode_space
 from marl_server import logs
-from marl_server.envs.copies import Outcome, Schedule
+from marl_server.envs.interface import EpisodeSchedule, StepResult
 from marl_server.limits import Limits
-from marl_server.matches.handover import Handover
-from marl_server.matches.player import Player, derive_seed
-from marl_server.matches.results import Results
-from marl_server.matches.roster import Roster
-from marl_server.matches.snapshot import Snapshot
+from marl_server.matches.player import Player, Roster, derive_seed
+from marl_server.matches.results import EpisodeResults
+from marl_server.matches.snapshots import Snapshot, SnapshotRequests
 from marl_server.matches.teams import Teams
-from marl_server.matches.ticks import Ticks
-from marl_server.tables import Tables
-from marl_server.workers.crew import Crew
+from marl_server.matches.tick_loop import TickLoop
+from marl_server.tables.registry import TableRegistry
+from marl_server.workers.runners import EnvRunner
 
 log = logging.getLogger(__name__)
 STOPPED = "the server was stopped"
@@ -34,36 +32,36 @@ class Match:
         self,
         settings: match_pb2.MatchSettings,
         env: EnvDescription,
-        schedule: Schedule,
-        crew: Crew,
-        tables: Tables,
+        schedule: EpisodeSchedule,
+        runner: EnvRunner,
+        tables: TableRegistry,
         limits: Limits,
     ) -> None:
         self.settings, self.env = settings, env
         self.roster = Roster(env, decode_groups(settings.teams))
         self.reserved = [self.roster.admit(p.names, reserved=True) for p in settings.players]
         self.teams = Teams(settings, env, self.roster, tables, limits)
-        self.ticks = Ticks(settings, env, schedule, crew, Results(limits))
+        self.ticks = TickLoop(settings, env, schedule, runner, EpisodeResults(limits))
         self.end: pb.End | None = None
         self.ended = asyncio.Event()
         self.used_at = time.monotonic()
         self.watchers = 0
-        self._crew = crew
+        self._runner = runner
         self._draining = self._played_out = False
-        self._first = Outcome({})
+        self._first = StepResult({})
         self._task: asyncio.Task[None] | None = None
         self._began_at = self._ended_at = 0.0
-        self._handover = Handover(settings.snapshot_every if settings.training else (), 0)
+        self._snapshots = SnapshotRequests(settings.snapshot_every if settings.training else (), 0)
 
     @property
     def started(self) -> bool:
         return self._task is not None
 
-    async def open(self, first: Outcome, snapshot: Snapshot | None) -> None:
-        """Take the copies' first rows, and the state to go on from."""
+    async def open(self, first: StepResult, snapshot: Snapshot | None) -> None:
+        """Take the copies' first rows, and restore the snapshot if there is one."""
         if snapshot:
             await self.teams.restore(snapshot, self.reserved)
-            self._handover = Handover(self.settings.snapshot_every, snapshot.steps)
+            self._snapshots = SnapshotRequests(self.settings.snapshot_every, snapshot.steps)
             self.ticks.tick, self.ticks.steps = snapshot.tick, snapshot.steps
             self.ticks.episodes, self.ticks.voided = snapshot.episodes, snapshot.voided
         self._first = self.ticks.count(first)
@@ -93,14 +91,14 @@ class Match:
             raise LimitError(f"a Ready's `about` has at most {_ABOUT_LENGTH:,} characters")
         about = dict(sorted(ready.about.items()))
         if player.ready is not None:
-            if player.joins > 1:  # It may be a new process.
+            if player.joins > 1:  # The player may be a new process.
                 player.about = about
-                self.teams.remind(player)
+                self.teams.resend_shared(player)
             return
         if not self.settings.training:
             ready.ClearField("lessons")
         player.ready = ready
-        self.teams.vet(player)
+        self.teams.check_request(player)
         player.about = about
         if self.roster.all_ready:
             self.ticks.seat(self.roster.players, self.teams.form())
@@ -124,8 +122,8 @@ class Match:
             self.ticks.abandon()
         for player in self.roster.players:
             player.tell(pb.PlayResponse(end=self.end))
-        self._crew.close()
-        self._handover.answer(None)
+        self._runner.close()
+        self._snapshots.answer(None)
         self.ended.set()
         logs.ended("match", self.settings.name, self.end)
 
@@ -140,11 +138,11 @@ class Match:
             raise OutOfOrderError(f"match {name!r} is not training, so it has no snapshots")
         if not self._task:
             raise OutOfOrderError(f"match {name!r} has not begun, so it has no snapshot")
-        if snapshot := self._handover.held:
+        if snapshot := self._snapshots.held:
             if not keep:
                 self.release_snapshot(snapshot.steps)
             return snapshot
-        if not self.end and (snapshot := await self._handover.request()):
+        if not self.end and (snapshot := await self._snapshots.request()):
             return snapshot
         assert self.end
         if not self._played_out:
@@ -152,10 +150,10 @@ class Match:
         return await self._capture()
 
     def release_snapshot(self, steps: int) -> None:
-        self._handover.release(steps)
+        self._snapshots.release(steps)
 
     def status(self) -> match_pb2.Match:
-        held = self._handover.held
+        held = self._snapshots.held
         now = self._ended_at if self.end else time.monotonic()
         return match_pb2.Match(
             settings=self.settings,
@@ -221,10 +219,10 @@ class Match:
         ticks, budget = self.ticks, self.settings.steps or float("inf")
         actions = await ticks.ask(self._first)
         while actions and ticks.steps < budget and not self._draining:
-            if self._handover.wanted(ticks.steps):
-                await self._handover.room()
+            if self._snapshots.wanted(ticks.steps):
+                await self._snapshots.wait_for_release()
                 await ticks.save()
-                self._handover.give(await self._capture())
+                self._snapshots.give(await self._capture())
             actions = await ticks.ask(await ticks.step(actions))
         if ticks.voided and not (actions or ticks.episodes):
             raise ArenaError(f"every episode was voided. The last: {ticks.void_reason}")
@@ -236,4 +234,4 @@ class Match:
         ticks = self.ticks
         counts = ticks.tick, ticks.steps, ticks.episodes, ticks.voided
         players, tables = await self.teams.save()
-        return Snapshot(self.settings, *counts, ticks.ledger.current.copy(), players, tables)
+        return Snapshot(self.settings, *counts, ticks.tracker.current.copy(), players, tables)

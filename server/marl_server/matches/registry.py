@@ -1,4 +1,4 @@
-"""The server's matches, by name and by ticket."""
+"""The server's matches, by name and by ticket, and a client's way into one."""
 
 import asyncio
 import hmac
@@ -10,6 +10,7 @@ import numpy as np
 
 from marl.errors import (
     AccessError,
+    ForbiddenError,
     InputError,
     NotFoundError,
     OutOfOrderError,
@@ -17,30 +18,34 @@ from marl.errors import (
     suggestion,
 )
 from marl.v1 import match_pb2 as pb
+from marl.v1 import play_pb2
 from marl.v1.play_pb2 import End
 from marl.wire.envs import decode_kwargs, encode_groups
 from marl_server import logs
-from marl_server.envs.copies import Recipe, Schedule
+from marl_server.envs.interface import EnvConfig, EpisodeSchedule
 from marl_server.limits import Limits
 from marl_server.matches.match import STOPPED, Match
 from marl_server.matches.player import NAME, NAME_RULE, Player
-from marl_server.matches.snapshot import Snapshot
-from marl_server.tables import Tables
-from marl_server.workers.crew import hire
-from marl_server.workers.pool import Pool
+from marl_server.matches.snapshots import Snapshot
+from marl_server.sessions.session import Outbox
+from marl_server.tables.registry import TableRegistry
+from marl_server.workers.pool import WorkerPool
+from marl_server.workers.runners import start_runner
 
 GRACE_SECONDS = 30.0
 _DRAIN_SECONDS = 20.0
 
 
-class Matches:
-    def __init__(self, pool: Pool, tables: Tables, factories: Mapping[str, str]) -> None:
+class MatchRegistry:
+    def __init__(
+        self, pool: WorkerPool, tables: TableRegistry, factories: Mapping[str, str]
+    ) -> None:
         self._pool, self._tables, self._factories = pool, tables, factories
         self._matches: dict[str, Match] = {}
         self._opening: set[str] = set()
         self._limits, self._closed = pool.limits, False
         self._deleted = asyncio.Event()
-        self._past = Counter[str]()  # What deleted matches played, less what restored ones brought.
+        self._past = Counter[str]()  # Deleted matches' counts, less restored ones' starting counts.
 
     def __iter__(self) -> Iterator[Match]:
         return iter(list(self._matches.values()))
@@ -59,7 +64,7 @@ class Matches:
         return total
 
     def touch(self, name: str) -> None:
-        """Note that someone has a use for the match, if there is one of that name."""
+        """Mark the match as in use, if there is one of that name."""
         if name in self._matches:
             self._matches[name].used_at = time.monotonic()
 
@@ -71,7 +76,7 @@ class Matches:
         raise AccessError("the secret is neither this server's token nor a ticket for its matches")
 
     async def create(self, settings: pb.MatchSettings, snapshot: Snapshot | None = None) -> Match:
-        _settle(settings, self._limits)
+        _check_settings(settings, self._limits)
         name, count = settings.name, len(self._matches) + len(self._opening)
         self._limits.require("matches", count + 1, "delete a match first: one more is")
         if name in self._matches or name in self._opening:
@@ -96,7 +101,7 @@ class Matches:
                 raise TakenError(f"match {match.settings.name!r} has the snapshot's tickets")
         settings = snapshot.settings
         settings.name, settings.steps = name, steps or settings.steps
-        _settle(settings, self._limits)
+        _check_settings(settings, self._limits)
         settings.ClearField("players")
         settings.players.extend(encode_groups(player.seats for player in snapshot.players))
         copies, unfinished = np.arange(settings.copies), snapshot.unfinished
@@ -113,7 +118,7 @@ class Matches:
         logs.event("match deleted", match=name, reason=why)
 
     async def reclaim(self) -> None:
-        """Until cancelled, delete each match that has no player and that no call has named."""
+        """Until cancelled, delete the matches that have had no player and no calls for long."""
         patience = self._limits.abandoned_seconds
         while True:
             await asyncio.sleep(min(patience / 4, 10))
@@ -123,7 +128,7 @@ class Matches:
                     self.delete(match.settings.name, f"nobody used it for {patience:g} s")
 
     async def close(self) -> None:
-        """Delete them all. Whoever watches a training match first gets time to collect it."""
+        """Delete all matches. A training match's watcher first gets time to fetch a snapshot."""
         self._closed = True
         for match in self:
             if match.watchers and match.started and match.settings.training:
@@ -140,7 +145,7 @@ class Matches:
                 self.delete(match.settings.name, STOPPED)
 
     async def _open(self, settings: pb.MatchSettings, snapshot: Snapshot | None) -> Match:
-        recipe = Recipe(
+        config = EnvConfig(
             settings.env.id,
             decode_kwargs(settings.env),
             self._factories,
@@ -149,15 +154,15 @@ class Matches:
             fast=not settings.no_fast,
             voids=True,
         )
-        env = await self._pool.describe(recipe)
+        env = await self._pool.describe(config)
         first = snapshot.unfinished if snapshot else np.arange(settings.copies, dtype=np.int64)
-        schedule = Schedule(settings.seed, settings.copies, first, settings.episodes or None)
-        crew = hire(self._pool, env, settings.copies, settings.workers)
-        match = Match(settings, env, schedule, crew, self._tables, self._limits)
+        schedule = EpisodeSchedule(settings.seed, settings.copies, first, settings.episodes or None)
+        runner = start_runner(self._pool, env, settings.copies, settings.workers)
+        match = Match(settings, env, schedule, runner, self._tables, self._limits)
         try:
-            await match.open(await crew.open(recipe, schedule), snapshot)
+            await match.open(await runner.open(config, schedule), snapshot)
         except BaseException:
-            crew.close()
+            runner.close()
             raise
         return match
 
@@ -167,7 +172,7 @@ def _counts(match: Match) -> dict[str, int]:
     return {"steps": ticks.steps, "episodes": ticks.episodes, "voided": ticks.voided}
 
 
-def _settle(settings: pb.MatchSettings, limits: Limits) -> None:
+def _check_settings(settings: pb.MatchSettings, limits: Limits) -> None:
     """Check the settings, and fill in the defaults."""
     if not NAME.fullmatch(settings.name):
         raise InputError(f"{settings.name!r} cannot name a match: {NAME_RULE}")
@@ -178,3 +183,61 @@ def _settle(settings: pb.MatchSettings, limits: Limits) -> None:
         settings.grace_seconds = GRACE_SECONDS
     if not 0 <= settings.grace_seconds < 1e9:
         raise InputError(f"grace must be 0 seconds or more, not {settings.grace_seconds:g}")
+
+
+class MatchParticipant:
+    """Implements `Participant` for seats in a match."""
+
+    _match: Match
+    _player: Player
+
+    def __init__(self, matches: MatchRegistry, holder: tuple[Match, Player] | None) -> None:
+        """`holder` is whom the client's ticket names; None for the operator."""
+        self._matches, self._holder = matches, holder
+
+    def check_join(self, join: play_pb2.Join) -> None:
+        if self._holder:
+            match, player = self._holder
+            if join.match not in ("", match.settings.name) or set(join.seats) - set(player.seats):
+                raise ForbiddenError("a ticket opens only its own seats: send an empty Join")
+
+    def join(self, join: play_pb2.Join, outbox: Outbox) -> None:
+        who: Player | list[str]
+        if self._holder:
+            match, who = self._holder
+        elif join.match:
+            match, who = self._matches.get(join.match), list(join.seats)
+        else:
+            raise InputError("a Join needs a match's name, or a ticket in the call's metadata")
+        self._match, self._player = match, match.join(who, outbox.send, whole=join.whole)
+
+    def receive(self, request: play_pb2.PlayRequest) -> None:
+        if self._match.end:
+            return  # The client sent this before it received the End.
+        if request.HasField("act"):
+            self._player.act(request.act)
+        elif request.HasField("ready"):
+            self._match.ready(self._player, request.ready)
+        else:
+            self._player.saved(request.saved)
+
+    def leave(self, how: str, *, at_fault: bool) -> None:
+        self._match.leave(self._player, how)
+
+    def set_away(self, away: bool) -> None:
+        self._player.away = away
+        self._player.joins += not away
+        name, what = self._match.settings.name, "player dropped" if away else "player rejoined"
+        if not self._match.end:
+            logs.event(what, match=name, seats=list(self._player.seats))
+
+    def table(self) -> str | None:
+        """The name of the table that the ticket opens."""
+        return self._holder[0].teams.table_of(self._holder[1]) if self._holder else None
+
+    def key(self) -> object:
+        return self._holder[1] if self._holder else self._player
+
+    def grace(self) -> float:
+        """0 before the first tick, so that another client can take the seats at once."""
+        return self._match.settings.grace_seconds if self._match.started else 0.0

@@ -7,13 +7,13 @@ from sys import getsizeof
 from marl.errors import InputError, LimitError
 from marl.v1 import match_pb2 as pb
 from marl.wire.tensors import write_tensor
-from marl_server.envs.copies import Episodes
+from marl_server.envs.interface import Episodes
 from marl_server.limits import Limits
 
 _PAGE_BYTES = 1 << 20
 
 
-class Results:
+class EpisodeResults:
     def __init__(self, limits: Limits) -> None:
         # Serialised pages of one entry each. They are compact, and joining them merges them.
         self._entries: list[bytes] = []
@@ -55,7 +55,7 @@ class Results:
         return page
 
     def sample(self, cursor: int, most: int) -> pb.ReadResultsResponse:
-        """Some `most` entries from the cursor on, at a cost that does not grow with the match.
+        """At most `most` entries from the cursor on, at a cost that does not grow with the match.
 
         They are drawn at random, since a stride could always land on the same kind.
         """

@@ -1,7 +1,7 @@
-"""EnvService."""
+"""`EnvService`: see env.proto."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 
 from marl.description import Api
 from marl.errors import InputError, LimitError, OutOfOrderError
@@ -9,14 +9,14 @@ from marl.v1 import env_pb2 as pb
 from marl.v1.env_pb2_grpc import EnvServiceServicer
 from marl.wire import parts
 from marl.wire.envs import decode_api, decode_kwargs, encode_api, encode_description
-from marl_server.envs.copies import Recipe
-from marl_server.rpc.gate import Context
-from marl_server.workers.pool import Pool
+from marl_server.envs.interface import EnvConfig
+from marl_server.rpc.interceptor import Context
+from marl_server.state import ServerState
 
 
 class EnvService(EnvServiceServicer):
-    def __init__(self, pool: Pool, factories: Mapping[str, str]) -> None:
-        self._pool, self._factories = pool, factories
+    def __init__(self, state: ServerState) -> None:
+        self._pool, self._factories = state.pool, state.options.factories
 
     async def ListEnvs(self, request: pb.ListEnvsRequest, context: Context) -> pb.ListEnvsResponse:
         return pb.ListEnvsResponse(
@@ -29,8 +29,8 @@ class EnvService(EnvServiceServicer):
     async def DescribeEnv(
         self, request: pb.DescribeEnvRequest, context: Context
     ) -> pb.DescribeEnvResponse:
-        recipe = Recipe(request.env.id, decode_kwargs(request.env), self._factories)
-        description = await self._pool.describe(recipe)
+        config = EnvConfig(request.env.id, decode_kwargs(request.env), self._factories)
+        description = await self._pool.describe(config)
         return pb.DescribeEnvResponse(description=encode_description(description))
 
     async def OpenEnv(
@@ -46,9 +46,9 @@ class EnvService(EnvServiceServicer):
                 if request.HasField("open") != (worker is None):
                     raise OutOfOrderError("the first request, and only the first, must be `open`")
                 if worker is None:
-                    recipe, api = self._wanted(request.open)
+                    config, api = self._wanted(request.open)
                     worker = await self._pool.acquire()
-                    worker.send("open_private", recipe, api)
+                    worker.send("open_private", config, api)
                 else:
                     worker.send("call_private", request)
                 limit = "startup_seconds" if request.HasField("open") else "step_seconds"
@@ -75,8 +75,8 @@ class EnvService(EnvServiceServicer):
                 f"the env was closed, since it lay unused for a time {beyond}"
             ) from None
 
-    def _wanted(self, open: pb.OpenEnvRequest.Open) -> tuple[Recipe, Api]:
+    def _wanted(self, open: pb.OpenEnvRequest.Open) -> tuple[EnvConfig, Api]:
         if open.api not in (pb.API_AEC, pb.API_PARALLEL, pb.API_GYMNASIUM):
             raise InputError("`open` needs an `api`: API_AEC, API_PARALLEL or API_GYMNASIUM")
         self._pool.limits.require_shallow(kwargs := decode_kwargs(open.env))
-        return Recipe(open.env.id, kwargs, self._factories), decode_api(open.api)
+        return EnvConfig(open.env.id, kwargs, self._factories), decode_api(open.api)

@@ -1,4 +1,4 @@
-"""MatchService."""
+"""`MatchService`: see match.proto."""
 
 import asyncio
 import contextlib
@@ -11,15 +11,14 @@ from marl.errors import ArenaError
 from marl.v1 import match_pb2 as pb
 from marl.v1.match_pb2_grpc import MatchServiceServicer
 from marl.v1.play_pb2 import PlayRequest, PlayResponse
-from marl.wire.files import to_chunks
-from marl.wire.parts import Joiner, split
+from marl.wire.parts import Joiner, split, to_chunks
 from marl_server.limits import Limits
-from marl_server.matches.registry import Matches
-from marl_server.matches.rejoining import Rejoinable, Tether
-from marl_server.matches.seating import Seating
-from marl_server.matches.session import DROPPED, Session
-from marl_server.matches.snapshot import Snapshot
-from marl_server.rpc.gate import Context, Gate
+from marl_server.matches.registry import MatchParticipant
+from marl_server.matches.snapshots import Snapshot
+from marl_server.rpc.interceptor import AccessInterceptor, Context
+from marl_server.sessions.reconnection import ReconnectingSession, Reconnector
+from marl_server.sessions.session import DROPPED, Session
+from marl_server.state import ServerState
 
 log = logging.getLogger(__name__)
 _WATCH_SECONDS = 0.25
@@ -27,9 +26,9 @@ _LINGER_SECONDS = 60.0
 
 
 class MatchService(MatchServiceServicer):
-    def __init__(self, matches: Matches, gate: Gate, limits: Limits) -> None:
-        self._matches, self._gate, self._limits = matches, gate, limits
-        self._tethers: dict[str, Tether] = {}
+    def __init__(self, state: ServerState, access: AccessInterceptor) -> None:
+        self._matches, self._access, self._limits = state.matches, access, state.limits
+        self._sessions: dict[str, ReconnectingSession] = {}
 
     async def CreateMatch(
         self, request: pb.CreateMatchRequest, context: Context
@@ -55,8 +54,11 @@ class MatchService(MatchServiceServicer):
     async def Play(
         self, request_iterator: AsyncIterator[PlayRequest], context: Context
     ) -> AsyncIterator[PlayResponse]:
-        place, ticket = self._gate.identify(context) or (Seating(self._matches, None), "")
-        session = Session(Rejoinable(place, ticket, self._tethers))
+        participant, ticket = self._access.identify(context) or (
+            MatchParticipant(self._matches, None),
+            "",
+        )
+        session = Session(Reconnector(participant, ticket, self._sessions))
         reader = asyncio.create_task(_read(request_iterator, session, self._limits))
         try:
             async for response in session.responses():

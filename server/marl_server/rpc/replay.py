@@ -5,22 +5,23 @@ from collections.abc import AsyncIterator
 import numpy as np
 
 from marl.errors import InputError
-from marl.experience.table import Sample, Table
+from marl.replay.buffer import ReplayBuffer
 from marl.v1 import replay_pb2 as pb
 from marl.v1.replay_pb2_grpc import ReplayServiceServicer
 from marl.wire import parts
-from marl.wire.tensors import decode_tensor, decode_tensors, text_to_codes, write_tensor
+from marl.wire.play import write_lessons
+from marl.wire.tensors import decode_tensor, decode_tensors
 from marl_server.limits import Limits
-from marl_server.rpc.gate import Context, Gate
-from marl_server.tables import Tables
+from marl_server.rpc.interceptor import AccessInterceptor, Context
+from marl_server.state import ServerState
 
 _RESPONSE_BYTES = parts.PART_BYTES // 2  # Larger is slower: its copies fall out of the cache.
 _ID_AND_PROBABILITY_BYTES = 16
 
 
 class ReplayService(ReplayServiceServicer):
-    def __init__(self, tables: Tables, gate: Gate, limits: Limits) -> None:
-        self._tables, self._gate, self._limits = tables, gate, limits
+    def __init__(self, state: ServerState, access: AccessInterceptor) -> None:
+        self._tables, self._access, self._limits = state.tables, access, state.limits
 
     async def CreateTable(
         self, request: pb.CreateTableRequest, context: Context
@@ -31,7 +32,7 @@ class ReplayService(ReplayServiceServicer):
         return pb.CreateTableResponse(table=_encode_table(request.name, table))
 
     async def GetTable(self, request: pb.GetTableRequest, context: Context) -> pb.GetTableResponse:
-        self._gate.admit_to_table(context, request.name)
+        self._access.admit_to_table(context, request.name)
         table = self._tables.get(request.name)
         return pb.GetTableResponse(table=_encode_table(request.name, table))
 
@@ -51,7 +52,7 @@ class ReplayService(ReplayServiceServicer):
         self, request_iterator: AsyncIterator[pb.RememberRequest], context: Context
     ) -> pb.RememberResponse:
         request = await _only_request(request_iterator, self._limits)
-        self._gate.admit_to_table(context, request.name)
+        self._access.admit_to_table(context, request.name)
         name, columns = request.name, decode_tensors(request.columns)
         self._tables.remember(name, columns, request.writer, request.sequence)
         return pb.RememberResponse(table=_encode_table(name, self._tables.get(name)))
@@ -62,11 +63,12 @@ class ReplayService(ReplayServiceServicer):
         rng = np.random.default_rng(request.seed if request.HasField("seed") else None)
         left = request.count or 1
         while left:
-            # Each time, so that deleting it frees it, and its namesake is not opened instead.
-            self._gate.admit_to_table(context, request.name)
+            # Checked and looked up each time, since the table may be deleted or replaced.
+            self._access.admit_to_table(context, request.name)
             table = self._tables.get(request.name)
             count = min(left, _batches_per_response(table, request.batch_size, self._limits))
-            response = _encode_sample(table.sample(count * request.batch_size, rng), count)
+            response = pb.SampleResponse()
+            write_lessons(response, table.sample(count * request.batch_size, rng), count)
             # Batches that share a response are small, and `split` would serialise them to find out.
             for message in parts.split(response) if count == 1 else [response]:
                 yield message
@@ -75,7 +77,7 @@ class ReplayService(ReplayServiceServicer):
     async def UpdatePriorities(
         self, request: pb.UpdatePrioritiesRequest, context: Context
     ) -> pb.UpdatePrioritiesResponse:
-        self._gate.admit_to_table(context, request.name)
+        self._access.admit_to_table(context, request.name)
         ids, values = map(decode_tensor, (request.priorities.ids, request.priorities.values))
         self._tables.get(request.name).update_priorities(ids, values)
         return pb.UpdatePrioritiesResponse()
@@ -96,7 +98,7 @@ async def _only_request(
     return request
 
 
-def _batches_per_response(table: Table, batch_size: int, limits: Limits) -> int:
+def _batches_per_response(table: ReplayBuffer, batch_size: int, limits: Limits) -> int:
     if not batch_size:
         raise InputError("batch_size must be at least 1")
     size = batch_size * (table.row_bytes + _ID_AND_PROBABILITY_BYTES)
@@ -106,7 +108,7 @@ def _batches_per_response(table: Table, batch_size: int, limits: Limits) -> int:
     return max(1, _RESPONSE_BYTES // size)
 
 
-def _encode_table(name: str, table: Table) -> pb.Table:
+def _encode_table(name: str, table: ReplayBuffer) -> pb.Table:
     return pb.Table(
         name=name,
         capacity=table.capacity,
@@ -114,13 +116,3 @@ def _encode_table(name: str, table: Table) -> pb.Table:
         rows=len(table),
         inserted=table.inserted,
     )
-
-
-def _encode_sample(sample: Sample, count: int) -> pb.SampleResponse:
-    message = pb.SampleResponse(count=count)
-    for name, column in sample.columns.items():
-        write_tensor(message.columns[name], text_to_codes(column))
-    write_tensor(message.ids, sample.ids)
-    if sample.probabilities is not None:
-        write_tensor(message.probabilities, sample.probabilities)
-    return message

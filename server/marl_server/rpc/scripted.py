@@ -1,4 +1,4 @@
-"""A server with no matches: whoever holds it reads and writes each `Play` stream by hand."""
+"""A bare `Play` server for `marl check`, whose caller reads and writes each stream itself."""
 
 import contextlib
 import queue

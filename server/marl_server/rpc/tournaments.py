@@ -1,4 +1,4 @@
-"""TournamentService."""
+"""`TournamentService`: see tournament.proto."""
 
 from bisect import bisect_right
 
@@ -6,14 +6,14 @@ from marl.v1 import tournament_pb2 as pb
 from marl.v1.tournament_pb2_grpc import TournamentServiceServicer
 from marl.wire.games import encode_game
 from marl.wire.parts import PART_BYTES
-from marl_server.rpc.gate import Context
-from marl_server.tournaments.registry import Tournaments
+from marl_server.rpc.interceptor import Context
+from marl_server.tournaments.registry import TournamentRegistry
 
 _PAGE_GAMES = 1000
 
 
 class TournamentService(TournamentServiceServicer):
-    def __init__(self, tournaments: Tournaments) -> None:
+    def __init__(self, tournaments: TournamentRegistry) -> None:
         self._tournaments = tournaments
 
     async def CreateTournament(
@@ -32,7 +32,7 @@ class TournamentService(TournamentServiceServicer):
         self, request: pb.GetTournamentRequest, context: Context
     ) -> pb.GetTournamentResponse:
         tournament = await self._tournaments.get(request.name)
-        tournament.attend()
+        tournament.mark_operator_alive()
         return pb.GetTournamentResponse(tournament=tournament.status())
 
     async def ReadGames(

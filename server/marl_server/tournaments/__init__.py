@@ -1,1 +1,1 @@
-"""Tournaments: who plays whom, the matches in which they do, and the store of results."""
+"""Tournaments: formats, scheduling, matches on the clock, and the store of results."""

@@ -1,4 +1,4 @@
-"""The four formats: which suits an env, and who meets whom in which seats."""
+"""The four tournament formats: which suits an env, and which pairings and seatings it has."""
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +13,7 @@ from marl.description import EnvDescription, Names, alike, select_seats
 from marl.errors import InputError, suggestion
 from marl.ratings.games import Format
 
-_TABLES_PER_NEWCOMER = 36
+_GROUPS_PER_NEWCOMER = 36
 
 
 @dataclass(frozen=True)
@@ -24,14 +24,14 @@ class Pairing:
 
 
 @dataclass(frozen=True)
-class Arrangement:
+class TournamentFormat:
     format: Format
     sides: tuple[Names, ...]
     seats: Names
 
     @classmethod
-    def of(cls, env: EnvDescription, wanted: str = "") -> "Arrangement":
-        """For the format that is wanted or, given none, for the one that the env's sides imply."""
+    def of(cls, env: EnvDescription, wanted: str = "") -> "TournamentFormat":
+        """The format `wanted` or, by default, the one that the env's sides imply."""
         seats, known = tuple(env.seats), get_args(Format)
         if wanted and wanted not in known:
             raise InputError(f"no format {wanted!r}.{suggestion(wanted, known)}")
@@ -69,9 +69,9 @@ class Arrangement:
         elif self.format == "coop":
             yield from self._cross_play(names)
         else:
-            for table in _tables(names, len(self.sides)):
-                turns = [table[i:] + table[:i] for i in range(len(table))]
-                yield Pairing(table, [self._seating(order) for order in turns])
+            for group in _groups(names, len(self.sides)):
+                turns = [group[i:] + group[:i] for i in range(len(group))]
+                yield Pairing(group, [self._seating(order) for order in turns])
 
     def _across_sides(self, entrants: Mapping[str, Sequence[str]]) -> Iterator[Pairing]:
         entered = {name: self.entered(only) for name, only in entrants.items()}
@@ -82,7 +82,7 @@ class Arrangement:
         return (Pairing(order, [self._seating(order)]) for order in product(*fields))
 
     def _cross_play(self, names: Sequence[str]) -> Iterator[Pairing]:
-        """Each alone; and each in every seat in turn, with one partner in all the others."""
+        """Each entrant in self-play, and in every seat with one partner in all the others."""
         for name in names:
             yield Pairing((name,), [dict.fromkeys(self.seats, name)])
         for a, b in combinations(sorted(names), 2) if len(self.seats) > 1 else ():
@@ -106,7 +106,7 @@ def _are_alike(env: EnvDescription, sides: Sequence[Names]) -> bool:
     )
 
 
-def _tables(names: Sequence[str], size: int) -> Iterator[Names]:
+def _groups(names: Sequence[str], size: int) -> Iterator[Names]:
     """Sets of `size` rivals, each sorted. With too few entrants, some hold two sides."""
     if len(names) < size:
         for extra in combinations(names, size % len(names)):
@@ -119,10 +119,10 @@ def _tables(names: Sequence[str], size: int) -> Iterator[Names]:
 
 def _some_combinations(names: Sequence[str], size: int, key: str) -> list[Names]:
     """All of them, for pairs or while they are few; otherwise a sample that `key` decides."""
-    if size == 1 or comb(len(names), size) <= _TABLES_PER_NEWCOMER:
+    if size == 1 or comb(len(names), size) <= _GROUPS_PER_NEWCOMER:
         return list(combinations(names, size))
     rng = np.random.default_rng(list(hashlib.sha256(key.encode()).digest()))
     drawn: dict[Names, None] = {}
-    while len(drawn) < _TABLES_PER_NEWCOMER:
+    while len(drawn) < _GROUPS_PER_NEWCOMER:
         drawn[tuple(names[i] for i in sorted(rng.choice(len(names), size, replace=False)))] = None
     return list(drawn)

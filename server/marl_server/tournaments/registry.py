@@ -13,20 +13,20 @@ from marl.description import EnvDescription
 from marl.errors import ArenaError, InputError, LimitError, NotFoundError, TakenError, suggestion
 from marl.v1 import tournament_pb2 as pb
 from marl.wire.envs import decode_kwargs
-from marl_server.envs.copies import Recipe
+from marl_server.envs.interface import EnvConfig
 from marl_server.matches.player import NAME, NAME_RULE
 from marl_server.tournaments.entrant import Entrant
-from marl_server.tournaments.formats import Arrangement, Pairing
-from marl_server.tournaments.store import Store
+from marl_server.tournaments.formats import Pairing, TournamentFormat
+from marl_server.tournaments.store import TournamentStore
 from marl_server.tournaments.tournament import Tournament
-from marl_server.workers.pool import Pool
+from marl_server.workers.pool import WorkerPool
 
 log = logging.getLogger(__name__)
 MAX_GAMES = 2_000_000
 
 
-class Tournaments:
-    def __init__(self, pool: Pool, factories: Mapping[str, str], data: Path | None) -> None:
+class TournamentRegistry:
+    def __init__(self, pool: WorkerPool, factories: Mapping[str, str], data: Path | None) -> None:
         """Each is stored in `data` as NAME.sqlite or, without a folder, in memory."""
         self._pool, self._factories, self._data = pool, factories, data
         self._tournaments: dict[str, Tournament] = {}
@@ -37,7 +37,7 @@ class Tournaments:
         return iter(list(self._tournaments.values()))
 
     async def revive(self) -> None:
-        """Go on with those that were under way when the last server on the folder stopped."""
+        """Resume the tournaments that were running when the last server on the folder stopped."""
         for name in self._stored_names():
             try:
                 if (store := self._stored(name)) and not store.ending():
@@ -82,14 +82,15 @@ class Tournaments:
         if not (store and (settings := store.settings())):
             raise NotFoundError(f"no tournament {name!r} is stored on this server")
         revived = self._tournaments.get(name)
-        if revived and not (revived.attended or revived.end or entrants or blocks):
-            revived.attend()  # To open it anew would dismiss the entrants that have come back.
+        if revived and not (revived.operator_seen or revived.end or entrants or blocks):
+            # Opening it anew would dismiss the entrants that have come back.
+            revived.mark_operator_alive()
             return revived
         settings.name, settings.blocks = name, blocks or settings.blocks  # A file can be renamed.
         return await self._open(settings, entrants, store)
 
     async def close(self) -> None:
-        """Those in a folder are only suspended. All can still be asked where they stand."""
+        """Stop all tournaments. Those in a data folder are only suspended."""
         self._closed = True
         await asyncio.gather(
             *(
@@ -108,47 +109,50 @@ class Tournaments:
             raise InputError(f"{name!r} cannot name a tournament: {NAME_RULE}")
         return self._data / f"{name}.sqlite" if self._data else None
 
-    def _stored(self, name: str) -> Store | None:
+    def _stored(self, name: str) -> TournamentStore | None:
         if name in self._tournaments:
             return self._tournaments[name].store
         if not ((path := self._path(name)) and path.exists()):
             return None
-        return store if (store := Store(path)).settings() else None
+        return store if (store := TournamentStore(path)).settings() else None
 
     async def _open(
-        self, settings: pb.TournamentSettings, new: Sequence[pb.Entrant], store: Store | None
+        self,
+        settings: pb.TournamentSettings,
+        new: Sequence[pb.Entrant],
+        store: TournamentStore | None,
     ) -> Tournament:
         """Nothing is stored or stopped until all has been checked."""
         with self._opening_of(name := settings.name):
             self._pool.limits.require("copies", settings.copies, f"{settings.copies} copies are")
-            recipe, env = await self._describe(settings)
+            config, env = await self._describe(settings)
             _check_names([entrant.name for entrant in new])
             old = [entrant for entrant, _ in store.entrants()] if store else []
             pairings = _plan(settings, env, {entrant.name: entrant for entrant in (*old, *new)})
             if name in self._tournaments:
                 await self._tournaments[name].stop("the tournament is being resumed")
-            store = store or Store(self._path(name))
+            store = store or TournamentStore(self._path(name))
             store.enter(settings, [(entrant, secrets.token_hex(16)) for entrant in new])
-            self._tournaments[name] = Tournament(settings, env, recipe, pairings, store, self._pool)
+            self._tournaments[name] = Tournament(settings, env, config, pairings, store, self._pool)
             return self._tournaments[name]
 
-    async def _load(self, name: str, store: Store) -> None:
+    async def _load(self, name: str, store: TournamentStore) -> None:
         settings = store.settings()
         assert settings
         with self._opening_of(name):
-            recipe, env = await self._describe(settings)
+            config, env = await self._describe(settings)
             pairings = _plan(settings, env, {e.name: e for e, _ in store.entrants()})
             self._tournaments[name] = Tournament(
-                settings, env, recipe, pairings, store, self._pool, attended=False
+                settings, env, config, pairings, store, self._pool, operator_seen=False
             )
 
-    async def _describe(self, settings: pb.TournamentSettings) -> tuple[Recipe, EnvDescription]:
+    async def _describe(self, settings: pb.TournamentSettings) -> tuple[EnvConfig, EnvDescription]:
         kwargs = decode_kwargs(settings.env)
-        recipe = Recipe(settings.env.id, kwargs, self._factories, fast=not settings.no_fast)
-        env = await self._pool.describe(recipe)
+        config = EnvConfig(settings.env.id, kwargs, self._factories, fast=not settings.no_fast)
+        env = await self._pool.describe(config)
         if self._closed:
             raise ArenaError("the server is stopping")
-        return recipe, env
+        return config, env
 
     @contextmanager
     def _opening_of(self, name: str) -> Iterator[None]:
@@ -179,11 +183,11 @@ def _plan(
     """Check the settings, fill in the format, and return who meets."""
     if len(entrants) < 2:
         raise InputError(f"a tournament needs at least two entrants, and has {len(entrants)}")
-    arrangement = Arrangement.of(env, settings.format)
-    settings.format = arrangement.format
+    format = TournamentFormat.of(env, settings.format)
+    settings.format = format.format
     _check_numbers(settings)
     for entrant in entrants.values():
-        arrangement.entered(entrant.only)
+        format.entered(entrant.only)
     if (gauntlet := settings.gauntlet) and gauntlet not in entrants:
         raise NotFoundError(
             f"no entrant {gauntlet!r} for the gauntlet.{suggestion(gauntlet, entrants)}"
@@ -192,7 +196,7 @@ def _plan(
         raise InputError("a sequential test needs a duel between exactly two entrants")
 
     pairings, games = [], 0
-    for pairing in arrangement.pairings({name: e.only for name, e in entrants.items()}):
+    for pairing in format.pairings({name: e.only for name, e in entrants.items()}):
         if gauntlet in ("", *pairing.names):
             pairings.append(pairing)
             games += len(pairing.seatings) * settings.blocks

@@ -1,4 +1,4 @@
-"""A tournament's one record of results: an SQLite file, written as each game ends."""
+"""A tournament's results, in an SQLite file that is written as each game ends."""
 
 import json
 import shutil
@@ -12,8 +12,8 @@ from typing import Any
 from google.protobuf import json_format
 
 from marl.errors import ArenaError, InputError
-from marl.files import make_folder
 from marl.ratings.games import Forfeit, Game
+from marl.system.files import make_folder
 from marl.v1 import tournament_pb2 as pb
 from marl.v1.play_pb2 import End
 
@@ -42,7 +42,7 @@ _FULL_BYTES = 1 << 16
 _COLUMNS = "pairing, block, block_size, seats, returns, forfeits, digest"
 
 
-class Store:
+class TournamentStore:
     def __init__(self, path: Path | None) -> None:
         """Open the file, or create it. Without a path the store is in memory."""
         self._path, self._name = path, path or "the tournament's store"
@@ -82,7 +82,7 @@ class Store:
     def enter(
         self, settings: pb.TournamentSettings, entrants: Iterable[tuple[pb.Entrant, str]]
     ) -> None:
-        """Put it under way, with entrants added or replaced. One replaced keeps its ticket."""
+        """Mark it as running, and add or replace entrants. A replaced one keeps its ticket."""
         with self._transaction() as db:
             db.execute("DELETE FROM settings")
             db.execute("INSERT INTO settings (json) VALUES (?)", [_as_json(settings)])
@@ -111,7 +111,7 @@ class Store:
         return stored
 
     def games(self) -> list[Game]:
-        """Those that count, in the order in which they ended."""
+        """The games that count, in the order in which they ended."""
         with self._transaction() as db:
             rows = db.execute(f"SELECT id, {_COLUMNS} FROM games WHERE NOT replaced ORDER BY id")
             return [
@@ -154,7 +154,7 @@ class Store:
             self._db.executescript(f"BEGIN; {_SCHEMA} PRAGMA user_version = {VERSION}; COMMIT;")
 
     def _cause(self, error: Exception) -> str:
-        """SQLite takes some writes to a full disk for errors of I/O."""
+        """SQLite reports some writes to a full disk as I/O errors."""
         if self._path and isinstance(error, sqlite3.OperationalError):
             with suppress(OSError):
                 if "full" in str(error) or shutil.disk_usage(self._path).free < _FULL_BYTES:

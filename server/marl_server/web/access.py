@@ -1,4 +1,4 @@
-"""Who may ask what over HTTP: the gate's rules, and those that a browser makes necessary."""
+"""Access control for HTTP: the server's own authentication, and checks of host and origin."""
 
 import hmac
 import ipaddress
@@ -8,7 +8,6 @@ import socket
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from marl import addresses
 from marl.errors import (
     AccessError,
     ArenaError,
@@ -17,8 +16,9 @@ from marl.errors import (
     LimitError,
     NotFoundError,
 )
-from marl_server.matches.session import Place
-from marl_server.rpc.gate import Gate
+from marl.system import addresses
+from marl_server.sessions.session import Participant
+from marl_server.state import ServerState, TicketHolder
 
 _STATUSES = (
     (ForbiddenError, 403),
@@ -43,31 +43,31 @@ _HEADERS = {
 
 
 class Access:
-    def __init__(self, address: str, gate: Gate) -> None:
+    def __init__(self, address: str, state: ServerState) -> None:
         self.key = secrets.token_hex(16)
-        """A secret that stands for the token here, where nothing can be changed with either."""
-        self._gate, self._local = gate, addresses.is_loopback(address)
+        """A read-only key for the page, which is accepted in place of the operator's token."""
+        self._state, self._local = state, addresses.is_loopback(address)
         self._names = {"localhost", addresses.split(address)[0].lower()}
         if not self._local:
             self._names.add(socket.gethostname().lower())
 
-    def holder(self, request: web.Request) -> tuple[Place, str] | None:
-        """What the request's ticket opens, with the ticket; or None for the operator."""
+    def holder(self, request: web.Request) -> TicketHolder | None:
+        """The holder of the request's ticket, or None for the operator."""
         authorization = request.headers.get("Authorization", "")
         if not authorization.isascii():
             raise AccessError("a token or a ticket is one line of ASCII")
         if hmac.compare_digest(authorization, f"Bearer {self.key}"):
             return None
-        return self._gate.holder(authorization)
+        return self._state.authenticate(authorization)
 
     def require_operator(self, request: web.Request) -> None:
         if self.holder(request):
             raise ForbiddenError("a ticket opens only its own seats; this needs the token")
 
-    def place(self, request: web.Request) -> Place:
+    def participant(self, request: web.Request) -> Participant:
         if not (holder := self.holder(request)):
             raise ForbiddenError("a seat is taken with its ticket")
-        return holder[0]
+        return holder.participant
 
     @web.middleware
     async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -83,7 +83,7 @@ class Access:
             return web.Response(status=status, text=text, headers=headers)
 
     def _check_host(self, request: web.Request) -> None:
-        """Another site can point its own name at this machine, and so become our origin."""
+        """Guards against DNS rebinding, by which another site could become our origin."""
         host = request.headers.get("Host", "").lower()
         name = host if host.endswith("]") or ":" not in host else host.rpartition(":")[0]
         try:

@@ -1,4 +1,4 @@
-"""A match's returns and metrics against its steps, in a fixed number of points."""
+"""Learning curves for the live page, each with a bounded number of points."""
 
 import math
 import os.path
@@ -8,8 +8,8 @@ import numpy as np
 
 from marl.description import EnvDescription
 from marl.wire.tensors import decode_tensor
-from marl_server.matches.results import Results
-from marl_server.web.news import Json
+from marl_server.matches.results import EpisodeResults
+from marl_server.web.streaming import Json
 
 _POINTS = 160
 _FIRST_ENTRIES, _LATER_ENTRIES = 3000, 200
@@ -25,7 +25,7 @@ class Curve:
         self._sums: dict[int, tuple[float, float, float]] = {}  # Of steps, values and weights.
 
     def add(self, step: float, value: float, weight: float = 1.0) -> None:
-        if not abs(value) < 1e100:  # NaN too. JSON has no word for it.
+        if not abs(value) < 1e100:  # Skip NaN and infinities, which JSON cannot hold.
             return
         value = value if abs(value) > 1e-100 else 0.0  # No axis can be divided so finely.
         while step >= self._span * _POINTS:
@@ -45,9 +45,9 @@ class Curve:
 
 
 class Curves:
-    """They catch up only when they are asked for, from a sample of what is new."""
+    """One match's curves. They are updated only on request, from a sample of the new results."""
 
-    def __init__(self, env: EnvDescription, results: Results) -> None:
+    def __init__(self, env: EnvDescription, results: EpisodeResults) -> None:
         self._results, self._cursor = results, 0
         self._line_of = _lines(env)
         self._columns = defaultdict[str, list[int]](list)

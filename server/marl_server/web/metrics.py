@@ -12,57 +12,57 @@ from prometheus_client.registry import Collector
 
 from marl.v1.play_pb2 import End
 from marl_server.matches.match import Match
-from marl_server.web.holdings import Holdings
+from marl_server.state import ServerState
 
 _STATES = ("waiting", "playing", "finished", "stopped", "failed")
 _ENDINGS = {End.REASON_FINISHED: "finished", End.REASON_FAILED: "failed"}
 
 
 def state_of(end: End | None, started: bool = True) -> str:
-    """Of a match or a tournament."""
+    """The state of a match or a tournament, as one word."""
     if end:
         return _ENDINGS.get(end.reason, "stopped")
     return "playing" if started else "waiting"
 
 
-def registry(holdings: Holdings) -> CollectorRegistry:
+def registry(state: ServerState) -> CollectorRegistry:
     metrics = CollectorRegistry()
-    metrics.register(_Readings(holdings))
+    metrics.register(_ServerCollector(state))
     ProcessCollector(registry=metrics)
     return metrics
 
 
-class _Readings(Collector):
-    def __init__(self, holdings: Holdings) -> None:
-        self._holdings = holdings
+class _ServerCollector(Collector):
+    def __init__(self, state: ServerState) -> None:
+        self._state = state
 
     def collect(self) -> Iterator[Metric]:
-        held = self._holdings
-        states = (state_of(match.end, match.started) for match in held.matches)
+        server = self._state
+        states = (state_of(match.end, match.started) for match in server.matches)
         yield _by_state("marl_matches", "Matches", states)
         yield _by_state(
-            "marl_tournaments", "Tournaments", (state_of(t.end) for t in held.tournaments)
+            "marl_tournaments", "Tournaments", (state_of(t.end) for t in server.tournaments)
         )
 
-        tables = held.tables.list().values()
-        entrants = sum(e.present for t in held.tournaments for e in t.entrants.values())
+        tables = server.tables.list().values()
+        entrants = sum(e.present for t in server.tournaments for e in t.entrants.values())
         for name, meaning, value in (
-            ("players", "Connected players", sum(map(_connected, held.matches)) + entrants),
-            ("workers", "Workers, busy or idle", len(held.pool)),
-            ("streams", "Open gRPC streams", held.gate.streams),
+            ("players", "Connected players", sum(map(_connected, server.matches)) + entrants),
+            ("workers", "Workers, busy or idle", len(server.pool)),
+            ("streams", "Open gRPC streams", server.streams),
             ("tables", "Tables", len(tables)),
             ("table_rows", "Rows in all tables", sum(map(len, tables))),
-            ("tournament_games", "Finished games", sum(len(t.games) for t in held.tournaments)),
+            ("tournament_games", "Finished games", sum(len(t.games) for t in server.tournaments)),
         ):
             yield GaugeMetricFamily(f"marl_{name}", meaning, value)
 
-        played = held.matches.played()
+        played = server.matches.played()
         yield CounterMetricFamily("marl_steps", "Steps of all matches", played["steps"])
         yield CounterMetricFamily("marl_episodes", "Finished episodes", played["episodes"])
         yield CounterMetricFamily("marl_voided_episodes", "Voided episodes", played["voided"])
 
         calls = CounterMetricFamily("marl_calls", "Ended gRPC calls", labels=("method", "status"))
-        for labels, count in sorted(held.gate.calls.items()):
+        for labels, count in sorted(server.calls.items()):
             calls.add_metric(labels, count)
         yield calls
 

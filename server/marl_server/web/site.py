@@ -1,4 +1,4 @@
-"""The HTTP server: what is at each path, and its start and stop."""
+"""The HTTP server and its routes."""
 
 import logging
 from collections.abc import AsyncGenerator
@@ -11,15 +11,14 @@ from aiohttp.http import HttpProcessingError
 from prometheus_client import generate_latest
 from pydantic import BaseModel, StrictInt, ValidationError
 
-from marl import addresses
 from marl.errors import InputError, TakenError
-from marl_server.options import Options
-from marl_server.web import metrics, news
+from marl.system import addresses
+from marl_server.state import ServerState
+from marl_server.web import metrics, streaming
 from marl_server.web.access import Access, add_headers
-from marl_server.web.camera import Camera
-from marl_server.web.holdings import Holdings
+from marl_server.web.frames import WorkerRenderer
+from marl_server.web.human import HumanPlayers
 from marl_server.web.overview import Overview
-from marl_server.web.people import People
 
 log = logging.getLogger(__name__)
 _DRAIN_SECONDS = 2.0  # A page that does not read holds up the stop for twice this.
@@ -32,20 +31,22 @@ _TYPES = {
 }
 
 
-class _Answer(BaseModel):
+class _HumanMove(BaseModel):
     scene: StrictInt
     action: StrictInt | None = None
 
 
-class Site:
+class WebServer:
     """Start it and stop it on the server's event loop."""
 
-    def __init__(self, address: str, options: Options, holdings: Holdings) -> None:
+    def __init__(self, address: str, state: ServerState) -> None:
+        options = state.options
         self._address, self._tls = address, options.tls()
-        self._access = Access(address, holdings.gate)
-        self._metrics = metrics.registry(holdings)
-        new_camera = partial(Camera, holdings.pool, options.factories)
-        self._overview, self._people = Overview(holdings, new_camera), People(holdings, new_camera)
+        self._access = Access(address, state)
+        self._metrics = metrics.registry(state)
+        new_renderer = partial(WorkerRenderer, state.pool, options.factories)
+        self._overview = Overview(state, new_renderer)
+        self._humans = HumanPlayers(state, new_renderer)
         self._limits, self._streams = options.limits, 0
         self.key = self._access.key
         log.addFilter(_is_our_fault)
@@ -88,9 +89,9 @@ class Site:
         return f"http{'s' if self._tls else ''}://{address}/"
 
     async def stop(self) -> None:
-        """Pages are first sent how things ended, so the workers must still be there."""
+        """Call it before the workers are closed: pages are first sent how things ended."""
         self._overview.close()
-        self._people.close()
+        self._humans.close()
         await self._runner.cleanup()
 
     async def _scrape(self, request: web.Request) -> web.Response:
@@ -110,24 +111,24 @@ class Site:
         return await self._stream(request, self._overview.frames(request.query.get("of", "")))
 
     async def _seat(self, request: web.Request) -> web.StreamResponse:
-        return await self._stream(request, self._people.views(self._access.place(request)))
+        return await self._stream(request, self._humans.views(self._access.participant(request)))
 
     async def _answer(self, request: web.Request) -> web.Response:
-        place = self._access.place(request)
+        participant = self._access.participant(request)
         try:
-            answer = _Answer.model_validate_json(await request.read())
+            answer = _HumanMove.model_validate_json(await request.read())
         except ValidationError:
             raise InputError('an answer is {"scene": NUMBER, "action": NUMBER}') from None
-        self._people.at(place).answer(answer.scene, answer.action)
+        self._humans.at(participant).answer(answer.scene, answer.action)
         return web.Response(status=204)
 
     async def _stream(
-        self, request: web.Request, items: AsyncGenerator[news.Json, None]
+        self, request: web.Request, items: AsyncGenerator[streaming.Json, None]
     ) -> web.StreamResponse:
         self._limits.require("streams", self._streams + 1, "one more open page is")
         self._streams += 1
         try:
-            return await news.stream(request, items)
+            return await streaming.stream(request, items)
         finally:
             self._streams -= 1
 

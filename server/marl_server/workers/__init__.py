@@ -1,1 +1,1 @@
-"""Where copies run. An env's own code runs only in workers, never in the server."""
+"""Worker processes, which run all of an env's code, and the runners that step a match on them."""

@@ -8,14 +8,13 @@ import subprocess
 import time
 from typing import Any, Self
 
-from marl import children
 from marl.errors import ArenaError
-from marl_server.workers.frames import HEADER, OUT_OF_MEMORY, frame
-from marl_server.workers.worker import WorkerLostError
+from marl.system.processes import Reaper, environment, python_command, python_environment
+from marl_server.workers.worker import HEADER, OUT_OF_MEMORY, WorkerLostError, frame
 
 _STANDARD_ERROR = 2
 _START_SECONDS = 120.0
-_LAST_WORDS_SECONDS = 1.0
+_TRACEBACK_SECONDS = 1.0
 
 
 class LocalWorker:
@@ -28,10 +27,10 @@ class LocalWorker:
         writer: asyncio.StreamWriter,
     ) -> None:
         self._process, self._reader, self._writer = process, reader, writer
-        self._reaper = children.Reaper(process)
+        self._reaper = Reaper(process)
         self._started = self._busy = self._killed = False
         self._called_at = 0.0
-        self._header = b""  # Kept here, since a wait may be given up between it and its body.
+        self._header = b""  # Kept here, since a read may be cancelled before its body.
 
     @classmethod
     async def start(cls, memory: int) -> Self:
@@ -41,8 +40,8 @@ class LocalWorker:
             reader, writer = await asyncio.open_connection(sock=ours, limit=1 << 26)
             arguments = str(theirs.fileno()), str(int(memory))
             process = subprocess.Popen(
-                children.python_command("marl_server.workers.process", *arguments),
-                env=children.environment(children.python_environment(threads=1)),
+                python_command("marl_server.workers.host", *arguments),
+                env=environment(python_environment(threads=1)),
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=_STANDARD_ERROR,  # What an env prints must not spoil a command's output.
@@ -94,10 +93,10 @@ class LocalWorker:
         return pickle.loads(body)
 
     async def _interrupt(self) -> str:
-        """End it, and return the traceback of where it was, if it can still tell."""
+        """Kill the worker, and return the traceback of where it hung, if it can give one."""
         self._process.send_signal(signal.SIGINT)
         try:
-            where = await self._read(_LAST_WORDS_SECONDS)
+            where = await self._read(_TRACEBACK_SECONDS)
         except (TimeoutError, MemoryError, WorkerLostError):
             return ""
         finally:

@@ -1,13 +1,14 @@
-"""The server's workers, and their limits. Each serves one match at a time, and is then reused."""
+"""The pool of workers, and their limits. Each serves one match at a time, and is then reused."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from marl import children, spaces
+from marl import spaces
 from marl.description import EnvDescription
 from marl.errors import ArenaError, LimitError
-from marl_server.envs.copies import Recipe
+from marl.system.processes import cores
+from marl_server.envs.interface import EnvConfig
 from marl_server.limits import Limits
 from marl_server.workers.local import LocalWorker
 from marl_server.workers.worker import Worker, WorkerLostError
@@ -23,7 +24,7 @@ class NoWorkerError(LimitError):
     """All workers are in use."""
 
 
-class Pool:
+class WorkerPool:
     def __init__(
         self, limits: Limits, start: Callable[[int], Awaitable[Worker]] = LocalWorker.start
     ) -> None:
@@ -83,9 +84,9 @@ class Pool:
         finally:
             self._keep(worker)
 
-    async def describe(self, recipe: Recipe) -> EnvDescription:
-        self.limits.require_shallow(recipe.kwargs)
-        env: EnvDescription = await self.call("describe", recipe, limit="startup_seconds")
+    async def describe(self, config: EnvConfig) -> EnvDescription:
+        self.limits.require_shallow(config.kwargs)
+        env: EnvDescription = await self.call("describe", config, limit="startup_seconds")
         for seat in env.seats.values():
             leaves = spaces.leaves(seat.observation_space) + spaces.leaves(seat.action_space)
             depth = max((leaf.path.count("/") for leaf in leaves), default=0)
@@ -93,7 +94,7 @@ class Pool:
         return env
 
     async def settle(self) -> None:
-        """Wait until the workers that were released have closed their copies."""
+        """Wait until the workers that were released have closed their envs."""
         if self._closing:
             await asyncio.wait(self._closing)
 
@@ -114,7 +115,7 @@ class Pool:
             self._keep(worker)
 
     def _keep(self, worker: Worker) -> None:
-        if worker.idle and len(self._idle) < children.cores():
+        if worker.idle and len(self._idle) < cores():
             self._idle.append(worker)
         else:
             self._discard(worker)

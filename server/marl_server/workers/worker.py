@@ -1,8 +1,22 @@
-"""What the server needs of a worker, wherever that runs."""
+"""The interface to a worker, local or on Ray, and the framing of its messages.
 
+A message is a length and then a pickle. That is safe here: no client can reach a worker.
+"""
+
+import io
+import pickle
+import struct
 from typing import Any, Protocol
 
+import numpy as np
+
+from marl.batch import Array
 from marl.errors import ArenaError
+from marl.rows import Rows, columns
+
+HEADER = struct.Struct("<Q")
+OUT_OF_MEMORY = 112
+"""The exit status of a worker that has reached its cap."""
 
 
 class WorkerLostError(ArenaError):
@@ -10,7 +24,7 @@ class WorkerLostError(ArenaError):
 
 
 class Worker(Protocol):
-    """Runs one call of `host.Host` at a time: `send` it, then `receive` its result."""
+    """Runs one call of `EnvHost` at a time: `send` it, then `receive` its result."""
 
     @property
     def idle(self) -> bool:
@@ -26,3 +40,23 @@ class Worker(Protocol):
         """
 
     def kill(self) -> None: ...
+
+
+def frame(value: object) -> memoryview:
+    file = io.BytesIO()
+    file.seek(HEADER.size)
+    pickler = pickle.Pickler(file, pickle.HIGHEST_PROTOCOL)
+    pickler.dispatch_table = _REDUCERS
+    pickler.dump(value)
+    HEADER.pack_into(data := file.getbuffer(), 0, len(data) - HEADER.size)
+    return data
+
+
+def _reduce_array(array: Array) -> Any:
+    """NumPy's own pickling is several times slower, and a tick has dozens of small arrays."""
+    if array.dtype.kind not in "biuf":
+        return array.__reduce__()
+    return np.ndarray, (array.shape, array.dtype.str, bytearray(array.data))
+
+
+_REDUCERS = {np.ndarray: _reduce_array, Rows: lambda rows: (Rows, (rows.seat, *columns(rows)))}

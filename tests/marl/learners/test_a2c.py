@@ -6,8 +6,8 @@ import torch
 from gymnasium.spaces import Discrete
 
 from marl import Lesson, actions
-from marl.experience.assembler import Assembler
-from marl.learners.policies import LOG_PROB, UNCLIPPED
+from marl.learners.common.distributions import LOG_PROB, UNCLIPPED
+from marl.replay.transitions import TransitionAssembler
 from tests.marl.learners.test_ppo import BANDITS
 from tests.marl.learners.toys import (
     CHOOSING,
@@ -28,7 +28,7 @@ either_way = pytest.mark.parametrize("replay", [False, True], ids=["on-policy", 
 def lesson_of(learner, action, reward, **extras):
     """Episodes of one move, as a table gives them: NaN for the extras that nobody supplied."""
     seat, same = learner.setup.seat, np.zeros(len(action), int)
-    assembler = Assembler(seat, len(action), extras=learner.lessons.extras)
+    assembler = TransitionAssembler(seat, len(action), extras=learner.lessons.extras)
     assembler.observe(rows_of(seat, same))
     assembler.acted(action, extras)
     return Lesson(assembler.observe(rows_of(seat, same, move=1, reward=reward, terminated=True)))

@@ -4,12 +4,12 @@ import torch
 from gymnasium.spaces import Discrete, MultiBinary, MultiDiscrete
 
 from marl import Seat, actions
-from marl.learners.actors import Gumbel, gumbel_softmax
+from marl.learners.common.deterministic import GumbelHead, gumbel_softmax
 from tests.marl.learners.toys import VECTOR, random_rows
 
 
 def head(space):
-    return Gumbel(space, "cpu", np.random.default_rng(0))
+    return GumbelHead(space, "cpu", np.random.default_rng(0))
 
 
 def test_a_gumbel_draw_is_one_hot_and_has_the_gradient_of_its_softmax():
@@ -44,5 +44,7 @@ def test_a_final_mask_that_allows_nothing_leaves_the_choice_to_the_actor():
 )
 def test_an_action_comes_back_from_its_one_hot_form(space):
     taken = actions.sample(space, 32, None, np.random.default_rng(0))
-    back = head(space).best(head(space).read(taken), random_rows(Seat("a", 0, VECTOR, space)))
+    back = head(space).greedy(
+        head(space).encode_action(taken), random_rows(Seat("a", 0, VECTOR, space))
+    )
     np.testing.assert_array_equal(back, taken, strict=True)

@@ -21,7 +21,8 @@ def test_settings_seats_and_the_cpu_are_checked_without_torch():
 import sys
 from gymnasium.spaces import Box, Discrete
 from marl import InputError, Seat, Setup
-from marl.learners import ALGORITHMS, devices
+from marl.learners import ALGORITHMS
+from marl.learners.common import devices
 for algorithm in ALGORITHMS.values():
     seat = Seat("a", 0, Box(0, 1), Discrete(2) if algorithm.name == "dqn" else Box(0, 1))
     algorithm.check(Setup(seats={"a": seat}))

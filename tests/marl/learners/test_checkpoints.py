@@ -9,8 +9,9 @@ import safetensors.numpy
 from gymnasium.spaces import Box, Discrete
 
 from marl import InputError
-from marl.learners import ALGORITHMS, checkpoints
-from marl.learners.checkpoints import TRAINING, WEIGHTS
+from marl.learners import ALGORITHMS
+from marl.learners.common import checkpoints
+from marl.learners.common.checkpoints import TRAINING, WEIGHTS
 from tests.marl.learners import toys
 from tests.marl.learners.toys import ONE_UPDATE, build, exercise, weights
 

@@ -11,8 +11,8 @@ import torch
 from gymnasium.spaces import Box
 
 from marl import InputError
-from marl.experience.assembler import Assembler
 from marl.learners import ALGORITHMS
+from marl.replay.transitions import TransitionAssembler
 from tests.marl.learners import toys
 from tests.marl.learners.toys import ONE_UPDATE, SEATS, build, exercise, weights
 
@@ -62,7 +62,7 @@ def test_other_numbers_of_rows_compile_nothing_more(graphs):
     learner = build("ppo", compile=True, rollout=1, horizon=1, epochs=1, copies=1)
     for count in (32, 1, 2, 3, 64, 7):
         rows = toys.random_rows(toys.CHOOSING, count=count)
-        assembler = Assembler(toys.CHOOSING, count)
+        assembler = TransitionAssembler(toys.CHOOSING, count)
         assembler.observe(rows)
         decision = learner.act(rows)
         assembler.acted(decision.actions, decision.extras)

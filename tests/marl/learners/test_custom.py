@@ -6,8 +6,8 @@ import safetensors.numpy
 import torch
 
 from marl import InputError
-from marl.learners.custom import UsersNetwork
-from marl.learners.optimisers import Target
+from marl.learners.common.networks import CustomNetwork
+from marl.learners.common.optimisers import TargetNetwork
 from tests.marl.learners import toys
 from tests.marl.learners.toys import ONE_UPDATE, SEATS, build, exercise, weights
 
@@ -22,7 +22,7 @@ def trained(algorithm, laps, network=f"{NETS}:Awkward", seed=0):
 
 
 def awkward():
-    return UsersNetwork(f"{NETS}:Awkward", 2, 3, np.random.default_rng(0))
+    return CustomNetwork(f"{NETS}:Awkward", 2, 3, np.random.default_rng(0))
 
 
 def test_the_example_learns_to_choose():
@@ -64,9 +64,9 @@ def test_acting_changes_nothing_and_works_on_one_row(algorithm):
 
 def test_a_target_takes_its_leaders_buffers_and_has_no_dropout():
     leader, features = awkward(), torch.arange(8.0).view(4, 2)
-    target = Target(leader)
+    target = TargetNetwork(leader)
     assert not torch.equal(leader(features), leader(features))
-    target.follow(0.5)
+    target.polyak_update(0.5)
     with torch.no_grad():
         expected = leader(features)
     assert torch.equal(target.network(features), expected)

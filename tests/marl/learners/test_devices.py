@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 from marl import InputError, Setup, actions
 from marl.learners import ALGORITHMS
-from marl.learners.devices import resolve
+from marl.learners.common.devices import resolve
 from tests.marl.learners import toys
 from tests.marl.learners.toys import ONE_UPDATE, build, exercise, weights
 

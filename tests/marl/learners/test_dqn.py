@@ -6,11 +6,11 @@ import torch
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from marl import InputError, Lesson, Seat, Setup
-from marl.experience.assembler import Assembler
 from marl.learners import ALGORITHMS
-from marl.learners.branches import Dueling
-from marl.learners.checkpoints import WEIGHTS
-from marl.learners.priorities import importance_weights, priority
+from marl.learners.common.checkpoints import WEIGHTS
+from marl.learners.common.losses import priority, priority_weights
+from marl.learners.dqn import DuelingHead
+from marl.replay.transitions import TransitionAssembler
 from tests.marl.learners.toys import (
     CHOOSING,
     ONE_UPDATE,
@@ -45,7 +45,7 @@ def beliefs(network):
 def lesson(rewards=(1,), next_mask=(1, 1), ending="truncated", probabilities=None):
     """Rows in which `PAIR` took the action 0, from an observation of zeros to another."""
     count = len(rewards)
-    assembler, zeros = Assembler(PAIR, count), np.zeros((count, 2), np.float32)
+    assembler, zeros = TransitionAssembler(PAIR, count), np.zeros((count, 2), np.float32)
     assembler.observe(rows_of(PAIR, zeros, mask=np.ones((count, 2), bool)))
     assembler.acted(np.zeros(count, np.int64), {})
     mask = np.tile(np.array(next_mask, bool), (count, 1))
@@ -102,7 +102,7 @@ def test_no_gradient_flows_through_the_target_which_trails_by_tau():
 
 
 def test_a_dueling_head_centres_each_parts_advantages_on_the_value():
-    assert Dueling((2, 2))(torch.tensor([[10.0, 1, 3, 7, 7]])).tolist() == [[[9, 11], [10, 10]]]
+    assert DuelingHead((2, 2))(torch.tensor([[10.0, 1, 3, 7, 7]])).tolist() == [[[9, 11], [10, 10]]]
 
 
 def test_the_target_starts_from_the_weights_that_are_given():
@@ -132,7 +132,7 @@ def test_uniform_rows_count_alike_and_get_no_priorities():
 
 def test_full_importance_weights_undo_the_chances_and_no_priority_is_zero():
     chances = np.array([0.1, 0.2, 0.7])
-    assert chances * importance_weights(chances, 1.0) == pytest.approx(0.1)
+    assert chances * priority_weights(chances, 1.0) == pytest.approx(0.1)
     assert priority(torch.zeros(1)) > 0
 
 

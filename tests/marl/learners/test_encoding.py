@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
-from marl.learners.encoding import ActionScale, Encoder
+from marl.learners.common.encoding import ActionScale, Encoder
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from marl.learners import losses
+from marl.learners.common import losses
 
 
 def test_gae_stops_at_an_episodes_end_and_keeps_the_last_reward():

@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete, Text, Tuple
 
 from marl import InputError, Lesson, Seat, Setup, Transitions, actions, batch
 from marl.learners import ALGORITHMS
-from marl.learners.checkpoints import WEIGHTS
+from marl.learners.common.checkpoints import WEIGHTS
 from tests.marl.learners import toys
 from tests.marl.learners.toys import VECTOR, random_rows, weights
 

@@ -5,11 +5,11 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, Text
 
 from marl import InputError, Seat, Setup, spaces
-from marl.experience.assembler import Assembler
 from marl.learners import ALGORITHMS
-from marl.learners.central import Glimpses
-from marl.learners.encoding import Encoder
-from marl.learners.requirements import is_readable
+from marl.learners.common.encoding import Encoder
+from marl.learners.mappo import CentralInputs
+from marl.learners.settings.requirements import is_readable
+from marl.replay.transitions import TransitionAssembler
 from tests.marl.learners.toys import Loop, build, rows_of, weights
 
 PAIR = [Seat(f"agent_{i}", i, Discrete(2), Discrete(2)) for i in range(2)]
@@ -74,15 +74,15 @@ def test_a_glimpse_holds_nothing_from_after_the_move_or_from_another_episode():
     """Three seats take turns, and each observes the number of the turn."""
     seats = [Seat(f"player_{i}", i, Box(0, 99, (1,)), Discrete(2)) for i in range(3)]
     setup = Setup(seats={seat.name: seat for seat in seats})
-    glimpses = Glimpses(setup, Encoder(seats[0].observation_space, "cpu"))
-    assemblers, seen = [Assembler(seat, 1) for seat in seats], []
+    inputs = CentralInputs(setup, Encoder(seats[0].observation_space, "cpu"))
+    assemblers, seen = [TransitionAssembler(seat, 1) for seat in seats], []
     for lap in range(2):
         for turn in range(6):
             rows = rows_of(seats[turn % 3], np.float32([[turn + 1]]), lap=lap, move=turn // 3)
             if transitions := assemblers[turn % 3].observe(rows):
-                completed = glimpses.complete(transitions)
+                completed = inputs.complete(transitions)
                 seen.append([*completed.state[0], *completed.next_state[0]])
-            glimpses.begin(rows)
+            inputs.begin(rows)
     assert seen == [[0, 0, 2, 3], [0, 1, 3, 4], [1, 2, 4, 5]] * 2
 
 

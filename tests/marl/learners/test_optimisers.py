@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from marl.learners.networks import MLP
-from marl.learners.optimisers import Adam, Target
+from marl.learners.common.networks import MLP
+from marl.learners.common.optimisers import Adam, TargetNetwork
 
 
 def network(seed=0):
@@ -38,9 +38,9 @@ def test_adam_follows_a_gradient_that_is_a_broadcast_view(max_grad_norm):
 
 def test_a_target_moves_only_when_told_and_only_by_tau():
     leader = network()
-    target, start = Target(leader), flat(leader)
+    target, start = TargetNetwork(leader), flat(leader)
     leader.load_state_dict(network(seed=1).state_dict())
     assert torch.equal(flat(target.network), start)
-    target.follow(0.25)
+    target.polyak_update(0.25)
     torch.testing.assert_close(flat(target.network), 0.75 * start + 0.25 * flat(leader))
     assert not target.network(torch.ones(1, 3)).requires_grad

@@ -4,9 +4,9 @@ import torch
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
 from marl import Seat, actions
-from marl.experience.assembler import Assembler
-from marl.learners.networks import MLP
-from marl.learners.policies import LOG_PROB, UNCLIPPED, policy_for
+from marl.learners.common.distributions import LOG_PROB, UNCLIPPED, policy_for
+from marl.learners.common.networks import MLP
+from marl.replay.transitions import TransitionAssembler
 from tests.marl.learners.toys import VECTOR, random_rows
 
 
@@ -23,7 +23,7 @@ def draw(space, masked=False, count=200, same_rows=False):
     decision = policy.sample(features, rows.mask, rng)
     for chosen in (decision.actions, policy.likeliest(features, rows.mask)):
         np.testing.assert_array_equal(actions.conform(space, chosen, rows), chosen, strict=True)
-    assembler = Assembler(seat, count)
+    assembler = TransitionAssembler(seat, count)
     assembler.observe(rows)
     assembler.acted(decision.actions, decision.extras)
     return policy, features, assembler.observe(random_rows(seat, count=count, move=1))

@@ -9,9 +9,9 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
 from marl import InputError, Seat, Setup
-from marl.experience.views import View, Viewer, is_image
 from marl.learners import ALGORITHMS
-from marl.learners.networks import Convolutions
+from marl.learners.common.networks import Convolutions
+from marl.replay.preprocessing import ImagePreprocessor, View, is_image
 from tests.marl.learners import toys
 from tests.marl.learners.toys import ONE_UPDATE, SEATS, build, exercise, weights
 
@@ -76,8 +76,8 @@ def test_a_view_is_alike_with_channels_first_or_last(view):
     )
     rows = toys.random_rows(last, count=2)
     moved = replace(rows, observation=rows.observation.transpose(0, 3, 1, 2))
-    seen = Viewer(view, first, 2)(moved).observation
-    assert np.array_equal(seen, Viewer(view, last, 2)(rows).observation)
+    seen = ImagePreprocessor(view, first, 2)(moved).observation
+    assert np.array_equal(seen, ImagePreprocessor(view, last, 2)(rows).observation)
     assert seen[0] in view.seat(first).observation_space
 
 
@@ -86,7 +86,7 @@ def test_a_learner_takes_what_its_view_gives(algorithm):
         SEATS[algorithm], observation_space=Dict(eye=pixels(40, 48, 3), gear=Discrete(2))
     )
     learner = build(algorithm, seat, resize=[16, 20], greyscale=True, frames=2)
-    rows = Viewer(learner.view, seat, 32)(toys.random_rows(seat))
+    rows = ImagePreprocessor(learner.view, seat, 32)(toys.random_rows(seat))
     assert rows.observation["eye"].shape == (32, 16, 20, 2)
     assert len(toys.actions_of(learner.act(rows))) == 32
 

@@ -2,7 +2,7 @@ import pytest
 import safetensors.numpy
 import torch
 
-from marl.learners.checkpoints import TRAINING, WEIGHTS
+from marl.learners.common.checkpoints import TRAINING, WEIGHTS
 from marl.learners.td3 import smooth
 from tests.marl.learners.toys import (
     ONE_UPDATE,

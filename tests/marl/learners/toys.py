@@ -9,8 +9,8 @@ from gymnasium.spaces import Box, Discrete
 
 from marl import Agent, Decision, Lesson, Report, Rows, Seat, Setup, Transitions, actions, spaces
 from marl.batch import Array, Batch
-from marl.experience.assembler import Assembler
 from marl.learners import ALGORITHMS
+from marl.replay.transitions import TransitionAssembler
 
 VECTOR = Box(-1, 1, (2,))
 STEERING = Seat("agent_0", 0, VECTOR, Box(0, 1, (2,)))
@@ -102,7 +102,9 @@ class Loop:
         self.reports: list[Report] = []
         self._seats = agent.setup.seats
         copies, state_space = agent.setup.copies, agent.setup.state_space
-        self._assemblers = {n: Assembler(s, copies, state_space) for n, s in self._seats.items()}
+        self._assemblers = {
+            n: TransitionAssembler(s, copies, state_space) for n, s in self._seats.items()
+        }
         self._table: list[Transitions] = []
         self._rng = np.random.default_rng(0)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from marl.ratings import bradley_terry
-from marl.ratings.outcomes import side_names
+from marl.ratings.games import side_names
 from marl.ratings.standings import Pairing, assess
 from tests.marl.ratings.results import (
     DUEL,

@@ -5,7 +5,7 @@ import numpy as np
 from marl import actions
 from marl.description import Seat
 from marl.v1 import play_pb2 as pb
-from marl.wire.rows import decode_rows, write_rows
+from marl.wire.play import decode_rows, write_rows
 from tests.marl.examples import SPACES, assert_same, make_rows
 
 

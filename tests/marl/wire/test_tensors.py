@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
+from marl.batch import codes_to_text, text_to_codes
 from marl.errors import InputError
 from marl.v1 import play_pb2
 from marl.v1 import tensor_pb2 as pb
@@ -62,12 +63,12 @@ def test_named_tensors_arrive_in_order_of_name():
 
 @pytest.mark.parametrize("dtype", ["<U3", ">U3"])
 def test_text_travels_as_code_points_then_zeros(dtype):
-    codes = tensors.text_to_codes(np.array(["é🙂", "skipped", ""], dtype)[::2])
+    codes = text_to_codes(np.array(["é🙂", "skipped", ""], dtype)[::2])
     assert codes.tolist() == [[0xE9, 0x1F642, 0], [0, 0, 0]]
-    assert tensors.codes_to_text(np.asfortranarray(codes)).tolist() == ["é🙂", ""]
+    assert codes_to_text(np.asfortranarray(codes)).tolist() == ["é🙂", ""]
 
 
 @pytest.mark.parametrize("codes", [[[-1]], [[0x110000]], [[2**32 + 65]], [[65.0]], [65]])
 def test_numbers_that_are_not_text_are_refused(codes):
     with pytest.raises(InputError, match="text"):
-        tensors.codes_to_text(np.array(codes))
+        codes_to_text(np.array(codes))

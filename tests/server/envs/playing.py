@@ -13,7 +13,7 @@ import pettingzoo
 from marl import spaces
 from marl.actions import sample
 from marl_server.envs.catalogue import describe, open_copies
-from marl_server.envs.copies import Actions, Recipe, Schedule
+from marl_server.envs.interface import Actions, EnvConfig, EpisodeSchedule
 
 
 class Row(NamedTuple):
@@ -34,17 +34,17 @@ class History:
 
 
 def toy(name, grant_info=False, grant_state=False, **kwargs):
-    return Recipe("toy", kwargs, {"toy": f"tests.toy_envs:{name}"}, grant_info, grant_state)
+    return EnvConfig("toy", kwargs, {"toy": f"tests.toy_envs:{name}"}, grant_info, grant_state)
 
 
 def schedule(copies=1, episodes=1, seed=7):
-    return Schedule(seed, copies, np.arange(copies), episodes)
+    return EpisodeSchedule(seed, copies, np.arange(copies), episodes)
 
 
-def outcomes(recipe, plan):
+def outcomes(config, plan):
     """Each outcome, with the legal random actions that answer it. They depend only on the row."""
-    seats = describe(recipe).seats
-    with closing(open_copies(recipe, plan)) as copies:
+    seats = describe(config).seats
+    with closing(open_copies(config, plan)) as copies:
         outcome = copies.start()
         while True:
             acting = {name: rows.acting() for name, rows in outcome.rows.items() if rows.acts.any()}
@@ -64,12 +64,12 @@ def _choose(seat, rows):
     return Actions(rows.copy, spaces.stack(seat.action_space, chosen))
 
 
-def hosted(recipe, plan):
+def hosted(config, plan):
     """Each episode's history, by its number. Checks the bookkeeping columns on the way."""
-    seats = describe(recipe).seats
+    seats = describe(config).seats
     histories = defaultdict(History)
     steps = 0
-    for outcome, actions in outcomes(recipe, plan):
+    for outcome, actions in outcomes(config, plan):
         steps += outcome.steps
         assert list(outcome.rows) == [name for name in seats if name in outcome.rows]
         moves = defaultdict(dict)

@@ -11,9 +11,9 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 from marl.errors import ArenaError, InputError, NotFoundError
-from marl_server.envs import facts, registries
+from marl_server.envs import facts, registry
 from marl_server.envs.catalogue import describe, list_envs
-from marl_server.envs.copies import Recipe
+from marl_server.envs.interface import EnvConfig
 from tests.server.envs.playing import hosted, schedule, toy
 from tests.toy_envs import Counter
 
@@ -44,17 +44,17 @@ def test_the_operators_envs_are_listed_even_if_one_is_broken():
 
 def test_a_missing_extra_is_listed_and_named(monkeypatch, request):
     monkeypatch.setattr(facts, "find_spec", lambda module: module not in ("rlcard", "Box2D"))
-    registries.upstream_entries.cache_clear()
-    request.addfinalizer(registries.upstream_entries.cache_clear)
+    registry.upstream_entries.cache_clear()
+    request.addfinalizer(registry.upstream_entries.cache_clear)
     needs = {id: needs for id, _, needs in list_envs({})}
     assert (needs["LunarLander-v3"], needs["classic/tictactoe-v3"]) == ("gymnasium[box2d]", "")
     with pytest.raises(InputError, match="needs the classic extra"):
-        describe(Recipe("classic/leduc_holdem-v4"))
+        describe(EnvConfig("classic/leduc_holdem-v4"))
 
 
 @pytest.mark.parametrize("id", MULTI_AGENT)
 def test_every_seat_has_one_known_side_and_one_role(id):
-    env = describe(Recipe(id))
+    env = describe(EnvConfig(id))
     assert env.sides_known
     for groups in (env.sides, env.roles):
         assert sorted(name for group in groups for name in group) == sorted(env.seats)
@@ -76,20 +76,20 @@ def test_every_seat_has_one_known_side_and_one_role(id):
     ],
 )
 def test_roles_and_sides_have_these_sizes(id, kwargs, roles, sides):
-    env = describe(Recipe(id, kwargs))
+    env = describe(EnvConfig(id, kwargs))
     assert ([len(role) for role in env.roles], [len(side) for side in env.sides]) == (roles, sides)
 
 
 def test_only_an_env_that_is_known_to_be_open_hides_nothing():
-    recipes = [Recipe("classic/go-v6"), Recipe("classic/leduc_holdem-v4"), toy("Turns")]
-    assert [describe(recipe).hides_information for recipe in recipes] == [False, True, True]
+    recipes = [EnvConfig("classic/go-v6"), EnvConfig("classic/leduc_holdem-v4"), toy("Turns")]
+    assert [describe(config).hides_information for config in recipes] == [False, True, True]
 
 
 def test_spaces_are_upstreams_own():
-    env = describe(Recipe("mpe/simple_spread-v4", {"continuous_actions": True}))
+    env = describe(EnvConfig("mpe/simple_spread-v4", {"continuous_actions": True}))
     assert env.seats["agent_0"].action_space == Box(0, 1, (5,))
     assert env.state_space.shape == (54,)
-    assert describe(Recipe("classic/chess-v6")).state_space is None
+    assert describe(EnvConfig("classic/chess-v6")).state_space is None
 
 
 def test_a_description_holds_no_class_of_the_envs(monkeypatch):
@@ -102,9 +102,9 @@ def test_a_description_holds_no_class_of_the_envs(monkeypatch):
 
 
 def test_a_descriptions_arguments_include_the_quirks_and_can_be_given_again():
-    env = describe(Recipe("butterfly/cooperative_pong-v6", {"max_cycles": 5}))
+    env = describe(EnvConfig("butterfly/cooperative_pong-v6", {"max_cycles": 5}))
     assert env.kwargs == {"max_cycles": 5, "render_mode": "rgb_array"}
-    assert describe(Recipe(env.id, env.kwargs)) == env
+    assert describe(EnvConfig(env.id, env.kwargs)) == env
 
 
 def test_a_users_env_declares_its_sides_or_has_none_known():
@@ -128,7 +128,7 @@ def test_a_users_env_declares_its_sides_or_has_none_known():
 )
 def test_an_unknown_id_names_the_near_miss(id, meant):
     with pytest.raises(NotFoundError) as caught:
-        describe(Recipe(id, factories=toy("Counter").factories))
+        describe(EnvConfig(id, factories=toy("Counter").factories))
     assert str(caught.value) == f"no env {id!r}. Did you mean {meant!r}?"
 
 
@@ -136,45 +136,51 @@ def test_a_module_in_an_id_is_not_imported(tmp_path, monkeypatch):
     (tmp_path / "planted.py").touch()
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(NotFoundError, match="--env"):
-        describe(Recipe("planted:CartPole-v1"))
+        describe(EnvConfig("planted:CartPole-v1"))
     assert "planted" not in sys.modules
 
 
 @pytest.mark.parametrize("id", [*MULTI_AGENT, "CartPole-v1"])
 def test_an_unknown_argument_names_the_near_miss(id):
     with pytest.raises(NotFoundError, match=r"'rendr_mode'\. Did you mean 'render_mode'"):
-        describe(Recipe(id, {"rendr_mode": "ansi"}))
+        describe(EnvConfig(id, {"rendr_mode": "ansi"}))
 
 
 @pytest.mark.parametrize(
-    ("recipe", "advice"),
+    ("config", "advice"),
     [
-        (Recipe("mpe/simple_spread-v4", {"n": 2}), "Did you mean 'N'?"),
-        (Recipe("CartPole-v1", {"max_steps": 2}), "Did you mean 'max_episode_steps'?"),
-        (Recipe("classic/chess-v6", {"max_cycles": 2}), "Choose from: render_mode, screen_height."),
-        (Recipe("classic/chess-v6", {"max_cycle": 2}), "Choose from: render_mode, screen_height."),
+        (EnvConfig("mpe/simple_spread-v4", {"n": 2}), "Did you mean 'N'?"),
+        (EnvConfig("CartPole-v1", {"max_steps": 2}), "Did you mean 'max_episode_steps'?"),
+        (
+            EnvConfig("classic/chess-v6", {"max_cycles": 2}),
+            "Choose from: render_mode, screen_height.",
+        ),
+        (
+            EnvConfig("classic/chess-v6", {"max_cycle": 2}),
+            "Choose from: render_mode, screen_height.",
+        ),
         (toy("forwarding", lenght=2), "Did you mean 'length'?"),
         (toy("forwarding", seed_ofset=2), "Did you mean 'seed_offset'?"),
         (toy("Counter", lenght=2), "Did you mean 'length'?"),
     ],
 )
-def test_arguments_are_suggested_from_behind_wrappers(recipe, advice):
+def test_arguments_are_suggested_from_behind_wrappers(config, advice):
     with pytest.raises(NotFoundError) as caught:
-        describe(recipe)
+        describe(config)
     assert str(caught.value).endswith(advice)
 
 
 @pytest.mark.parametrize(
-    ("recipe", "complaint"),
+    ("config", "complaint"),
     [
-        (Recipe("mpe/simple_spread-v4", {"N": 3.0}), "refuses N=3.0"),
-        (Recipe("mpe/simple_spread-v4", {"local_ratio": 2}), "between 0 and 1"),
-        (Recipe("mpe/simple_spread-v4", {"max_cycles": "long"}), "refuses max_cycles='long'"),
-        (Recipe("FrozenLake-v1", {"map_name": "5x5"}), "refuses map_name='5x5'"),
-        (Recipe("CartPole-v1", {"render_mode": "human"}), "no screen"),
-        (Recipe("butterfly/pistonball-v6", {"render_mode": None}), "render_mode='rgb_array'"),
+        (EnvConfig("mpe/simple_spread-v4", {"N": 3.0}), "refuses N=3.0"),
+        (EnvConfig("mpe/simple_spread-v4", {"local_ratio": 2}), "between 0 and 1"),
+        (EnvConfig("mpe/simple_spread-v4", {"max_cycles": "long"}), "refuses max_cycles='long'"),
+        (EnvConfig("FrozenLake-v1", {"map_name": "5x5"}), "refuses map_name='5x5'"),
+        (EnvConfig("CartPole-v1", {"render_mode": "human"}), "no screen"),
+        (EnvConfig("butterfly/pistonball-v6", {"render_mode": None}), "render_mode='rgb_array'"),
         (
-            Recipe("butterfly/knights_archers_zombies-v11", {"obs_method": "vector-sequence"}),
+            EnvConfig("butterfly/knights_archers_zombies-v11", {"obs_method": "vector-sequence"}),
             "in archer_0's observation, a Sequence space cannot be hosted",
         ),
         (toy("Unhostable"), "in agent_0's observation, a Sequence space (at /cards)"),
@@ -184,12 +190,12 @@ def test_arguments_are_suggested_from_behind_wrappers(recipe, advice):
         (toy("Relay", sides=[0, 1]), "must be lists of agents"),
         (toy("SPACES"), "Name a function or a class"),
         (toy("Countr"), "Did you mean 'Counter'?"),
-        (Recipe("toy", factories={"toy": "builtins:dict"}), "its factory returned a dict"),
+        (EnvConfig("toy", factories={"toy": "builtins:dict"}), "its factory returned a dict"),
     ],
 )
-def test_wrong_input_is_refused_with_the_reason(recipe, complaint):
+def test_wrong_input_is_refused_with_the_reason(config, complaint):
     with pytest.raises(InputError) as caught:
-        describe(recipe)
+        describe(config)
     assert complaint in str(caught.value)
 
 
@@ -217,29 +223,29 @@ def test_ordinary_text_is_not_taken_for_a_path(value):
 
 def test_a_factory_that_raises_shows_its_own_traceback(tmp_path):
     (tmp_path / "mine.py").write_text("import no_such_module\n")
-    on_import = Recipe("toy", factories={"toy": f"{tmp_path}/mine.py:make"})
-    for recipe, file in [(toy("broken"), "toy_envs.py"), (on_import, "mine.py")]:
+    on_import = EnvConfig("toy", factories={"toy": f"{tmp_path}/mine.py:make"})
+    for config, file in [(toy("broken"), "toy_envs.py"), (on_import, "mine.py")]:
         with pytest.raises(ArenaError, match=r"^env 'toy' raised") as caught:
-            describe(recipe)
+            describe(config)
         assert file in str(caught.value) and "marl_server" not in str(caught.value)
 
 
 def test_the_example_env_can_be_hosted():
     example = Path(__file__).parents[3] / "examples" / "my_env.py"
-    recipe = Recipe("meet", {"size": 5}, {"meet": f"{example}:Meet"})
-    assert describe(recipe).sides == (("walker_0", "walker_1"),)
-    histories = hosted(recipe, schedule(2, 20)).values()
+    config = EnvConfig("meet", {"size": 5}, {"meet": f"{example}:Meet"})
+    assert describe(config).sides == (("walker_0", "walker_1"),)
+    histories = hosted(config, schedule(2, 20)).values()
     assert {history.rows["walker_0"][-1].terminated for history in histories} == {True, False}
 
 
 def test_a_process_that_hosts_pygame_envs_is_silent_and_can_be_terminated():
     script = """
 import os, signal
-from marl_server.envs.copies import Recipe
+from marl_server.envs.interface import EnvConfig
 from tests.server.envs.playing import describe, open_copies, schedule
 for id in ["classic/hanabi-v5", "sisl/multiwalker-v10", "CartPole-v0", "mpe/simple-v3"]:
-    describe(Recipe(id))
-open_copies(Recipe("butterfly/pistonball-v6"), schedule()).start()
+    describe(EnvConfig(id))
+open_copies(EnvConfig("butterfly/pistonball-v6"), schedule()).start()
 os.kill(os.getpid(), signal.SIGTERM)
 """
     plain = {name: value for name, value in os.environ.items() if name[:4] not in ("SDL_", "PYGA")}

@@ -13,13 +13,13 @@ from hypothesis import strategies as st
 from marl.actions import sample
 from marl.rows import merge
 from marl.wire.envs import decode_description, encode_description
-from marl_server.envs.building import Builder
+from marl_server.envs.builder import EnvBuilder
 from marl_server.envs.catalogue import describe, open_copies
-from marl_server.envs.copies import Actions, Recipe, Schedule
 from marl_server.envs.fast.forms import FORMS, OneOf, fast_rules
-from marl_server.envs.fast.streams import draw
-from marl_server.envs.fast.vectorised import Vectorised
-from marl_server.envs.instances import Instances
+from marl_server.envs.fast.seeding import draw
+from marl_server.envs.fast.vectorised import VectorisedCopies
+from marl_server.envs.interface import Actions, EnvConfig, EpisodeSchedule
+from marl_server.envs.serial import SerialCopies
 from tests.server.envs.playing import schedule
 
 SPREAD, TAG = "mpe/simple_spread-v4", "mpe/simple_tag-v4"
@@ -40,12 +40,12 @@ def towards(column):
     return choose
 
 
-def play_both(recipe, plan, choose=at_random, share=1.0):
+def play_both(config, plan, choose=at_random, share=1.0):
     """Give both forms the same actions, for a share of the waiting copies. Returns the outcomes."""
-    seats, rng = describe(recipe).seats, np.random.default_rng(0)
-    fast = open_copies(recipe, plan)
-    upstream = open_copies(dataclasses.replace(recipe, fast=False), plan)
-    assert (type(fast), type(upstream)) == (Vectorised, Instances)
+    seats, rng = describe(config).seats, np.random.default_rng(0)
+    fast = open_copies(config, plan)
+    upstream = open_copies(dataclasses.replace(config, fast=False), plan)
+    assert (type(fast), type(upstream)) == (VectorisedCopies, SerialCopies)
     with closing(fast), closing(upstream):
         ours, theirs = [fast.start()], [upstream.start()]
         waiting = {}
@@ -105,7 +105,7 @@ def recipes(draw, id):
     short = {"max_cycles": st.integers(1, 5)} if "max_cycles" in optional else {}
     optional.pop("max_cycles", None)
     kwargs = draw(st.fixed_dictionaries(short, optional=optional))
-    return Recipe(id, kwargs, grant_info=draw(st.booleans()), grant_state=draw(st.booleans()))
+    return EnvConfig(id, kwargs, grant_info=draw(st.booleans()), grant_state=draw(st.booleans()))
 
 
 @st.composite
@@ -115,7 +115,7 @@ def schedules(draw):
     rounds = np.array(draw(st.lists(st.integers(0, 2), min_size=1, max_size=4)))
     stride = before + len(rounds) + after
     first = before + np.arange(len(rounds)) + stride * rounds
-    return Schedule(
+    return EpisodeSchedule(
         draw(st.integers(0, 2**63)), stride, first, draw(st.integers(stride, 3 * stride))
     )
 
@@ -130,8 +130,8 @@ def test_any_admitted_arguments_and_schedule_give_upstreams_outcomes(id, data, p
 @pytest.mark.parametrize("continuous", [False, True])
 @pytest.mark.parametrize("id", [id for id in FORMS if id.startswith("mpe/")])
 def test_many_copies_with_default_arguments_give_upstreams_outcomes(id, continuous):
-    recipe = Recipe(id, {"continuous_actions": True} if continuous else {}, grant_state=True)
-    play_both(recipe, schedule(copies=13, episodes=15))
+    config = EnvConfig(id, {"continuous_actions": True} if continuous else {}, grant_state=True)
+    play_both(config, schedule(copies=13, episodes=15))
 
 
 @pytest.mark.parametrize(
@@ -139,17 +139,17 @@ def test_many_copies_with_default_arguments_give_upstreams_outcomes(id, continuo
     [(SPREAD, {"N": 12}), (TAG, {"num_good": 4, "num_adversaries": 8, "num_obstacles": 4})],
 )
 def test_the_most_crowded_worlds_give_upstreams_outcomes(id, kwargs):
-    play_both(Recipe(id, kwargs), schedule())
+    play_both(EnvConfig(id, kwargs), schedule())
 
 
 @pytest.mark.parametrize(("id", "neighbour"), [(SPREAD, 10), (TAG, 8)])
 def test_a_long_brawl_does_not_drift_from_upstream(id, neighbour):
-    recipe = Recipe(id, {"continuous_actions": True, "max_cycles": 200})
-    play_both(recipe, schedule(2, 2), towards(neighbour))
+    config = EnvConfig(id, {"continuous_actions": True, "max_cycles": 200})
+    play_both(config, schedule(2, 2), towards(neighbour))
 
 
 def test_prey_that_runs_away_pays_upstreams_fine_up_to_its_cap():
-    outcomes = play_both(Recipe(TAG), schedule(2, 2), lambda _, rows, rng: np.full(len(rows), 2))
+    outcomes = play_both(EnvConfig(TAG), schedule(2, 2), lambda _, rows, rng: np.full(len(rows), 2))
     assert min(outcome.rows["agent_0"].reward.min() for outcome in outcomes) <= -10
 
 
@@ -159,7 +159,7 @@ def test_prey_that_runs_away_pays_upstreams_fine_up_to_its_cap():
 )
 def test_success_terminates_an_episode_even_on_its_last_step(id, kwargs):
     kwargs = kwargs | {"terminate_on_success": True, "continuous_actions": True, "max_cycles": 6}
-    outcomes = play_both(Recipe(id, kwargs), schedule(4, 60), towards(4))
+    outcomes = play_both(EnvConfig(id, kwargs), schedule(4, 60), towards(4))
     rows = [outcome.rows["agent_0"] for outcome in outcomes]
     assert any((part.terminated & (part.move == 6)).any() for part in rows)
     assert any((part.terminated & (part.move < 6)).any() for part in rows)
@@ -168,7 +168,7 @@ def test_success_terminates_an_episode_even_on_its_last_step(id, kwargs):
 
 @pytest.mark.parametrize(("id", "results"), [(TICTACTOE, {-1, 0, 1}), (CONNECT_FOUR, {-1, 1})])
 def test_many_games_end_as_they_do_upstream(id, results):
-    outcomes = play_both(Recipe(id), schedule(copies=20, episodes=100))
+    outcomes = play_both(EnvConfig(id), schedule(copies=20, episodes=100))
     assert set(finished(outcomes, "returns")[:, 0]) >= results
 
 
@@ -176,12 +176,12 @@ def test_a_balanced_pole_does_not_drift_from_upstream_in_500_steps():
     def balance(seat, rows, rng):
         return (rows.observation @ [0.1, 0.3, 3, 1] > 0).astype(np.int64)
 
-    outcomes = play_both(Recipe("CartPole-v1"), schedule(13, 13), balance)
+    outcomes = play_both(EnvConfig("CartPole-v1"), schedule(13, 13), balance)
     assert finished(outcomes, "length").tolist() == [500] * 13
 
 
 def test_a_pole_that_falls_on_its_last_step_ends_both_ways_as_upstream():
-    outcomes = play_both(Recipe("CartPole-v1", {"max_episode_steps": 14}), schedule(4, 60))
+    outcomes = play_both(EnvConfig("CartPole-v1", {"max_episode_steps": 14}), schedule(4, 60))
     rows = [outcome.rows["agent_0"] for outcome in outcomes]
     assert any((part.terminated & part.truncated).any() for part in rows)
 
@@ -192,7 +192,7 @@ def test_a_full_connect_four_board_is_a_draw():
     def scripted(seat, rows, rng):
         return columns[2 * rows.move + seat.index]
 
-    outcomes = play_both(Recipe(CONNECT_FOUR), schedule(), scripted)
+    outcomes = play_both(EnvConfig(CONNECT_FOUR), schedule(), scripted)
     assert finished(outcomes, "length").tolist() == [42]
     assert not finished(outcomes, "returns").any()
 
@@ -229,26 +229,26 @@ def test_streams_are_numpys_own(count, picks, choices):
     ids=str,
 )
 def test_it_steps_aside_for_an_untested_argument(kwargs):
-    assert fast_rules(Builder.of(Recipe(SPREAD, kwargs))) is None
+    assert fast_rules(EnvBuilder.of(EnvConfig(SPREAD, kwargs))) is None
 
 
 @pytest.mark.parametrize("package", [mpe2, pettingzoo])
 def test_it_steps_aside_for_an_untested_version(package, monkeypatch):
     monkeypatch.setattr(package, "__version__", "99.0.0")
-    assert not describe(Recipe(SPREAD)).fast
+    assert not describe(EnvConfig(SPREAD)).fast
 
 
 @pytest.mark.parametrize(
-    ("recipe", "fast"),
+    ("config", "fast"),
     [
-        (Recipe(SPREAD, {"N": 2}), True),
-        (Recipe(SPREAD, {"radius": 0.5}), False),
-        (Recipe(SPREAD, fast=False), False),
-        (Recipe(SPREAD, factories={SPREAD: "tests.toy_envs:Counter"}), False),
-        (Recipe("Acrobot-v1"), False),
+        (EnvConfig(SPREAD, {"N": 2}), True),
+        (EnvConfig(SPREAD, {"radius": 0.5}), False),
+        (EnvConfig(SPREAD, fast=False), False),
+        (EnvConfig(SPREAD, factories={SPREAD: "tests.toy_envs:Counter"}), False),
+        (EnvConfig("Acrobot-v1"), False),
     ],
 )
-def test_the_description_says_which_form_is_opened(recipe, fast):
-    assert decode_description(encode_description(describe(recipe))).fast == fast
-    with closing(open_copies(recipe, schedule())) as copies:
-        assert isinstance(copies, Vectorised) == fast
+def test_the_description_says_which_form_is_opened(config, fast):
+    assert decode_description(encode_description(describe(config))).fast == fast
+    with closing(open_copies(config, schedule())) as copies:
+        assert isinstance(copies, VectorisedCopies) == fast

@@ -7,7 +7,7 @@ import pytest
 from marl.errors import InputError
 from marl_server.envs import facts
 from marl_server.envs.catalogue import describe
-from marl_server.envs.copies import Recipe
+from marl_server.envs.interface import EnvConfig
 from tests.server.envs.playing import hosted, schedule
 
 
@@ -34,8 +34,8 @@ class Pair(gymnasium.Env):
     ("alone", "returns"), [(True, {"agent_0": 1}), (False, {"agent_0": 2, "agent_1": 20})]
 )
 def test_only_a_list_of_rewards_makes_a_tuple_several_seats(alone, returns):
-    recipe = Recipe("pair", {"alone": alone}, {"pair": f"{__file__}:Pair"})
-    assert hosted(recipe, schedule())[0].returns == returns
+    config = EnvConfig("pair", {"alone": alone}, {"pair": f"{__file__}:Pair"})
+    assert hosted(config, schedule())[0].returns == returns
 
 
 @pytest.mark.parametrize(
@@ -43,9 +43,9 @@ def test_only_a_list_of_rewards_makes_a_tuple_several_seats(alone, returns):
     [("Foraging-5x5-2p-1f-v3", {}, 2), ("rware-tiny-2ag-v2", {"max_steps": 10}, 1)],
 )
 def test_each_seat_gets_its_entry_of_what_a_new_upstream_env_gives(id, kwargs, sides):
-    assert len(describe(Recipe(id, kwargs)).sides) == sides
+    assert len(describe(EnvConfig(id, kwargs)).sides) == sides
     plan = schedule(episodes=12)
-    for episode, history in hosted(Recipe(id, kwargs), plan).items():
+    for episode, history in hosted(EnvConfig(id, kwargs), plan).items():
         env = gymnasium.make(id, disable_env_checker=True, **kwargs)
         observations, _ = env.reset(seed=plan.seeds(np.array([episode])).item())
         steps = [env.step((step["agent_0"], step["agent_1"])) for step in history.actions]
@@ -61,11 +61,11 @@ def test_each_seat_gets_its_entry_of_what_a_new_upstream_env_gives(id, kwargs, s
     ("id", "seats"), [("atari/boxing-v2", ["first_0", "second_0"]), ("ALE/Pong-v5", ["agent_0"])]
 )
 def test_atari_finds_its_roms_and_tells_nobody_where(id, seats):
-    env = describe(Recipe(id))
+    env = describe(EnvConfig(id))
     assert (list(env.seats), env.kwargs) == (seats, {})
 
 
 def test_an_id_of_a_missing_package_says_what_to_install(monkeypatch):
     monkeypatch.setattr(facts, "find_spec", lambda module: None)
     with pytest.raises(InputError, match="needs the atari extra"):
-        describe(Recipe("ALE/Missing-v5"))
+        describe(EnvConfig("ALE/Missing-v5"))

@@ -11,13 +11,13 @@ from marl.errors import ArenaError
 from marl.rows import concatenate
 from marl_server.envs.catalogue import describe, open_copies
 from marl_server.envs.columns import json_safe
-from marl_server.envs.copies import Actions
+from marl_server.envs.interface import Actions
 from tests.server.envs.playing import hosted, outcomes, schedule, toy
 from tests.toy_envs import SPACES, Counter
 
 
-def all_rows(recipe, seat, plan=None):
-    played = outcomes(recipe, plan or schedule())
+def all_rows(config, seat, plan=None):
+    played = outcomes(config, plan or schedule())
     return concatenate([o.rows[seat] for o, _ in played if seat in o.rows])
 
 
@@ -132,7 +132,7 @@ def test_no_copy_is_closed_while_others_play(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("recipe", "complaint"),
+    ("config", "complaint"),
     [
         (toy("Faulty", fault="nan"), "agent_0's reward is NaN"),
         (toy("Faulty", fault="reward list"), "agent_0's reward is [1.0, 2.0], not a number"),
@@ -148,9 +148,9 @@ def test_no_copy_is_closed_while_others_play(monkeypatch):
         (toy("Relay", fault="stranger"), "9 is not among its possible_agents"),
     ],
 )
-def test_a_broken_rule_is_named_in_one_line(recipe, complaint):
+def test_a_broken_rule_is_named_in_one_line(config, complaint):
     with pytest.raises(ArenaError, match=r"^env 'toy', episode 0: .*\Z") as caught:
-        hosted(recipe, schedule())
+        hosted(config, schedule())
     assert complaint in str(caught.value)
 
 

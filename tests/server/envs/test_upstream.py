@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from marl_server.envs.catalogue import describe, list_envs, open_copies
-from marl_server.envs.copies import Recipe, Schedule
+from marl_server.envs.interface import EnvConfig, EpisodeSchedule
 from tests.server.envs.playing import assert_same, hosted, outcomes, schedule, upstream
 
-adapted = partial(Recipe, fast=False)
-"""A recipe for the upstream env itself, even where it has a fast form."""
+adapted = partial(EnvConfig, fast=False)
+"""A config for the upstream env itself, even where it has a fast form."""
 FAMILIES = ("classic/", "butterfly/", "sisl/", "mpe/")
 SHORTER = {
     "butterfly/cooperative_pong-v6": {"max_cycles": 12},
@@ -41,9 +41,9 @@ CASES = [
 ]
 
 
-def check_against_upstream(recipe, plan):
-    env = describe(recipe)
-    histories = hosted(recipe, plan)
+def check_against_upstream(config, plan):
+    env = describe(config)
+    histories = hosted(config, plan)
     assert sorted(histories) == list(range(plan.episodes))
     for episode, seed in enumerate(plan.seeds(np.arange(plan.episodes)).tolist()):
         assert_same(histories[episode], upstream(env, seed, histories[episode].actions))
@@ -68,8 +68,8 @@ def test_a_seat_that_dies_early_gets_its_final_row_then(id, kwargs):
 
 
 def test_an_env_that_remembers_earlier_episodes_is_built_anew():
-    recipe = adapted("BipedalWalker-v3", {"max_episode_steps": 300})
-    check_against_upstream(recipe, schedule(episodes=6))
+    config = adapted("BipedalWalker-v3", {"max_episode_steps": 300})
+    check_against_upstream(config, schedule(episodes=6))
 
 
 def test_a_leduc_seat_that_never_moved_gets_one_final_row_with_its_winnings():
@@ -91,17 +91,17 @@ def test_episodes_are_the_same_whatever_the_copies_and_workers(id):
     alone = hosted(adapted(id), schedule(copies=1, episodes=7))
     shared = {}
     for first in ([0], [1, 2]):
-        shared |= hosted(adapted(id), Schedule(7, 3, np.array(first), 7))
+        shared |= hosted(adapted(id), EpisodeSchedule(7, 3, np.array(first), 7))
     assert alone.keys() == shared.keys()
     for episode, history in alone.items():
         assert_same(history, shared[episode])
 
 
 def test_a_resumed_copy_begins_at_its_own_first_episode():
-    recipe = adapted("CartPole-v1")
-    resumed = hosted(recipe, Schedule(7, 3, np.array([6, 1, 11]), 8))
+    config = adapted("CartPole-v1")
+    resumed = hosted(config, EpisodeSchedule(7, 3, np.array([6, 1, 11]), 8))
     assert sorted(resumed) == [1, 4, 6, 7]
-    assert_same(resumed[6], hosted(recipe, schedule(episodes=7))[6])
+    assert_same(resumed[6], hosted(config, schedule(episodes=7))[6])
 
 
 @pytest.mark.parametrize("id", ["butterfly/cooperative_pong-v6", "butterfly/pistonball-v6"])

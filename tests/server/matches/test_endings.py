@@ -5,7 +5,7 @@ import pytest
 
 from marl.agent import Decision
 from marl.v1 import play_pb2 as pb
-from tests.server.puppets import lessons, ones, returns
+from tests.server.in_process import lessons, ones, returns
 
 
 def resigning(move, episodes):

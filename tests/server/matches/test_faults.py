@@ -10,9 +10,9 @@ import pytest
 
 from marl.errors import ArenaError
 from marl.v1 import play_pb2 as pb
-from marl_server.envs.copies import Episodes, Outcome
-from marl_server.workers.faults import Faults
-from tests.server.puppets import Stage, lessons, returns
+from marl_server.envs.interface import Episodes, StepResult
+from marl_server.workers.runners import FaultCounter
+from tests.server.in_process import InProcessServer, lessons, returns
 
 
 def breaking(*episodes):
@@ -49,7 +49,7 @@ def test_a_fault_voids_its_episodes_and_the_match_goes_on(stage, fault, void, re
 
 
 def test_a_hang_is_voided_with_the_line_that_hung_and_so_is_a_stopped_worker():
-    with closing(Stage(step_seconds=2)) as stage:
+    with closing(InProcessServer(step_seconds=2)) as stage:
         match = stage.create("Brittle", {"fault": "hang"}, episodes=3)
         stage.play_out(player := stage.seat(policy=breaking(1)))
         assert "time.sleep(1000)" in match.status().void_reason
@@ -68,7 +68,7 @@ def test_a_hang_is_voided_with_the_line_that_hung_and_so_is_a_stopped_worker():
 
 
 def test_many_copies_may_take_longer_to_build_than_a_step_may():
-    with closing(Stage(step_seconds=2)) as stage:
+    with closing(InProcessServer(step_seconds=2)) as stage:
         stage.create("Greedy", {"seconds": 0.1}, copies=50, workers=2)
         (player := stage.seat()).receive()
         assert player.column("copy") == list(range(50))
@@ -117,7 +117,7 @@ def test_an_env_that_keeps_failing_fails_its_match_with_its_own_traceback(stage)
 
 
 def test_an_env_that_no_longer_resets_fails_its_match():
-    with closing(Stage()) as stage:
+    with closing(InProcessServer()) as stage:
         stage.create("Brittle", {"resets": 40}, copies=40)
         stage.play_out(player := stage.seat("unit_0"), stage.seat("unit_1", "unit_2"))
         assert player.finals() == ends(40, *range(40))
@@ -137,11 +137,11 @@ def test_a_budget_of_nothing_but_void_episodes_is_a_failure(stage):
 )
 def test_an_env_keeps_failing_if_its_faults_outpace_its_episodes(copies, ticks, fails):
     one = Episodes(*np.zeros((3, 1)))
-    kinds = {"v": Outcome({}, voided={0: "why"}), "f": Outcome({}, finished=one)}
-    faults, failed_at = Faults(5, copies), None
+    kinds = {"v": StepResult({}, voided={0: "why"}), "f": StepResult({}, finished=one)}
+    faults, failed_at = FaultCounter(5, copies), None
     for tick, kind in enumerate(ticks, 1):
         try:
-            faults.note([kinds[kind]], attempt=1)
+            faults.record([kinds[kind]], attempt=1)
         except ArenaError:
             failed_at = failed_at or tick
     assert failed_at == (len(ticks) if fails else None)

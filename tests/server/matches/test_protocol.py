@@ -14,8 +14,8 @@ from marl.errors import (
 from marl.v1 import play_pb2 as pb
 from marl.v1.tensor_pb2 import DTYPE_INT64, Tensor
 from marl.wire.tensors import encode_tensor
-from marl_server.matches.seating import Seating
-from tests.server.puppets import Puppet, lessons
+from marl_server.matches.registry import MatchParticipant
+from tests.server.in_process import ScriptedPlayer, lessons
 
 
 def tensor(values):
@@ -98,7 +98,7 @@ def test_first_accepted_act_stands_and_a_second_ready_changes_nothing(stage):
 )
 def test_stream_ends_unless_it_begins_with_a_good_join(stage, message, error):
     match = stage.create("Turns", players=[["a"]])
-    (stranger := Puppet(stage)).send(**message)
+    (stranger := ScriptedPlayer(stage)).send(**message)
     with pytest.raises(error):
         stranger.receive()
     assert len(match.status().players) == 1
@@ -134,7 +134,9 @@ def test_client_that_reads_no_answers_is_cut_off(stage):
 def test_ticket_opens_its_own_seats_to_one_client_at_a_time(stage):
     ticket = stage.create("Turns", players=[["a"]]).reserved[0].ticket
     with pytest.raises(ForbiddenError):
-        Seating(stage.matches, stage.matches.holder(ticket)).vet(pb.Join(match="m", seats=["b"]))
+        MatchParticipant(stage.matches, stage.matches.holder(ticket)).check_join(
+            pb.Join(match="m", seats=["b"])
+        )
     first = stage.join(ticket=ticket)
     with pytest.raises(TakenError):
         stage.join(ticket=ticket)
@@ -145,7 +147,7 @@ def test_ticket_opens_its_own_seats_to_one_client_at_a_time(stage):
 def test_ticket_of_a_player_that_gave_up_its_seat_opens_nothing(stage):
     stage.create("Counter")
     first = stage.join()
-    late = Puppet(stage, first.start.ticket)
+    late = ScriptedPlayer(stage, first.start.ticket)
     first.send(leave=pb.Leave())
     late.send(join=pb.Join())
     with pytest.raises(AccessError):

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from marl.errors import InputError, OutOfOrderError, TakenError
-from marl.experience.saving import Saving
+from marl.replay.storage import BufferSnapshot
 from marl.v1 import play_pb2 as pb
 from marl.wire.tensors import encode_tensor
-from marl_server.matches.snapshot import Snapshot
-from tests.server.puppets import lessons, returns
+from marl_server.matches.snapshots import Snapshot
+from tests.server.in_process import lessons, returns
 
 
 def finish(stage, match, *players):
@@ -96,13 +96,13 @@ def test_a_kept_snapshot_is_held_until_its_own_step_is_released(stage):
 
 
 def test_other_matches_play_on_while_a_table_is_saved(stage, monkeypatch):
-    def slowly(saving, write=Saving.to_bytes):
+    def slowly(snapshot, write=BufferSnapshot.to_bytes):
         assert played.wait(60)
-        return write(saving)
+        return write(snapshot)
 
     match, played = stage.create("Counter", steps=4), threading.Event()
     stage.play_out(stage.seat(wants=lessons()))
-    monkeypatch.setattr(Saving, "to_bytes", slowly)
+    monkeypatch.setattr(BufferSnapshot, "to_bytes", slowly)
     request = stage.call(asyncio.create_task, match.snapshot())
     stage.create("CartPole-v1", name="other", steps=3, workers=0)
     stage.play_out(stage.seat(match="other"))

@@ -4,8 +4,8 @@ import pytest
 
 from marl.errors import LimitError
 from marl_server.limits import Limits
+from tests.server.in_process import lessons
 from tests.server.matches.test_snapshots import finish, restore
-from tests.server.puppets import lessons
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def test_two_teams_of_one_match_count_together(stage, files):
 
 def test_a_restored_table_counts_at_once_and_only_once(stage, files):
     match = restore(stage, files, steps=4)
-    assert stage.tables.room().taken == stage.tables.room().limits.table_bytes
+    assert stage.tables.budget().taken == stage.tables.budget().limits.table_bytes
     first, second = (player.ticket for player in match.reserved)
     stage.play_out(stage.seat(ticket=first, wants=lessons()), stage.seat(ticket=second))
     assert match.status().steps == 4

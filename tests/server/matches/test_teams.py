@@ -5,7 +5,7 @@ from marl.agent import Decision
 from marl.errors import InputError, LimitError
 from marl.v1 import play_pb2 as pb
 from marl.wire.tensors import decode_tensor, decode_tensors, encode_tensor
-from tests.server.puppets import lessons, ones
+from tests.server.in_process import lessons, ones
 
 UNITS = ("unit_0", "unit_1", "unit_2")
 

@@ -3,7 +3,7 @@ import pytest
 
 import marl_server
 from marl_client.connection import Connection
-from marl_client.matches import Matches
+from marl_client.services import MatchClient
 from tests.server.rpc.calls import TOKEN
 from tests.server.toys import ENVS
 
@@ -35,6 +35,6 @@ def connection(server):
 
 @pytest.fixture
 def matches(connection):
-    yield (matches := Matches(connection))
+    yield (matches := MatchClient(connection))
     for match in matches.all():
         matches.delete(match.settings.name)

@@ -8,9 +8,9 @@ from marl.errors import ForbiddenError
 from marl.v1 import match_pb2, tournament_pb2
 from marl.v1 import play_pb2 as pb
 from marl.wire.envs import encode_env, encode_groups
+from marl_client.services import TournamentClient
 from marl_client.stream import PlayStream
-from marl_client.tournaments import Tournament
-from tests.server.puppets import lessons
+from tests.server.in_process import lessons
 from tests.server.rpc.calls import METHODS, PLAY, TOKEN, call, create, request_of
 
 REFUSALS = {"UNAUTHENTICATED", "PERMISSION_DENIED"}
@@ -40,7 +40,7 @@ def test_an_entrants_ticket_opens_only_play(channel, connection):
         env=encode_env("Counter", {}), blocks=1, wait_seconds=1e6
     )
     entrants = [tournament_pb2.Entrant(name=name) for name in "ab"]
-    ticket = Tournament(connection, "t").create(settings, entrants).entrants[0].ticket
+    ticket = TournamentClient(connection, "t").create(settings, entrants).entrants[0].ticket
     for path in METHODS:
         expected = "INVALID_ARGUMENT" if path == PLAY else "PERMISSION_DENIED"
         assert status(channel, path, ticket, name="t") == expected, path

@@ -13,7 +13,7 @@ from marl.agent import RandomAgent
 from marl.errors import ArenaError, InputError, LimitError
 from marl.v1 import play_pb2 as pb
 from marl_client.connection import bearer
-from marl_client.envs import describe
+from marl_client.services import describe
 from marl_server.limits import Limits
 from tests.e2e.commands import ROOT, wait_until
 from tests.server.rpc.calls import PLAY, TOKEN, call, create
@@ -127,13 +127,13 @@ def test_abandoned_matches_and_envs_are_reclaimed_and_those_in_use_are_not():
         marl_server.serve(envs=ENVS, limits={"abandoned_seconds": 1}) as server,
         marl_client.connect(server.address) as client,
     ):
-        listener = server._listener
+        state = server._state
         env = client.make("gymnasium", "Counter")
         client.create_match("classic/tictactoe-v3", name="waiting")
         with client.seat("waiting", "player_1"):
             client.create_match("Counter", name="forgotten")
-            wait_until(lambda: [m.settings.name for m in listener._matches] == ["waiting"])
-            wait_until(lambda: len(listener._pool) == len(listener._pool._idle))
+            wait_until(lambda: [m.settings.name for m in state.matches] == ["waiting"])
+            wait_until(lambda: len(state.pool) == len(state.pool._idle))
         with pytest.raises(ArenaError, match="lay unused"):
             env.reset()
 

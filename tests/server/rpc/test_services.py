@@ -17,7 +17,7 @@ from marl.errors import ArenaError, InputError, TakenError
 from marl.v1 import play_pb2 as pb
 from marl.v1.match_pb2_grpc import MatchServiceStub
 from marl_client.connection import Connection, bearer
-from marl_client.matches import Matches
+from marl_client.services import MatchClient
 from marl_server.matches import results
 from tests.server.rpc.calls import METHODS, TOKEN, create
 
@@ -58,7 +58,7 @@ def test_proxy_is_ignored_for_loopback(server, monkeypatch):
         for name in ("http_proxy", "https_proxy", "grpc_proxy"):
             monkeypatch.setenv(name, f"http://127.0.0.1:{closed.getsockname()[1]}")
         connection = Connection(server.address, TOKEN)
-        assert Matches(connection).all() == []
+        assert MatchClient(connection).all() == []
         connection.channel.close()
 
 
@@ -103,7 +103,7 @@ def test_results_are_paged_without_loss(connection, matches, monkeypatch):
 def test_large_state_survives_a_snapshot_and_a_restore(connection, matches):
     state = {"weights": bytes(range(256)) * 20_000, "empty": b""}
 
-    class Keeper(RandomAgent):
+    class Stateful(RandomAgent):
         loaded = None
 
         def save(self):
@@ -113,13 +113,13 @@ def test_large_state_survives_a_snapshot_and_a_restore(connection, matches):
             self.loaded = state
 
     client, ticket = marl_client.Client(connection), create(matches, steps=2, training=True)
-    assert client.play(Keeper, ticket=ticket).loaded is None
+    assert client.play(Stateful, ticket=ticket).loaded is None
     files = {}
     for chunk in matches.snapshot("m"):
         files[chunk.path] = files.get(chunk.path, b"") + chunk.data
     matches.delete("m")
     assert matches.restore(files, "next", steps=5).tickets == [ticket]
-    assert client.play(Keeper, ticket=ticket).loaded == state
+    assert client.play(Stateful, ticket=ticket).loaded == state
     assert matches.get("next").steps == 5
 
 

@@ -14,11 +14,10 @@ from marl.agent import Decision
 from marl.errors import ArenaError
 from marl.v1 import play_pb2 as pb
 from marl.v1 import tournament_pb2
-from marl.wire.decisions import write_decision
 from marl.wire.envs import decode_seats, encode_env
-from marl.wire.rows import decode_rows
-from marl_server.matches.session import Session
-from marl_server.tournaments.registry import Tournaments
+from marl.wire.play import decode_rows, write_decision
+from marl_server.sessions.session import Session
+from marl_server.tournaments.registry import TournamentRegistry
 from tests.server.toys import ENVS
 
 TICTACTOE = "classic/tictactoe-v3"
@@ -107,7 +106,7 @@ class Bot:
 class Field:
     def __init__(self, stage, data=None):
         self.stage = stage
-        self.tournaments = Tournaments(stage.pool, ENVS | TOYS, data)
+        self.tournaments = TournamentRegistry(stage.pool, ENVS | TOYS, data)
 
     def create(self, env, bots, kwargs=None, *, move_seconds=None, **settings):
         usual = {"name": "t", "blocks": 2, "seed": 0, "concurrency": 1, "wait_seconds": 1e6}

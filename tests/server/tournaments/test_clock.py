@@ -1,7 +1,7 @@
 from types import SimpleNamespace
 
 from marl.v1 import play_pb2 as pb
-from marl_server.tournaments.clock import Clock
+from marl_server.tournaments.player import Clock
 
 
 class Watch:

@@ -8,8 +8,8 @@ import pytest
 
 from marl.agent import Decision
 from marl.v1 import play_pb2 as pb
-from marl_server.matches.session import Session
-from tests.server.puppets import Stage
+from marl_server.sessions.session import Session
+from tests.server.in_process import InProcessServer
 from tests.server.tournaments.field import (
     TICTACTOE,
     Bot,
@@ -134,7 +134,7 @@ def test_an_entrant_that_died_with_its_operator_is_not_charged(field, operator_l
     tournament = field.create(TICTACTOE, bots)
     field.finish(tournament, bots, until=lambda: bots["a"].rows)
     if operator_lives:
-        field.stage.call(tournament.attend)
+        field.stage.call(tournament.mark_operator_alive)
         field.finish(tournament, {}, until=lambda: tournament.games)
     else:
         field.stage.wait(asyncio.sleep(0.2))  # For the stand-in to finish the game.
@@ -181,7 +181,10 @@ def test_an_env_that_always_fails_ends_the_tournament(field, blocks, voids):
 
 
 def test_on_a_full_server_games_wait_for_a_worker_and_a_hung_one_is_dealt_anew():
-    with closing(Stage(workers=1, step_seconds=2)) as stage, closing(Field(stage)) as field:
+    with (
+        closing(InProcessServer(workers=1, step_seconds=2)) as stage,
+        closing(Field(stage)) as field,
+    ):
         bids = iter([3])
         bots = {
             "a": Bot(lambda rows: np.full(len(rows), next(bids, 1))),

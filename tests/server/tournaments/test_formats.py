@@ -4,8 +4,8 @@ import pytest
 
 from marl.errors import InputError
 from marl_server.envs.catalogue import describe
-from marl_server.envs.copies import Recipe
-from marl_server.tournaments.formats import Arrangement
+from marl_server.envs.interface import EnvConfig
+from marl_server.tournaments.formats import TournamentFormat
 from tests.server.tournaments.field import TICTACTOE, TOYS, Bot, always
 from tests.server.toys import ENVS
 
@@ -13,7 +13,7 @@ TAG, SPREAD = "mpe/simple_tag-v4", "mpe/simple_spread-v4"
 
 
 def arrangement(env, wanted="", **kwargs):
-    return Arrangement.of(describe(Recipe(env, kwargs, ENVS | TOYS)), wanted)
+    return TournamentFormat.of(describe(EnvConfig(env, kwargs, ENVS | TOYS)), wanted)
 
 
 def blocks(arranged, names, **only):

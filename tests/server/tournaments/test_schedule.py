@@ -7,8 +7,8 @@ import pytest
 
 from marl.errors import ArenaError, InputError, TakenError
 from marl.v1 import play_pb2 as pb
-from marl_server.tournaments.fixtures import Fixtures
 from marl_server.tournaments.formats import Pairing
+from marl_server.tournaments.scheduler import Scheduler
 from tests.e2e.test_records import replay
 from tests.server.tournaments.field import TICTACTOE, Bot, Field, always, highest, records
 
@@ -81,9 +81,9 @@ def test_a_sequential_test_stops_once_decided_and_stays_so(field):
 
 
 def test_a_voided_game_is_booked_alone():
-    fixtures = Fixtures([Pairing(("a",), [{"seat": "a"}])], 5, 20, [])
-    fixtures.put_back(fixtures.book({"a"}).series, range(5), voided=[2])
-    assert [fixtures.book({"a"}).blocks for _ in range(3)] == [[0, 1], [2], [3, 4]]
+    fixtures = Scheduler([Pairing(("a",), [{"seat": "a"}])], 5, 20, [])
+    fixtures.put_back(fixtures.next_match({"a"}).series, range(5), voided=[2])
+    assert [fixtures.next_match({"a"}).blocks for _ in range(3)] == [[0, 1], [2], [3, 4]]
 
 
 def test_another_server_adds_an_entrant_and_blocks_and_plays_only_those(field, tmp_path):

@@ -4,7 +4,7 @@ import marl_client
 import marl_server
 from marl.wire.envs import encode_env, encode_groups
 from marl_client.connection import Connection
-from marl_client.matches import Matches, match_settings
+from marl_client.services import MatchClient, match_settings
 
 TOKEN = "the-operators-token"
 
@@ -24,7 +24,7 @@ def client(server):
 @pytest.fixture
 def matches(server):
     connection = Connection(server.address, TOKEN)
-    yield (matches := Matches(connection))
+    yield (matches := MatchClient(connection))
     for match in matches.all():
         matches.delete(match.settings.name)
     connection.channel.close()

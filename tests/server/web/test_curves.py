@@ -6,9 +6,9 @@ import pytest
 from gymnasium.spaces import Discrete
 
 from marl.description import EnvDescription, Seat
-from marl_server.envs.copies import Episodes
+from marl_server.envs.interface import Episodes
 from marl_server.limits import Limits
-from marl_server.matches.results import Results
+from marl_server.matches.results import EpisodeResults
 from marl_server.web.curves import Curve, Curves
 
 
@@ -27,7 +27,7 @@ def test_a_curve_keeps_few_points_and_each_is_a_mean():
 
 
 def test_a_long_match_is_drawn_from_a_bounded_sample_of_what_it_still_keeps():
-    results = Results(Limits.of({"results_bytes": "2MB"}))
+    results = EpisodeResults(Limits.of({"results_bytes": "2MB"}))
     for step in range(40_000):
         results.add_metrics(step, "ab"[step % 2], {"loss": step})
     assert len(results.sample(0, 3000).metrics) == 3000
@@ -38,21 +38,21 @@ def test_a_long_match_is_drawn_from_a_bounded_sample_of_what_it_still_keeps():
 
 
 def test_a_crowd_has_one_line_for_its_role():
-    results, one = Results(Limits()), np.ones(1, np.int64)
+    results, one = EpisodeResults(Limits()), np.ones(1, np.int64)
     results.add_episodes(5, Episodes(one, one, np.arange(11.0)[None]), [])
     (returns,) = Curves(env_of(*(f"piston_{n}" for n in range(11))), results).charts(now=0)
     assert returns["lines"] == [{"name": "piston_*", "colour": 0, "points": [(5, 5.0)]}]
 
 
 def test_a_metric_is_cut_to_a_name_and_a_size_that_a_page_can_draw():
-    results = Results(Limits())
+    results = EpisodeResults(Limits())
     results.add_metrics(1, "a", {"x" * 100_000: 5e-324})
     _, chart = Curves(env_of("a"), results).charts(now=0)
     assert (chart["name"], chart["lines"][0]["points"]) == ("x" * 100, [(1, 0.0)])
 
 
 def test_a_players_metrics_neither_spoil_the_json_nor_add_charts_without_end():
-    results = Results(Limits())
+    results = EpisodeResults(Limits())
     results.add_metrics(1, "a", {"nan": math.nan, "huge": 1e308, "endless": -math.inf})
     curves = Curves(env_of("a"), results)
     curves.charts(now=0)

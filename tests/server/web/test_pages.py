@@ -92,7 +92,7 @@ def test_a_report_has_seats_and_curves_but_no_ticket_or_seed(server, reserve):
 
 def test_a_fast_form_is_drawn_as_upstream_draws_it_from_the_next_whole_episode(server, reserve):
     first, second = reserve(TICTACTOE, "player_1", "player_2", copies=4)
-    (match,) = server._listener.holdings.matches
+    (match,) = server._state.matches
     assert match.env.fast
     lowest(server, first)
     lowest(server, second)
@@ -102,7 +102,7 @@ def test_a_fast_form_is_drawn_as_upstream_draws_it_from_the_next_whole_episode(s
     assert frame["episode"] > 0 == frame["episode"] % 4
     assert shows(frame["picture"], range(frame["step"]))
     assert not shows(frame["picture"], range(frame["step"] - 1))
-    wait_until(lambda: not match.ticks.tap._listeners)  # Nobody looks, so nothing is kept.
+    wait_until(lambda: not match.ticks.action_log._listeners)  # Nobody looks, so nothing is kept.
 
 
 @pytest.mark.parametrize("record", [False, True])
@@ -121,13 +121,13 @@ def test_a_page_that_opens_during_a_slow_game_has_a_picture_at_once(server, rese
 
 
 def test_the_picture_comes_back_after_its_worker_has_died(server, reserve, monkeypatch):
-    monkeypatch.setattr("marl_server.web.screening._RETRY_SECONDS", 0)
+    monkeypatch.setattr("marl_server.web.frames._RETRY_SECONDS", 0)
     mine, theirs = reserve(TICTACTOE, "player_1", "player_2")
     lowest(server, theirs)
     with page(server, "frames?of=match/m", TOKEN) as frames, seat(server, mine) as until:
         frames(lambda frame: "picture" in frame)
         view = until(scene_is("move"))
-        for worker in [*server._listener.holdings.pool._all]:  # The match steps in the server.
+        for worker in [*server._state.pool._all]:  # The match steps in the server.
             worker._process.kill()
         answer(server, mine, view, 4)
         assert "episode 0 cannot be drawn" in frames(lambda frame: "problem" in frame)["problem"]

@@ -18,7 +18,7 @@ from marl.errors import ArenaError, NotFoundError
 from marl.rows import Rows
 from marl.spaces import Space
 from marl_arena.checks.findings import Finding, skipped
-from marl_server.envs.copies import Actions, Outcome, Recipe, Schedule
+from marl_server.envs.interface import Actions, EnvConfig, EpisodeSchedule, StepResult
 from marl_server.limits import Limits
 from marl_server.workers.local import LocalWorker
 
@@ -28,23 +28,23 @@ _LATER_RULES = ("steps", "observations", "endings", "seeds")
 
 
 @dataclass
-class _Trial:
-    """What came of some episodes."""
+class _EpisodeLog:
+    """What some episodes showed."""
 
     traces: dict[int, list[tuple[str, bytes]]] = field(default_factory=lambda: defaultdict(list))
-    """By episode: what each row showed, by name, and its digest."""
+    """For each episode, a (label, hash) pair for each part of each row."""
     lengths: list[int] = field(default_factory=list)
     """Of the episodes that ended."""
     endless: int | None = None
-    stray: str | None = None
+    out_of_space: str | None = None
     """The first observation that was outside its space."""
 
 
-class _Bench:
-    """A worker, so that an env which hangs or crashes is reported like any other."""
+class _EnvTester:
+    """Runs the env in a worker, so that a hang or a crash can be reported."""
 
-    def __init__(self, recipe: Recipe, max_steps: int, timeout: float) -> None:
-        self._recipe, self._max_steps, self._timeout = recipe, max_steps, timeout
+    def __init__(self, config: EnvConfig, max_steps: int, timeout: float) -> None:
+        self._config, self._max_steps, self._timeout = config, max_steps, timeout
         self._limits = Limits.of({})
         self._worker: LocalWorker | None = None
 
@@ -53,27 +53,27 @@ class _Bench:
             self._worker.kill()
 
     async def describe(self) -> EnvDescription:
-        env: EnvDescription = await self._call(_BUILD_SECONDS, "describe", self._recipe)
+        env: EnvDescription = await self._call(_BUILD_SECONDS, "describe", self._config)
         return env
 
-    async def play(self, env: EnvDescription, episodes: range, trial: _Trial) -> None:
-        """In one new instance. An episode's actions depend only on its number and its masks."""
-        recipe = replace(self._recipe, grant_state=env.state_space is not None)
-        schedule = Schedule(0, 1, np.array([episodes.start]), episodes.stop)
-        outcome: Outcome = await self._call(_BUILD_SECONDS, "open", recipe, schedule)
+    async def play(self, env: EnvDescription, episodes: range, log: _EpisodeLog) -> None:
+        """Play in one new env. An episode's actions depend only on its number and masks."""
+        config = replace(self._config, grant_state=env.state_space is not None)
+        schedule = EpisodeSchedule(0, 1, np.array([episodes.start]), episodes.stop)
+        result: StepResult = await self._call(_BUILD_SECONDS, "open", config, schedule)
         for episode in episodes:
             rng = np.random.default_rng(episode)
-            _record(trial, env, outcome, episode)
+            _record(log, env, result, episode)
             for _ in range(self._max_steps):
-                outcome = await self._call(self._timeout, "step", _draw(env, outcome, rng))
-                _record(trial, env, outcome, episode)
-                if outcome.finished:
-                    trial.lengths.append(int(outcome.finished.length[0]))
+                result = await self._call(self._timeout, "step", _random_actions(env, result, rng))
+                _record(log, env, result, episode)
+                if result.finished:
+                    log.lengths.append(int(result.finished.length[0]))
                     break
             else:
-                trial.endless = episode
+                log.endless = episode
                 break
-            if episode and sum(trial.lengths) >= _ENOUGH_STEPS:
+            if episode and sum(log.lengths) >= _ENOUGH_STEPS:
                 break
         await self._call(self._timeout, "close")
 
@@ -91,17 +91,19 @@ class _Bench:
 
 
 def check_env(
-    recipe: Recipe, max_steps: int, timeout: float
+    config: EnvConfig, max_steps: int, timeout: float
 ) -> tuple[EnvDescription | None, list[Finding]]:
     async def in_workers() -> tuple[EnvDescription | None, list[Finding]]:
-        first, second = (_Bench(recipe, max_steps, timeout) for _ in range(2))
+        first, second = (_EnvTester(config, max_steps, timeout) for _ in range(2))
         with closing(first), closing(second):
             return await _check(first, second)
 
     return asyncio.run(in_workers())
 
 
-async def _check(first: _Bench, second: _Bench) -> tuple[EnvDescription | None, list[Finding]]:
+async def _check(
+    first: _EnvTester, second: _EnvTester
+) -> tuple[EnvDescription | None, list[Finding]]:
     try:
         env = await first.describe()
     except NotFoundError:
@@ -109,19 +111,19 @@ async def _check(first: _Bench, second: _Bench) -> tuple[EnvDescription | None, 
     except ArenaError as error:
         return None, [Finding("builds", "fail", str(error)), *_skip(_LATER_RULES, "builds")]
     findings = [Finding("builds", "pass", f"{env.api}, with the seats {', '.join(env.seats)}")]
-    trial, again = _Trial(), _Trial()
+    log, again = _EpisodeLog(), _EpisodeLog()
     try:
-        await first.play(env, range(_EPISODES), trial)
-        for episode in range(len(trial.lengths)):
+        await first.play(env, range(_EPISODES), log)
+        for episode in range(len(log.lengths)):
             await second.play(env, range(episode, episode + 1), again)
     except ArenaError as error:
         findings += [Finding("steps", "fail", str(error)), *_skip(_LATER_RULES[1:], "steps")]
     else:
         findings += [
             Finding("steps", "pass", "random legal actions raise nothing, and break no rule"),
-            _observations(trial),
-            _endings(trial),
-            _seeds(trial, again),
+            _observations(log),
+            _endings(log),
+            _seeds(log, again),
         ]
     return env, [*findings, _sides(env)]
 
@@ -130,17 +132,19 @@ def _skip(rules: tuple[str, ...], needed: str) -> list[Finding]:
     return [skipped(rule, needed) for rule in rules]
 
 
-def _draw(env: EnvDescription, outcome: Outcome, rng: np.random.Generator) -> dict[str, Actions]:
+def _random_actions(
+    env: EnvDescription, result: StepResult, rng: np.random.Generator
+) -> dict[str, Actions]:
     return {
         rows.seat: Actions(
             rows.copy, actions.sample(env.seats[rows.seat].action_space, len(rows), rows.mask, rng)
         )
-        for rows in filter(None, map(Rows.acting, outcome.rows.values()))
+        for rows in filter(None, map(Rows.acting, result.rows.values()))
     }
 
 
-def _record(trial: _Trial, env: EnvDescription, outcome: Outcome, episode: int) -> None:
-    for name, both in outcome.rows.items():  # A step that ends an episode also begins the next.
+def _record(log: _EpisodeLog, env: EnvDescription, result: StepResult, episode: int) -> None:
+    for name, both in result.rows.items():  # A step that ends an episode also begins the next.
         if not (rows := both[both.episode == episode]):
             continue
         where = f"episode {episode}, move {rows.move[0]}"
@@ -152,15 +156,15 @@ def _record(trial: _Trial, env: EnvDescription, outcome: Outcome, episode: int) 
         }
         for what, values in shown.items():
             data = b"".join(array.tobytes() for array in batch.arrays(values))
-            trial.traces[episode].append((f"{where}: {name}'s {what}", hashlib.sha1(data).digest()))
+            log.traces[episode].append((f"{where}: {name}'s {what}", hashlib.sha1(data).digest()))
         space = env.seats[name].observation_space
-        strays = (
+        problems = (
             [] if _is_blank(rows) else [*_outside(f"{name}'s observation", space, rows.observation)]
         )
         if env.state_space is not None:
-            strays += _outside("the state", env.state_space, rows.state)
-        if strays and not trial.stray:
-            trial.stray = f"{where}: {strays[0]}"
+            problems += _outside("the state", env.state_space, rows.state)
+        if problems and not log.out_of_space:
+            log.out_of_space = f"{where}: {problems[0]}"
 
 
 def _is_blank(rows: Rows) -> bool:
@@ -182,29 +186,29 @@ def _outside(what: str, space: Space, values: Batch) -> Iterator[str]:
             yield f"{where} is {value.tolist()!r}, outside {spaces.brief(leaf.space)}"
 
 
-def _observations(trial: _Trial) -> Finding:
-    if trial.stray:
-        return Finding("observations", "fail", trial.stray)
+def _observations(log: _EpisodeLog) -> Finding:
+    if log.out_of_space:
+        return Finding("observations", "fail", log.out_of_space)
     return Finding("observations", "pass", "all are finite, and within their spaces")
 
 
-def _endings(trial: _Trial) -> Finding:
-    if trial.endless is not None:
+def _endings(log: _EpisodeLog) -> Finding:
+    if log.endless is not None:
         detail = (
-            f"episode {trial.endless} had not ended after --max-steps. Truncate long episodes: "
+            f"episode {log.endless} had not ended after --max-steps. Truncate long episodes: "
             "an evaluation or a tournament waits for every one."
         )
         return Finding("endings", "fail", detail)
-    count, least, most = len(trial.lengths), min(trial.lengths), max(trial.lengths)
+    count, least, most = len(log.lengths), min(log.lengths), max(log.lengths)
     steps = f"{least:,}" if least == most else f"{least:,} to {most:,}"
     return Finding("endings", "pass", f"{count} episodes ended, after {steps} steps")
 
 
-def _seeds(trial: _Trial, again: _Trial) -> Finding:
+def _seeds(log: _EpisodeLog, again: _EpisodeLog) -> Finding:
     if not again.traces:
         return skipped("seeds", "endings")
     for episode, trace in again.traces.items():
-        for (what, digest), repeat in zip(trial.traces[episode], trace, strict=False):
+        for (what, digest), repeat in zip(log.traces[episode], trace, strict=False):
             if (what, digest) != repeat:
                 detail = (
                     f"{what} differs when the seed and actions are given again to a new env. "

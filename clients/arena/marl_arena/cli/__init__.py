@@ -9,16 +9,8 @@ import sys
 
 import typer
 
-from marl_arena.cli import (
-    catalogue,
-    checking,
-    matches,
-    playing,
-    serving,
-    tournaments,
-    training,
-    watching,
-)
+from marl_arena.cli import check, envs, matches, serve, tournaments, train
+from marl_arena.cli.play import agent, evaluate, watch
 
 app = typer.Typer(
     help="Host multi-agent environments, and train and evaluate agents in them.",
@@ -27,17 +19,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command("train")(training.train)
-app.command("eval")(playing.evaluate)
-app.command("compare")(training.compare)
-app.command("watch")(watching.watch)
+app.command("train")(train.train)
+app.command("eval")(evaluate)
+app.command("compare")(train.compare)
+app.command("watch")(watch)
 app.command("tournament")(tournaments.tournament)
-app.command("check")(checking.check)
-app.command("serve")(serving.serve)
+app.command("check")(check.check)
+app.command("serve")(serve.serve)
 app.add_typer(matches.app, name="match")
-app.command("agent")(playing.agent)
-app.command("envs")(catalogue.envs)
-app.command("describe")(catalogue.describe)
+app.command("agent")(agent)
+app.command("envs")(envs.envs)
+app.command("describe")(envs.describe)
 
 
 def main() -> None:

@@ -10,12 +10,13 @@ from marl_arena.cli import options, output
 
 if TYPE_CHECKING:
     from marl.v1.match_pb2 import Match
-    from marl_client.matches import Matches
+    from marl_client.services import MatchClient
 
 app = typer.Typer(help="Create, list and delete matches on a running server.", no_args_is_help=True)
 
 
 @app.command()
+@options.client_flags
 def create(
     env: Annotated[str, Argument(metavar="ENV", help="An id from `marl envs`.")],
     name: Annotated[str, Option("--name", metavar="NAME", help="What agents join it by.")],
@@ -31,14 +32,12 @@ def create(
         bool, Option("--grant-state", help="Give players the env's global state, as mappo uses.")
     ] = False,
     seed: options.Seed = 0,
-    server: options.Server = None,
-    token_file: options.TokenFile = None,
-    tls_ca: options.TlsCa = None,
     json: options.Json = False,
+    **flags: Any,
 ) -> None:
     """Create a training match. It begins when every seat is taken."""
     from marl.wire.envs import encode_env, encode_groups
-    from marl_client.matches import match_settings
+    from marl_client.services import match_settings
 
     settings = match_settings(
         name=name,
@@ -52,7 +51,7 @@ def create(
         seed=seed,
         training=True,
     )
-    summary = _summary(_connect(server, token_file, tls_ca).create(settings).match)
+    summary = _summary(_connect(**flags).create(settings).match)
     if json:
         output.as_json(summary)
         return
@@ -62,14 +61,13 @@ def create(
 
 
 @app.command("list")
+@options.client_flags
 def list_(
-    server: options.Server = None,
-    token_file: options.TokenFile = None,
-    tls_ca: options.TlsCa = None,
     json: options.Json = False,
+    **flags: Any,
 ) -> None:
     """List the matches, and the seats that they wait for."""
-    summaries = [_summary(match) for match in _connect(server, token_file, tls_ca).all()]
+    summaries = [_summary(match) for match in _connect(**flags).all()]
     if json:
         output.as_json({"matches": summaries})
         return
@@ -79,23 +77,22 @@ def list_(
 
 
 @app.command()
+@options.client_flags
 def delete(
     name: Annotated[str, Argument(metavar="NAME")],
-    server: options.Server = None,
-    token_file: options.TokenFile = None,
-    tls_ca: options.TlsCa = None,
+    **flags: Any,
 ) -> None:
     """End a match if it is still going, and forget it."""
-    _connect(server, token_file, tls_ca).delete(name)
+    _connect(**flags).delete(name)
     print(f"deleted {name}")
 
 
-def _connect(server: str | None, token_file: Path | None, tls_ca: Path | None) -> "Matches":
-    from marl_arena.hosting import read_token
+def _connect(server: str | None, token_file: Path | None, tls_ca: Path | None) -> "MatchClient":
+    from marl_arena.launch.server import read_token
     from marl_client.client import open_connection
-    from marl_client.matches import Matches
+    from marl_client.services import MatchClient
 
-    return Matches(open_connection(server, read_token(token_file), tls_ca))
+    return MatchClient(open_connection(server, read_token(token_file), tls_ca))
 
 
 def _summary(match: "Match") -> dict[str, Any]:

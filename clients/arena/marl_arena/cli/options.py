@@ -2,13 +2,16 @@
 
 import ast
 import contextlib
+import inspect
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 from typer import Option
+
+Command = TypeVar("Command", bound=Callable[..., None])
 
 
 def _repeated(flag: str, metavar: str, help: str) -> Any:
@@ -40,29 +43,50 @@ Workers = Annotated[int | None, Option(metavar="N", help="Processes that step th
 Seed = Annotated[int, Option(metavar="N", help="Decides the episodes and the agents' own seeds.")]
 NoFast = Annotated[bool, Option("--no-fast", help="Always step the upstream env.")]
 Trust = Annotated[bool, Option("--trust", help="Run the agent or env code that a run names.")]
-Server = Annotated[
-    str | None, Option(metavar="HOST:PORT", help="The server to use; or set MARL_SERVER.")
-]
-TokenFile = Annotated[
-    Path | None, Option(metavar="FILE", help="Holds the operator's token; or set MARL_TOKEN.")
-]
-TlsCa = Annotated[
-    Path | None,
-    Option(metavar="FILE", help="Use TLS, and trust this certificate; or set MARL_TLS_CA."),
-]
-TlsCert = Annotated[Path | None, Option(metavar="FILE", help="Serve TLS with this certificate.")]
-TlsKey = Annotated[Path | None, Option(metavar="FILE", help="The certificate's private key.")]
-Web = Annotated[
-    str | None, Option(metavar="HOST:PORT", help="Serve the live page and the metrics here.")
-]
-Ray = Annotated[
-    str | None, Option(metavar="ADDRESS", help="Run workers and learners on this Ray cluster.")
-]
-Listen = Annotated[
-    str | None, Option(metavar="HOST:PORT", help="Where the private server listens.")
-]
-Insecure = Annotated[bool, Option("--insecure", help="Let the private server do without a token.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
+
+
+def _text(metavar: str, help: str) -> Any:
+    return Annotated[str | None, Option(metavar=metavar, help=help)]
+
+
+def _file(help: str) -> Any:
+    return Annotated[Path | None, Option(metavar="FILE", help=help)]
+
+
+_SERVER_FLAGS = {
+    "server": _text("HOST:PORT", "The server to use; or set MARL_SERVER."),
+    "listen": _text("HOST:PORT", "Where the private server listens."),
+    "token_file": _file("Holds the operator's token; or set MARL_TOKEN."),
+    "tls_ca": _file("Use TLS, and trust this certificate; or set MARL_TLS_CA."),
+    "insecure": Annotated[
+        bool | None, Option("--insecure", help="Let the server do without a token.")
+    ],
+    "tls_cert": _file("Serve TLS with this certificate."),
+    "tls_key": _file("The certificate's private key."),
+    "web": _text("HOST:PORT", "Serve the live page and the metrics here."),
+    "ray": _text("ADDRESS", "Run workers and learners on this Ray cluster."),
+}
+
+
+def server_flags(*names: str) -> Callable[[Command], Command]:
+    """Give a command these of the server's flags. It receives them in its `**` parameter."""
+
+    def decorate(command: Command) -> Command:
+        signature, kind = inspect.signature(command), inspect.Parameter.KEYWORD_ONLY
+        *own, _ = signature.parameters.values()
+        added = [
+            inspect.Parameter(name, kind, default=None, annotation=_SERVER_FLAGS[name])
+            for name in names
+        ]
+        vars(command)["__signature__"] = signature.replace(parameters=[*own, *added])
+        return command
+
+    return decorate
+
+
+client_flags = server_flags("server", "token_file", "tls_ca")
+all_server_flags = server_flags(*_SERVER_FLAGS)
 
 
 def pairs(flag: str, texts: Iterable[str] | None) -> dict[str, str]:

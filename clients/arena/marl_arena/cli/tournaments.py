@@ -1,7 +1,7 @@
 """`marl tournament`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -10,7 +10,7 @@ import marl_arena
 from marl_arena.cli import options, output
 
 if TYPE_CHECKING:
-    from marl_arena.tournaments.following import Tournament
+    from marl_arena.tournaments.monitor import Tournament
 
 
 def _number(help: str) -> object:
@@ -21,6 +21,7 @@ def _seconds(help: str) -> object:
     return Option(metavar="S", help=help)
 
 
+@options.all_server_flags
 def tournament(
     words: Annotated[
         list[str] | None,
@@ -60,16 +61,8 @@ def tournament(
     out: Annotated[Path | None, Option(metavar="DIR", help="The folder for the results.")] = None,
     device: Annotated[str, Option(metavar="D", help="cpu, cuda:N or auto.")] = "cpu",
     trust: options.Trust = False,
-    server: options.Server = None,
-    listen: options.Listen = None,
-    token_file: options.TokenFile = None,
-    tls_ca: options.TlsCa = None,
-    insecure: options.Insecure = False,
-    tls_cert: options.TlsCert = None,
-    tls_key: options.TlsKey = None,
-    web: options.Web = None,
-    ray: options.Ray = None,
     json: options.Json = False,
+    **flags: Any,
 ) -> None:
     """Find out which agents are better, and how sure that is."""
     given = list(words or ())
@@ -102,15 +95,7 @@ def tournament(
         out=out,
         device=device,
         trust=trust,
-        server=server,
-        listen=listen,
-        token_file=token_file,
-        tls_ca=tls_ca,
-        insecure=insecure,
-        tls_cert=tls_cert,
-        tls_key=tls_key,
-        web=web,
-        ray=ray,
+        **flags,
     )
     for warning in result.warnings:
         typer.echo(f"warning: {warning}", err=True)
@@ -125,7 +110,7 @@ def _hypotheses(text: str) -> list[float]:
 
 
 def _show(result: "Tournament") -> None:
-    from marl_arena.tournaments.live import standings
+    from marl_arena.tournaments.monitor import standings
 
     print(f"{result.format}: {result.games:,} games, {result.distinct_games:,} of them distinct")
     rows = standings(result, intervals=True)

@@ -1,4 +1,4 @@
-"""A checkpoint: a snapshot's files, and a manifest of whose they are and what they hold."""
+"""A checkpoint: a snapshot's files, and a manifest with their hashes and the agents' settings."""
 
 import hashlib
 import itertools
@@ -14,8 +14,8 @@ from marl import spaces
 from marl.agent import Setup
 from marl.description import EnvDescription, Seat, alike
 from marl.errors import InputError, NotFoundError
-from marl.files import make_folder, replacing, sync, writing
 from marl.learners import ALGORITHMS
+from marl.system.files import make_folder, replacing, sync, writing
 from marl.v1.match_pb2 import FileChunk
 from marl_arena.runs.files import reading_json, write_json
 
@@ -30,12 +30,12 @@ class SavedAgent:
 
     seats: Sequence[str]
     agent: str
-    """In the notation for agents, but never a run."""
+    """Its name, such as `ppo` or `bot.py:act`. It is never a run."""
     settings: Mapping[str, Any]
 
     @property
     def code(self) -> list[str]:
-        """What building it would run, other than what is built in."""
+        """The user's code that building it would run."""
         own = self.agent not in ("random", "remote", "human", *ALGORITHMS)
         network = self.settings.get("network")
         return [self.agent] * own + [str(network)] * (network is not None)
@@ -85,10 +85,10 @@ class Checkpoint:
 
     def state(self, agent: SavedAgent) -> dict[str, bytes]:
         """What the agent needs in order to play: its weights or, if it has none, all it saved."""
-        return {path.rpartition("/")[2]: self.read(path) for path in self._playing(agent)}
+        return {path.rpartition("/")[2]: self.read(path) for path in self._weight_files(agent)}
 
     def require_whole(self) -> None:
-        """Raise unless a match can go on from here."""
+        """Raise unless a match can be resumed from this checkpoint."""
         if _MATCH not in self.digests:
             raise InputError(
                 f"{self.name} has only weights, and no later checkpoint is whole. "
@@ -101,8 +101,10 @@ class Checkpoint:
         return {name: self.read(name) for name in self.digests}
 
     def shrink(self) -> None:
-        """Keep only what playing needs. If this is cut short, doing it again finishes it."""
-        kept = {path: self.digests[path] for agent in self.agents for path in self._playing(agent)}
+        """Delete all but the weights. If this is interrupted, calling it again finishes it."""
+        kept = {
+            path: self.digests[path] for agent in self.agents for path in self._weight_files(agent)
+        }
         _write_manifest(self.path, self.step, self.agents, kept)
         spared = {self.path / name for name in (*kept, _MANIFEST, SCORE, _MATCH)}
         for path in sorted(self.path.rglob("*"), reverse=True):
@@ -115,7 +117,7 @@ class Checkpoint:
     def write_score(self, score: float) -> None:
         write_json(self.path / SCORE, VERSION, {"score": score})
 
-    def _playing(self, agent: SavedAgent) -> list[str]:
+    def _weight_files(self, agent: SavedAgent) -> list[str]:
         folder = f"players/{self.agents.index(agent)}/"
         paths = [path for path in self.digests if path.startswith(folder)]
         return [path for path in paths if path.startswith(f"{folder}weights")] or paths
@@ -131,7 +133,11 @@ class Checkpoint:
         return data
 
     def find(self, seat: Seat) -> tuple[SavedAgent, Seat]:
-        """That seat's agent; or else that of a seat in its role or, in a duel, of the other."""
+        """The agent for a seat, and the seat that it was trained in.
+
+        That is the same seat if it can be, or else one of the same role, or the other seat of a
+        duel.
+        """
         held = [(agent, self.env.seats[name]) for agent in self.agents for name in agent.seats]
         stem = seat.name.rstrip("0123456789")
         role = [name for name in self.env.seats if name.rstrip("0123456789") == stem]
@@ -150,11 +156,11 @@ def write_checkpoint(
     chunks: Iterable[FileChunk],
     agents: Sequence[SavedAgent],
     step: int | None = None,
-    vet: Callable[[int], None] = lambda step: None,
+    before_commit: Callable[[int], None] = lambda step: None,
 ) -> int:
     """Write a checkpoint, whole or not at all. Returns its step: by default the snapshot's.
 
-    `vet` is called with the step just before the checkpoint appears, and may raise to prevent that.
+    `before_commit` is called with the step, and may raise to prevent the checkpoint.
     """
     with writing(checkpoints):
         make_folder(checkpoints)
@@ -170,7 +176,7 @@ def write_checkpoint(
         if step is None:
             step = int(json.loads((folder / _MATCH).read_bytes())["steps"])
         _write_manifest(folder, step, agents, digests)
-        vet(step)
+        before_commit(step)
         if (final := checkpoints / str(step)).exists():
             shutil.move(final, scratch)
         folder.rename(final)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from marl.errors import InputError
-from marl.files import replacing
+from marl.system.files import replacing
 
 
 def write_json(path: Path, version: int, fields: Mapping[str, Any]) -> None:
@@ -21,7 +21,7 @@ def write_json(path: Path, version: int, fields: Mapping[str, Any]) -> None:
 
 @contextmanager
 def reading_json(path: Path, version: int) -> Iterator[dict[str, Any]]:
-    """The file's fields. If the block cannot make sense of them, the file is named as damaged."""
+    """The file's fields. Errors in the block become one that names the file as damaged."""
     try:
         fields = json.loads(path.read_bytes())
         if (found := fields.pop("version")) != version:

@@ -12,7 +12,7 @@ import numpy as np
 
 from marl.batch import Array
 from marl.errors import InputError
-from marl.files import replacing, writing
+from marl.system.files import replacing, writing
 from marl.v1 import match_pb2 as pb
 from marl.wire.tensors import decode_tensor
 from marl_arena.runs.files import as_cell
@@ -37,7 +37,7 @@ def lines_of(page: pb.ReadResultsResponse, seats: Sequence[str]) -> list[Line]:
             lines += series(episodes.step, seat, RETURN, returns.tolist())
         for info in episodes.infos:
             values = [v for v in decode_tensor(info.values).tolist() if not math.isnan(v)]
-            lines += series(episodes.step, info.seat, apart(info.name, "info"), values)
+            lines += series(episodes.step, info.seat, metric_name(info.name, "info"), values)
     for metrics in page.metrics:
         lines += reported(metrics)
     return sorted(lines, key=lambda line: line[0])
@@ -45,7 +45,7 @@ def lines_of(page: pb.ReadResultsResponse, seats: Sequence[str]) -> list[Line]:
 
 def reported(metrics: pb.Metrics) -> Iterable[Line]:
     for name, value in sorted(metrics.values.items()):
-        yield from series(metrics.step, metrics.seat, apart(name, "agent"), [value])
+        yield from series(metrics.step, metrics.seat, metric_name(name, "agent"), [value])
 
 
 def series(step: int, seat: str, name: str, values: Iterable[float]) -> Iterable[Line]:
@@ -64,7 +64,7 @@ def read(path: Path) -> dict[str, dict[str, Array]]:
 
 
 def cut(path: Path, step: int) -> None:
-    """Drop the lines that came after a step."""
+    """Drop the lines after a step."""
     with replacing(path) as file:
         writer = csv.writer(codecs.getwriter("utf-8")(file), lineterminator="\n")
         writer.writerow(("step", "seat", "name", "value"))
@@ -72,7 +72,7 @@ def cut(path: Path, step: int) -> None:
 
 
 def _rows(path: Path) -> Iterator[list[str]]:
-    """Without a last line that is half written."""
+    """The file's rows, without a last line that is half written."""
     if not path.exists():
         return
     with path.open(newline="", encoding="utf-8", errors="replace") as file:
@@ -96,6 +96,6 @@ def is_loss(name: str) -> bool:
     return "loss" in name.lower()
 
 
-def apart(name: str, source: str) -> str:
-    """A name that cannot be taken for the episodes' returns."""
+def metric_name(name: str, source: str) -> str:
+    """The name, with a prefix if it could be mistaken for the episodes' returns."""
     return f"{source}/{name}" if name == RETURN else name

@@ -15,7 +15,7 @@ from google.protobuf import json_format
 
 from marl.description import EnvDescription
 from marl.errors import InputError, NotFoundError, TakenError
-from marl.files import locked, writing
+from marl.system.files import locked, writing
 from marl.v1 import env_pb2
 from marl.wire.envs import decode_description, encode_description
 from marl_arena.runs.checkpoint import SCORE, Checkpoint, read_score
@@ -35,7 +35,7 @@ class Run:
     """What training was asked to do."""
 
     @staticmethod
-    def vacant(out: str | os.PathLike[str] | None, env: str) -> Path:
+    def new_path(out: str | os.PathLike[str] | None, env: str) -> Path:
         """A folder for a new run: `out`, which must not hold one, or else a new one in runs/."""
         if out is None:
             name = re.sub(r"[^\w-]+", "-", env.rpartition("/")[2])
@@ -57,7 +57,7 @@ class Run:
         with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
         with locked(self.path):
-            self.vacant(self.path, self.env.id)
+            self.new_path(self.path, self.env.id)
             try:
                 self.write_settings()
                 yield
@@ -72,10 +72,10 @@ class Run:
         write_json(self.path / _SETTINGS, VERSION, fields)
 
     def reading_settings(self) -> contextlib.AbstractContextManager[object]:
-        """If the block cannot make sense of the settings, their file is named as damaged."""
+        """Turns errors in the block into one that names the settings' file as damaged."""
         return reading_json(self.path / _SETTINGS, VERSION)
 
-    def tidy(self) -> None:
+    def prune(self) -> None:
         """Shrink all checkpoints but the last, and remove what a killed writer has left."""
         for partial in self.checkpoints.glob(".partial-*"):
             shutil.rmtree(partial)
@@ -86,7 +86,7 @@ class Run:
                 self.checkpoint(step).shrink()
 
     def _discard_if_empty(self) -> None:
-        """Free the folder for another try if nothing came of this one. Logs with text stay."""
+        """Remove a run that has no results, so its folder can be used again. Logs stay."""
         if self.steps() or (self.metrics.exists() and self.metrics.read_bytes().count(b"\n") > 1):
             return
         for name in (_SETTINGS, "metrics.csv", "tickets.csv"):

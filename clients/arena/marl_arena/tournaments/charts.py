@@ -1,11 +1,17 @@
-"""Where the report's marks go. Positions are percentages, so drawings stretch and text does not."""
+"""The data behind the report's charts and cross tables.
+
+Positions are percentages, so that a chart stretches with the page and its text does not.
+"""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Self
 
+from marl.ratings.comparisons import head_to_head
+from marl.ratings.games import Format, GameOutcome
 from marl.ratings.standings import Standing
 
 _TICKS = 5
@@ -44,8 +50,8 @@ class Mark:
 
 
 @dataclass(frozen=True)
-class Progress:
-    """Strength against training."""
+class StrengthCurves:
+    """Checkpoints' strength against their training steps."""
 
     steps: Axis
     runs: dict[str, list[tuple[float, Mark]]]
@@ -73,7 +79,9 @@ def marks(standings: Sequence[Standing]) -> tuple[Axis, dict[str, Mark]]:
     }
 
 
-def progress(marks: Mapping[str, Mark], steps: Mapping[str, tuple[str, int]]) -> Progress | None:
+def progress(
+    marks: Mapping[str, Mark], steps: Mapping[str, tuple[str, int]]
+) -> StrengthCurves | None:
     checkpoints = sorted((*steps[name], name) for name in marks if name in steps)
     if len(checkpoints) < 2:
         return None
@@ -81,4 +89,61 @@ def progress(marks: Mapping[str, Mark], steps: Mapping[str, tuple[str, int]]) ->
     runs = defaultdict(list)
     for run, step, name in checkpoints:
         runs[run].append((axis.at(step), marks[name]))
-    return Progress(axis, dict(runs))
+    return StrengthCurves(axis, dict(runs))
+
+
+@dataclass(frozen=True)
+class Cell:
+    mean: float
+    games: int
+    tint: float
+    """From −1 for the worst that a cell can be, to 1 for the best."""
+
+
+@dataclass(frozen=True)
+class CrossTable:
+    rows: Sequence[str]
+    columns: Sequence[str]
+    cells: dict[tuple[str, str], Cell]
+
+
+def scores(names: Sequence[str], games: Sequence[Sequence[GameOutcome]]) -> CrossTable:
+    """The row's share of the points in its games against the column."""
+    points: dict[tuple[str, str], float] = defaultdict(float)
+    for outcomes in games:
+        for a, b, score in head_to_head(outcomes):
+            points[a, b] += score
+    cells = {}
+    for (a, b), won in points.items():
+        played = won + points[b, a]
+        cells[a, b] = Cell(won / played, round(played), 2 * won / played - 1)
+    return CrossTable(names, names, cells)
+
+
+def returns(
+    format: Format,
+    side: int,
+    rows: Sequence[str],
+    columns: Sequence[str],
+    games: Sequence[Sequence[GameOutcome]],
+) -> CrossTable:
+    """The row's mean return on `side`, with the column as its partner or on another side."""
+    totals = defaultdict(list)
+    for outcomes in games:
+        for own in outcomes:
+            if own.side == side and own.total is not None:
+                for name in set(_others(format, own, outcomes)):
+                    totals[own.name, name].append(own.total)
+    means = {pair: fmean(values) for pair, values in totals.items()}
+    low, high = min(means.values(), default=0), max(means.values(), default=0)
+    cells = {
+        pair: Cell(mean, len(totals[pair]), (2 * mean - low - high) / (high - low or 1))
+        for pair, mean in means.items()
+    }
+    return CrossTable(rows, columns, cells)
+
+
+def _others(format: Format, own: GameOutcome, outcomes: Sequence[GameOutcome]) -> Iterator[str]:
+    for other in outcomes:
+        if other is not own or (format == "coop" and len(outcomes) == 1):
+            yield other.name

@@ -11,14 +11,16 @@ from marl_arena.runs.run import Run
 
 VERSION = 1
 PRIVATE_NAME = "tournament"
-_POINTER = "tournament.json"
-_OURS = (_POINTER, f"{PRIVATE_NAME}.sqlite", "report.html", "results.json", "games.csv")
+_FILE = "tournament.json"
+_RESULTS = (_FILE, f"{PRIVATE_NAME}.sqlite", "report.html", "results.json", "games.csv")
 
 
 @dataclass(frozen=True)
-class Pointer:
+class TournamentFile:
+    """The contents of tournament.json."""
+
     name: str
-    """On its server. `PRIVATE_NAME` if that is a private one, whose store is in the folder."""
+    """Its name on the server: `PRIVATE_NAME` on a private one, whose store is in the folder."""
     env: str
     kwargs: dict[str, Any]
     factory: str | None
@@ -26,23 +28,23 @@ class Pointer:
     trust: bool
 
     def write(self, folder: Path) -> None:
-        write_json(folder / _POINTER, VERSION, asdict(self))
+        write_json(folder / _FILE, VERSION, asdict(self))
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        if not (folder / _POINTER).is_file():
-            raise NotFoundError(f"{folder} is not a tournament: it has no {_POINTER}")
-        with reading_json(folder / _POINTER, VERSION) as fields:
+        if not (folder / _FILE).is_file():
+            raise NotFoundError(f"{folder} is not a tournament: it has no {_FILE}")
+        with reading_json(folder / _FILE, VERSION) as fields:
             return cls(**fields)
 
 
-def vacant(out: str | os.PathLike[str] | None, env: str) -> Path:
+def new_folder(out: str | os.PathLike[str] | None, env: str) -> Path:
     """A folder for a new tournament: `out`, which must not hold one, or a new one in runs/."""
     if out is None:
-        return Run.vacant(None, f"tournament-{env.rpartition('/')[2]}")
+        return Run.new_path(None, f"tournament-{env.rpartition('/')[2]}")
     folder = Path(out).expanduser()
     if folder.is_file():
         raise InputError(f"{folder} is a file, and a tournament needs a folder")
-    if any((folder / name).exists() for name in _OURS):
+    if any((folder / name).exists() for name in _RESULTS):
         raise TakenError(f"{folder} already holds a tournament. Use --resume, or another --out.")
     return folder

@@ -1,31 +1,50 @@
-"""One env on a server, as calls that take and give Python values."""
+"""Calls to one env instance on a server, with Python values in and out."""
 
 import os
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
+import gymnasium.error
+
 from marl.description import Api
-from marl.errors import OutOfOrderError
+from marl.errors import ArenaError, OutOfOrderError
 from marl.v1.env_pb2 import OpenEnvRequest, OpenEnvResponse
 from marl.wire.envs import encode_api, encode_env
 from marl.wire.values import decode_value, write_value
 from marl_client.connection import Connection
-from marl_client.private.lines import Address, Line, open_line
-from marl_client.private.raising import env_error
+from marl_client.private.transport import Address, Transport, open_transport
+
+_KINDS: dict[str, type[Exception]] = {
+    kind.__name__: kind
+    for kind in (
+        AssertionError,
+        AttributeError,
+        IndexError,
+        KeyError,
+        NotImplementedError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+        gymnasium.error.InvalidAction,
+        gymnasium.error.ResetNeeded,
+    )
+}
+
 
 if TYPE_CHECKING:
     from marl_client.private.window import Window
 
-_inherited: list[Line] = []
-"""The lines of the process that forked this one. Even collecting one would call into gRPC."""
+_inherited: list[Transport] = []
+"""Transports from before a fork. They are kept, since freeing one would call into gRPC."""
 
 
-class Remote:
-    """A copy of it, or one that was closed, gets a new env on the server at its next `reset`."""
+class RemoteEnv:
+    """After being copied or closed, it opens a new env on the server at its next `reset`."""
 
     _connection: Connection | None = None
-    _line: Line | None = None
+    _transport: Transport | None = None
     _window: "Window | None" = None
 
     def __init__(
@@ -35,14 +54,14 @@ class Remote:
             self._connection = server
             server = Address(server.address, server.token, server.tls_ca)
         self.address, self.id, self.kwargs = server, id, dict(kwargs)
-        self._shown = kwargs.get("render_mode") == "human"
-        hosted = {**kwargs, "render_mode": "rgb_array"} if self._shown else kwargs
+        self._in_window = kwargs.get("render_mode") == "human"
+        hosted = {**kwargs, "render_mode": "rgb_array"} if self._in_window else kwargs
         self._opening = OpenEnvRequest.Open(env=encode_env(id, hosted), api=encode_api(api))
         self.attributes: dict[str, Any] = {}
         """What the env's attributes were after its last `reset` or `step`."""
         self.opened = self._open().opened
         self.metadata: dict[str, Any] = decode_value(self.opened.metadata)
-        self.render_mode = "human" if self._shown else decode_value(self.opened.render_mode)
+        self.render_mode = "human" if self._in_window else decode_value(self.opened.render_mode)
 
     def reset(self, seed: Any, options: Any) -> Any:
         request = OpenEnvRequest()
@@ -67,7 +86,7 @@ class Remote:
 
     def render(self) -> Any:
         frame = self._call(OpenEnvRequest(render=OpenEnvRequest.Plain()))
-        if not self._shown or frame is None:
+        if not self._in_window or frame is None:
             return frame
         from marl_client.private.window import Window  # It imports pygame.
 
@@ -77,15 +96,15 @@ class Remote:
 
     def close(self, wait: bool = True) -> None:
         if self._is_open():
-            assert self._line
+            assert self._transport
             self._release.detach()
-            self._line.close(wait)
+            self._transport.close(wait)
             if self._window:
                 self._window.close()
-        self._line = self._window = None
+        self._transport = self._window = None
 
     def __getstate__(self) -> dict[str, Any]:
-        local = ("_connection", "_line", "_process", "_release", "_window")
+        local = ("_connection", "_transport", "_process", "_release", "_window")
         state = {name: value for name, value in vars(self).items() if name not in local}
         # As bytes, since protobuf's nested classes do not pickle.
         return state | {name: state[name].SerializeToString() for name in ("_opening", "opened")}
@@ -96,16 +115,16 @@ class Remote:
         self.opened = OpenEnvResponse.Opened.FromString(state["opened"])
 
     def _is_open(self) -> bool:
-        return self._line is not None and self._process == os.getpid()
+        return self._transport is not None and self._process == os.getpid()
 
     def _open(self) -> OpenEnvResponse:
-        self._line, self._process = open_line(self.address, self._connection), os.getpid()
-        self._release = weakref.finalize(self, _release, self._line, self._process)
+        self._transport, self._process = open_transport(self.address, self._connection), os.getpid()
+        self._release = weakref.finalize(self, _release, self._transport, self._process)
         return self._exchange(OpenEnvRequest(open=self._opening))
 
     def _advance(self, request: OpenEnvRequest) -> Any:
         returned = self._call(request)
-        if self._shown:
+        if self._in_window:
             self.render()
         return returned
 
@@ -116,13 +135,13 @@ class Remote:
         return decode_value(response.returned)
 
     def _exchange(self, request: OpenEnvRequest) -> OpenEnvResponse:
-        if not (self._line and self._is_open()):
+        if not (self._transport and self._is_open()):
             raise OutOfOrderError(
                 f"env {self.id!r} has been closed, copied or forked, and has no episode. "
                 "Call reset() first."
             )
         try:
-            response = self._line.exchange(request)
+            response = self._transport.exchange(request)
         except BaseException:  # After Ctrl-C, too: the next call would get this one's answer.
             self.close(wait=False)
             raise
@@ -130,8 +149,29 @@ class Remote:
         return response
 
 
-def _release(line: Line, opened_by: int) -> None:
+def _release(transport: Transport, opened_by: int) -> None:
     if opened_by == os.getpid():
-        line.close(wait=False)
+        transport.close(wait=False)
     else:
-        _inherited.append(line)
+        _inherited.append(transport)
+
+
+class EnvError(ArenaError):
+    """The env raised. This is also an instance of the built-in exception that it raised."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])  # Even as a KeyError, which would quote it.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return env_error, ([kind.__name__ for kind in type(self).__mro__], str(self))
+
+
+def env_error(types: Sequence[str], message: str) -> EnvError:
+    """`types` names the class of what the env raised, and its bases."""
+    known = [name for name in types if name in _KINDS]
+    return _subclass_of(known[0])(message) if known else EnvError(message)
+
+
+@cache
+def _subclass_of(name: str) -> type[EnvError]:
+    return type("EnvError", (EnvError, _KINDS[name]), {"__module__": __name__})

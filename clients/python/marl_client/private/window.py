@@ -1,4 +1,4 @@
-"""Where an env with `render_mode="human"` is shown: on the client's screen, not the server's."""
+"""The window for `render_mode="human"`, which opens on the client and not on the server."""
 
 import numpy as np
 import pygame

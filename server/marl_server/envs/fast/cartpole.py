@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from marl.batch import Array
-from marl_server.envs.fast.streams import draw
+from marl_server.envs.fast.seeding import draw
 
 _GRAVITY, _PUSH, _SECONDS = 9.8, 10.0, 0.02
 _POLE_MASS, _HALF_POLE = 0.1, 0.5

@@ -8,9 +8,10 @@ import gymnasium
 import mpe2
 import pettingzoo
 
-from marl_server.envs.building import Builder
-from marl_server.envs.fast import boards, cartpole, scenarios
-from marl_server.envs.fast.rules import Rules
+from marl_server.envs.builder import EnvBuilder
+from marl_server.envs.fast import boards, cartpole
+from marl_server.envs.fast.mpe import Reference, SpeakerListener, Spread, Tag
+from marl_server.envs.fast.vectorised import Rules
 
 _TESTED_VERSIONS = {gymnasium: {"1.4.0"}, pettingzoo: {"1.28.0"}, mpe2: {"1.2.0"}}
 
@@ -27,7 +28,7 @@ class Between:
 
 
 class OneOf:
-    """These values with their very types, although Python takes 1 for True."""
+    """Exactly these values and types, although Python takes 1 for True."""
 
     def __init__(self, *values: object) -> None:
         self.values = values
@@ -38,6 +39,8 @@ class OneOf:
 
 @dataclass(frozen=True)
 class Form:
+    """A fast implementation, with the upstream versions and arguments that it reproduces."""
+
     make: Callable[..., Rules]
     arguments: Mapping[str, Between | OneOf]
     """What `make` takes."""
@@ -66,16 +69,16 @@ FORMS = {
     "classic/connect_four-v3": Form(boards.connect_four, {}, _DRAWING),
     "classic/tictactoe-v3": Form(boards.tictactoe, {}, _DRAWING),
     "mpe/simple_reference-v3": Form(
-        scenarios.Reference, _PARTICLES | {"local_ratio": _RATIO}, _PARTICLES_INERT
+        Reference, _PARTICLES | {"local_ratio": _RATIO}, _PARTICLES_INERT
     ),
-    "mpe/simple_speaker_listener-v4": Form(scenarios.SpeakerListener, _PARTICLES, _PARTICLES_INERT),
+    "mpe/simple_speaker_listener-v4": Form(SpeakerListener, _PARTICLES, _PARTICLES_INERT),
     "mpe/simple_spread-v4": Form(
-        scenarios.Spread,
+        Spread,
         _PARTICLES | {"N": Between(1, 12), "local_ratio": _RATIO, "terminate_on_success": _FLAG},
         _PARTICLES_INERT | _NO_VARIANT,
     ),
     "mpe/simple_tag-v4": Form(
-        scenarios.Tag,
+        Tag,
         _PARTICLES
         | {
             "num_good": Between(1, 4),
@@ -88,8 +91,8 @@ FORMS = {
 }
 
 
-def fast_rules(builder: Builder) -> Rules | None:
-    """The env's fast form, if that is known to give what the builder's env gives."""
+def fast_rules(builder: EnvBuilder) -> Rules | None:
+    """The env's fast form, if it is known to give the same results with these arguments."""
     form = FORMS.get(builder.entry.id)
     if form is None or not builder.entry.upstream:
         return None

@@ -1,19 +1,45 @@
-"""Copies that are columns of one array, stepped all at once."""
+"""Steps all copies of a fast env at once, and does the bookkeeping that its `Rules` leave out.
+
+Arrays here have the copies on their last axis, so that NumPy's inner loops run over many copies and
+not over two coordinates. A `state` is a C-contiguous [features, copies].
+"""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from marl.batch import Array
+from marl.batch import Array, Batch
 from marl.description import EnvDescription
 from marl.rows import Rows
-from marl_server.envs.copies import Actions, Episodes, Outcome, Schedule
-from marl_server.envs.fast.rules import Rules
+from marl_server.envs.interface import Actions, Episodes, EpisodeSchedule, StepResult
 
 
-class _Moments(NamedTuple):
-    """Episodes just after a step or a reset, along the last axis of every field."""
+class Rules(Protocol):
+    """The dynamics of a fast env, as functions of a state array."""
+
+    takes_turns: bool
+    """Whether the seats move one by one, in order, and earn only when the episode ends."""
+    truncates_when_terminal: bool
+    """Whether an episode that terminates on its last allowed step is also marked truncated."""
+    time_limit: int | None
+    """The steps after which an episode is truncated."""
+
+    def begin(self, seeds: Array) -> Array:
+        """The first state of an episode for each seed."""
+
+    def advance(self, state: Array, actions: Sequence[Array]) -> tuple[Array, Array]:
+        """Take a step in place, and return reward [seats, copies] and terminated [copies].
+
+        `actions` has a batch for each seat or, if they take turns, just one for whoever is to move.
+        """
+
+    def observe(self, state: Array, seat: int) -> tuple[Batch, Array | None]:
+        """The seat's observations and masks, as new arrays with a row per copy."""
+
+
+class _TimeSteps(NamedTuple):
+    """A batch of time steps, each just after a step or a reset. Fields have it as last axis."""
 
     copy: Array
     episode: Array
@@ -23,23 +49,23 @@ class _Moments(NamedTuple):
     terminated: Array
     truncated: Array
 
-    def take(self, positions: Array) -> "_Moments":
-        return _Moments(*(field.take(positions, -1) for field in self))
+    def take(self, positions: Array) -> "_TimeSteps":
+        return _TimeSteps(*(field.take(positions, -1) for field in self))
 
-    def followed_by(self, later: "_Moments") -> "_Moments":
+    def followed_by(self, later: "_TimeSteps") -> "_TimeSteps":
         """Both, in order of copy and then of time."""
-        both = _Moments(*(np.concatenate(pair, -1) for pair in zip(self, later, strict=True)))
+        both = _TimeSteps(*(np.concatenate(pair, -1) for pair in zip(self, later, strict=True)))
         return both.take(both.copy.argsort(kind="stable"))
 
 
-class Vectorised:
-    """Implements `Copies` for an env that has `Rules`. A slot is a copy's position among these."""
+class VectorisedCopies:
+    """Implements `EnvCopies` for an env that has `Rules`. A slot is a copy's index here."""
 
     def __init__(
         self,
         rules: Rules,
         env: EnvDescription,
-        schedule: Schedule,
+        schedule: EpisodeSchedule,
         *,
         grant_info: bool = False,
         grant_state: bool = False,
@@ -60,13 +86,13 @@ class Vectorised:
         )
         self._state = np.zeros_like(self._drawn)
 
-    def start(self) -> Outcome:
-        return Outcome(self._rows(self._begin(np.arange(len(self._copy)))))
+    def start(self) -> StepResult:
+        return StepResult(self._rows(self._begin(np.arange(len(self._copy)))))
 
-    def step(self, actions: Mapping[str, Actions]) -> Outcome:
+    def step(self, actions: Mapping[str, Actions]) -> StepResult:
         given = [actions[seat] for seat in self._seats if seat in actions]
         if not any(len(copies) for copies, _ in given):
-            return Outcome({})
+            return StepResult({})
         if self._rules.takes_turns:
             given = [_in_order_of_copy(given)]
         slots = np.subtract(given[0].copy, self._copy[0], dtype=np.intp)
@@ -78,12 +104,12 @@ class Vectorised:
             finished = Episodes(self._episode[ended], length, self._returns.T[ended])
             self._episode[ended] += self._schedule.stride
             moments = moments.followed_by(self._begin(ended))
-        return Outcome(self._rows(moments), len(slots), finished)
+        return StepResult(self._rows(moments), len(slots), finished)
 
     def close(self) -> None:
         """There is only memory to release."""
 
-    def _begin(self, slots: Array) -> _Moments:
+    def _begin(self, slots: Array) -> _TimeSteps:
         """Begin the episodes that are due in these slots, as far as the budget goes."""
         if self._schedule.episodes is not None:
             slots = slots[self._episode[slots] < self._schedule.episodes]
@@ -94,17 +120,17 @@ class Vectorised:
         self._length[slots] = length = np.zeros(len(slots), np.int32)
         self._returns[:, slots] = reward = np.zeros((len(self._seats), len(slots)))
         terminated, truncated = np.zeros((2, len(slots)), np.bool_)
-        return _Moments(self._copy[slots], episode, length, state, reward, terminated, truncated)
+        return _TimeSteps(self._copy[slots], episode, length, state, reward, terminated, truncated)
 
     def _draw_ahead(self, beginning: Array) -> None:
-        """Draw for every slot that has used its draw, since many cost little more than one."""
+        """Draw next initial states for all slots that lack one: many cost little more than one."""
         due = self._episode + self._schedule.stride
         due[beginning] = self._episode[beginning]
         used = np.flatnonzero(self._drawn_for != due)
         self._drawn[:, used] = self._rules.begin(self._schedule.seeds(due[used]))
         self._drawn_for = due
 
-    def _advance(self, slots: Array, actions: Sequence[Array]) -> _Moments:
+    def _advance(self, slots: Array, actions: Sequence[Array]) -> _TimeSteps:
         where = slice(None) if len(slots) == len(self._copy) else slots  # A slice is much quicker.
         state = self._state.take(slots, 1)
         reward, terminated = self._rules.advance(state, actions)
@@ -115,9 +141,9 @@ class Vectorised:
         if not self._rules.truncates_when_terminal:
             truncated &= ~terminated
         copy, episode = self._copy[slots], self._episode[slots]
-        return _Moments(copy, episode, length, state, reward, terminated, truncated)
+        return _TimeSteps(copy, episode, length, state, reward, terminated, truncated)
 
-    def _rows(self, moments: _Moments) -> dict[str, Rows]:
+    def _rows(self, moments: _TimeSteps) -> dict[str, Rows]:
         seats = len(self._seats)
         if self._rules.takes_turns:
             mover = moments.length % seats
@@ -134,7 +160,7 @@ class Vectorised:
                 part.state = state
         return {part.seat: part for part in rows if len(part)}
 
-    def _show(self, moments: _Moments, seat: int, move: Array) -> Rows:
+    def _show(self, moments: _TimeSteps, seat: int, move: Array) -> Rows:
         observation, mask = self._rules.observe(moments.state, seat)
         return Rows(
             self._seats[seat],

@@ -1,0 +1,120 @@
+"""`marl envs` and `marl describe`."""
+
+import json as json_module
+from collections import defaultdict
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument
+
+from marl_arena.cli import options, output
+
+if TYPE_CHECKING:
+    from marl.description import EnvDescription
+    from marl.learners import Algorithm
+
+
+@options.client_flags
+def envs(
+    glob: Annotated[
+        str | None, Argument(metavar="[GLOB]", help="List each id that matches, as in 'ALE/*'.")
+    ] = None,
+    json: options.Json = False,
+    **flags: Any,
+) -> None:
+    """List the envs that can be hosted, and what the rest need."""
+    from marl.errors import NotFoundError
+    from marl.wire.envs import decode_api
+    from marl_arena.launch.server import ServerOptions, connect
+    from marl_client.services import list_envs
+
+    with connect(ServerOptions.of(flags), {}) as connection:
+        rows = [(env.id, decode_api(env.api), env.needs) for env in list_envs(connection)]
+    if glob and not (rows := [row for row in rows if fnmatchcase(row[0], glob)]):
+        raise NotFoundError(f"no env's id matches {glob!r}. For a part of one, write '*PART*'.")
+    if json:
+        listed = [{"id": id, "api": api, "needs": needs or None} for id, api, needs in rows]
+        output.as_json({"envs": listed})
+    else:
+        output.table(("env", "api", "needs"), rows if glob else _folded(rows))
+
+
+def _folded(rows: Sequence[tuple[str, str, str]]) -> list[tuple[str, str, str]]:
+    """The rows, with one line for the hundreds of ids that a package adds."""
+    from marl_server.envs.facts import PACKAGES, unversioned
+
+    globs = {package.prefix: f"{package.prefix}*" for package in PACKAGES}
+    older = {id.partition("NoFrameskip-")[0] for id, _, _ in rows if "NoFrameskip-" in id}
+
+    def family(id: str) -> str:
+        if unversioned(id).removesuffix("NoFrameskip") in older:  # ale-py's ids have no prefix.
+            return "Atari's *-v0 and *-v4"
+        return next((glob for prefix, glob in globs.items() if id.startswith(prefix)), id)
+
+    families = defaultdict(list)
+    for id, api, needs in rows:
+        families[family(id), api, needs].append(id)
+    return [
+        (f"{name} ({len(ids):,} ids)" if len(ids) > 1 else ids[0], api, needs)
+        for (name, api, needs), ids in families.items()
+    ]
+
+
+@options.client_flags
+def describe(
+    name: Annotated[str, Argument(metavar="ENV|ALGO")],
+    kw: options.Kw = None,
+    json: options.Json = False,
+    **flags: Any,
+) -> None:
+    """Show an env's seats and spaces, or a learner's settings."""
+    from marl.learners import ALGORITHMS
+    from marl_arena.launch.server import ServerOptions, connect
+    from marl_client import services
+
+    if name in ALGORITHMS:
+        _show_algorithm(ALGORITHMS[name], json)
+        return
+    host = ServerOptions.of(flags)
+    with connect(host, host.factories(name)) as connection:
+        _show_env(services.describe(connection, name, options.values("--kw", kw)), json)
+
+
+def _show_algorithm(algorithm: "Algorithm", json: bool) -> None:
+    defaults = algorithm.configure({}).model_dump(mode="json")
+    meanings = {name: field.description for name, field in algorithm.settings.model_fields.items()}
+    if json:
+        settings = {
+            name: {"default": defaults[name], "meaning": meanings[name]} for name in defaults
+        }
+        output.as_json({"algo": algorithm.name, "settings": settings})
+    else:
+        rows = ((name, json_module.dumps(defaults[name]), meanings[name]) for name in defaults)
+        output.table(("setting", "default", "meaning"), rows)
+
+
+def _show_env(env: "EnvDescription", json: bool) -> None:
+    from marl.spaces import brief
+
+    seats = {
+        name: {
+            "observation_space": brief(seat.observation_space),
+            "action_space": brief(seat.action_space),
+            "masked": seat.masked,
+        }
+        for name, seat in env.seats.items()
+    }
+    state = None if env.state_space is None else brief(env.state_space)
+    if json:
+        facts = {"env": env.id, "kwargs": env.kwargs, "api": env.api, "seats": seats}
+        groups = {"roles": env.roles, "sides": env.sides, "sides_known": env.sides_known}
+        output.as_json(facts | groups | {"state_space": state, "fast": env.fast})
+        return
+    print(f"{env.id} ({env.api})")
+    rows = ((name, *seat.values()) for name, seat in seats.items())
+    output.table(("seat", "observations", "actions", "masked"), rows)
+    print(f"roles: {' | '.join(map(' '.join, env.roles))}")
+    print(f"sides: {' | '.join(map(' '.join, env.sides))}{'' if env.sides_known else ' (assumed)'}")
+    print(f"state: {state or 'none'}")
+    print(f"fast form: {'applies' if env.fast else 'does not apply'}")

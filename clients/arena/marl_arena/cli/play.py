@@ -1,0 +1,133 @@
+"""`marl eval`, `marl agent` and `marl watch`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import marl_arena
+from marl_arena.cli import options, output
+
+
+@options.client_flags
+def evaluate(
+    target: Annotated[str, Argument(metavar="RUN|ENV", help="RUN, RUN@STEP, RUN@best, or an env.")],
+    seat: options.Seat = None,
+    group: options.Group = None,
+    episodes: Annotated[
+        int | None, Option(metavar="N", help="How many to play: 100 or, with a human, 3.")
+    ] = None,
+    record: Annotated[
+        Path | None, Option(metavar="FILE", help="Write each episode's seed and actions, as JSONL.")
+    ] = None,
+    kw: options.Kw = None,
+    set: options.Set = None,
+    device: options.Device = None,
+    copies: options.Copies = None,
+    workers: options.Workers = None,
+    no_fast: options.NoFast = False,
+    seed: Annotated[
+        int | None, Option(metavar="N", help="By default 0 or, for a run, one unseen in training.")
+    ] = None,
+    trust: options.Trust = False,
+    json: options.Json = False,
+    **flags: Any,
+) -> None:
+    """Estimate each seat's return, for a run or for any agents."""
+    result = marl_arena.evaluate(
+        target,
+        seat=options.pairs("--seat", seat),
+        group=options.pairs("--group", group),
+        episodes=episodes,
+        record=record,
+        kw=options.values("--kw", kw),
+        set=options.values("--set", set),
+        device=options.devices(device),
+        copies=copies,
+        workers=workers,
+        no_fast=no_fast,
+        seed=seed,
+        trust=trust,
+        **flags,
+    )
+    (output.as_json if json else output.evaluation)(result)
+
+
+@options.client_flags
+def agent(
+    agent: Annotated[
+        str, Argument(metavar="AGENT", help="random, a learner, a run, bot.py or bot.py:Name.")
+    ],
+    match: Annotated[str | None, Option(metavar="NAME", help="The match to join.")] = None,
+    seat: Annotated[
+        list[str] | None,
+        Option(metavar="GLOB", help="The seats to take; by default all free ones."),
+    ] = None,
+    ticket: Annotated[
+        str | None, Option(metavar="T", help="Instead of --match and --seat; or set MARL_TICKET.")
+    ] = None,
+    set: options.Set = None,
+    device: Annotated[str, Option(metavar="D", help="auto, cpu or cuda:N.")] = "auto",
+    out: options.Out = None,
+    trust: options.Trust = False,
+    json: options.Json = False,
+    **flags: Any,
+) -> None:
+    """Play seats of a match on a running server, in this process."""
+    from marl_arena.training import standalone
+
+    played = standalone.join(
+        agent,
+        match=match,
+        seats=seat or (),
+        ticket=ticket,
+        settings=options.values("--set", set),
+        device=device,
+        out=out,
+        trust=trust,
+        **flags,
+    )
+    if json:
+        output.as_json(played)
+    else:
+        print(f"the match finished after {played.steps:,} steps and {played.updates:,} updates")
+
+
+@options.client_flags
+def watch(
+    target: Annotated[
+        str,
+        Argument(metavar="RUN|FILE|DIR", help="A run, a file from --record, or a tournament."),
+    ],
+    game: Annotated[
+        int | None, Option(metavar="ID", help="The tournament's game, as in its games.csv.")
+    ] = None,
+    episode: Annotated[
+        int | None, Option(metavar="N", help="The record's episode; by default its first.")
+    ] = None,
+    seed: Annotated[
+        int | None, Option(metavar="N", help="For a run; by default one unseen in training.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="The GIF; by default with what it shows.")
+    ] = None,
+    trust: options.Trust = False,
+    json: options.Json = False,
+    **flags: Any,
+) -> None:
+    """Write a GIF of one episode of a run, a record or a tournament."""
+    film = marl_arena.watch(
+        target,
+        game=game,
+        episode=episode,
+        seed=seed,
+        out=out,
+        trust=trust,
+        **flags,
+    )
+    if json:
+        output.as_json(film)
+        return
+    print(f"{film.env}: {film.steps:,} steps")
+    output.table(("seat", "return"), ((seat, f"{r:.2f}") for seat, r in film.returns.items()))
+    print(f"the picture is in {film.out}")

@@ -1,0 +1,97 @@
+"""`marl train` and `marl compare`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import marl_arena
+from marl_arena.cli import options, output
+
+
+@options.all_server_flags
+def train(
+    env: Annotated[
+        str | None,
+        Argument(
+            metavar="ENV|CONFIG.toml",
+            help="An id from `marl envs`, MODULE:FACTORY or file.py:FACTORY; or a file of flags.",
+        ),
+    ] = None,
+    resume: Annotated[
+        Path | None, Option(metavar="RUN", help="Go on from this run's last checkpoint.")
+    ] = None,
+    algo: Annotated[
+        str | None, Option(metavar="A", help="A new learner in each seat that is not named.")
+    ] = None,
+    seat: options.Seat = None,
+    group: options.Group = None,
+    steps: Annotated[
+        int | None,
+        Option(metavar="N", help="Steps over all copies, in all; by default 100,000."),
+    ] = None,
+    team: options.Team = None,
+    no_share: Annotated[bool, Option("--no-share", help="A table for each learner.")] = False,
+    kw: options.Kw = None,
+    set: options.Set = None,
+    device: options.Device = None,
+    out: options.Out = None,
+    checkpoint_every: Annotated[
+        int | None,
+        Option(metavar="STEPS", help="By default 10,000 to 200,000, by --steps. 0 for never."),
+    ] = None,
+    eval_every: Annotated[
+        int | None,
+        Option(metavar="STEPS", help="To find RUN@best; by default 1,000,000. 0 for never."),
+    ] = None,
+    copies: options.Copies = None,
+    workers: options.Workers = None,
+    no_fast: options.NoFast = False,
+    seed: Annotated[
+        int | None, Option(metavar="N", help="Decides the episodes and the agents' own seeds.")
+    ] = None,
+    trust: options.Trust = False,
+    json: options.Json = False,
+    **flags: Any,
+) -> None:
+    """Train agents, each in a process of its own, and keep the run."""
+    # What was not given is None, and so leaves a config's value, or a resumed run's, alone.
+    result = marl_arena.train(
+        env,
+        resume=resume,
+        algo=algo,
+        seat=options.pairs("--seat", seat) or None,
+        group=options.pairs("--group", group) or None,
+        steps=steps,
+        team=team or None,
+        no_share=no_share or None,
+        kw=options.values("--kw", kw) or None,
+        set=options.values("--set", set) or None,
+        device=options.devices(device) or None,
+        out=out,
+        checkpoint_every=checkpoint_every,
+        eval_every=eval_every,
+        copies=copies,
+        workers=workers,
+        no_fast=no_fast or None,
+        seed=seed,
+        trust=trust or None,
+        **flags,
+    )
+    (output.as_json if json else output.training)(result)
+
+
+def compare(
+    groups: Annotated[
+        list[str], Argument(metavar="NAME=GLOB...", help="A name for each group of runs.")
+    ],
+    out: Annotated[str, Option(metavar="FILE", help="A .png, .svg or .pdf.")] = "compare.png",
+    seat: Annotated[str, Option(metavar="GLOB", help="The seats whose returns are added.")] = "*",
+    json: options.Json = False,
+) -> None:
+    """Draw return against steps, with intervals over runs."""
+    globs: dict[str, list[str]] = {}
+    for text in groups:  # A shell makes one name into several, from a=runs/{x,y}.
+        ((name, glob),) = options.pairs("NAME=GLOB", [text]).items()
+        globs.setdefault(name, []).append(glob)
+    (output.as_json if json else output.comparison)(marl_arena.compare(globs, out=out, seat=seat))

@@ -1,0 +1,1 @@
+"""The private server, and starting, placing, watching and restarting agents' processes."""

@@ -1,0 +1,136 @@
+"""`marl train`: play a training match, and store it as a run."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from marl.errors import ArenaError
+from marl.learners import ALGORITHMS
+from marl.system.processes import deferred_interrupt
+from marl.v1 import match_pb2 as pb
+from marl_arena import console
+from marl_arena.agents.lineup import Agents, AgentSpec, Devices
+from marl_arena.launch.match import HostedMatch
+from marl_arena.results import LearnerSummary, TeamSummary, Training
+from marl_arena.runs import plots
+from marl_arena.training.config import TrainOptions
+from marl_arena.training.evaluator import CheckpointEvaluator
+from marl_arena.training.plan import TrainingPlan, new, resumed
+from marl_arena.training.run_writer import RunWriter
+
+
+def train(
+    env: str | os.PathLike[str] | None = None,
+    *,
+    resume: str | os.PathLike[str] | None = None,
+    algo: str | None = None,
+    seat: Agents | None = None,
+    group: Agents | None = None,
+    steps: int | None = None,
+    team: Iterable[str | Iterable[str]] | None = None,
+    no_share: bool | None = None,
+    kw: Mapping[str, Any] | None = None,
+    set: Mapping[str, Any] | None = None,
+    device: Devices | None = None,
+    out: str | os.PathLike[str] | None = None,
+    checkpoint_every: int | None = None,
+    eval_every: int | None = None,
+    copies: int | None = None,
+    workers: int | None = None,
+    no_fast: bool | None = None,
+    seed: int | None = None,
+    trust: bool | None = None,
+    server: str | None = None,
+    listen: str | None = None,
+    token_file: str | os.PathLike[str] | None = None,
+    tls_ca: str | os.PathLike[str] | None = None,
+    insecure: bool | None = None,
+    tls_cert: str | os.PathLike[str] | None = None,
+    tls_key: str | os.PathLike[str] | None = None,
+    web: str | None = None,
+    ray: str | None = None,
+    progress: bool = True,
+) -> Training:
+    """Train agents on an env, each in a process of its own, and evaluate them on unseen seeds.
+
+    The keywords are the flags of `marl train`. `seat`, `group`, `kw` and `set` are mappings, as in
+    `seat={"agent_0": "ddpg"}`. `env` may be a TOML file of them, which they override; `resume`
+    names a run to go on with. A KeyboardInterrupt is passed on once a checkpoint has been saved.
+    """
+    env = None if env is None else os.fspath(env)
+    options = TrainOptions.of(locals())
+    with new(options) if resume is None else resumed(resume, options) as plan:
+        evaluator = CheckpointEvaluator(plan, progress)
+        status = _play(plan, evaluator, progress)
+        learners = _learners(plan.specs, status)
+        evaluation = evaluator.evaluate_last(learners)
+        return Training(
+            run=str(plan.run.path),
+            steps=status.steps,
+            episodes=status.episodes,
+            voided=status.voided,
+            seconds=status.seconds,
+            learners=learners,
+            teams=[TeamSummary(list(team.seats), team.rows) for team in status.teams],
+            evaluation=evaluation,
+            best=plan.run.best(),
+        )
+
+
+def _play(plan: TrainingPlan, evaluator: CheckpointEvaluator, progress: bool) -> pb.Match:
+    run, budget = plan.run, plan.settings.steps
+    snapshot = plan.checkpoint.snapshot() if plan.checkpoint else None
+    with (
+        HostedMatch(plan.connection, plan.settings, plan.specs, snapshot) as match,
+        deferred_interrupt() as interrupted,
+    ):
+        del snapshot  # It is as large as the tables.
+        begun = match.status.steps
+        if begun < budget:  # Or else the run was stopped after its last step.
+            if progress:
+                _show_teams(match.status, plan.specs)
+            match.start_players(run.path)
+            with console.ProgressBar(budget, "steps", run.env.seats, progress) as bar:
+                writer = RunWriter(plan, match, bar)
+                try:
+                    for pages in match.follow():
+                        status = match.status
+                        if writer.follow(pages) and not (interrupted.is_set() or match.stopped):
+                            evaluator.score_due(_learners(plan.specs, status))
+                        bar.show(status.steps, status.steps - begun, status.seconds)
+                        if interrupted.is_set():
+                            break
+                except ArenaError:
+                    if match.stopped:
+                        writer.finish_early()
+                    raise
+                writer.finish()
+        if steps := run.steps():
+            plots.draw(run)
+            if interrupted.is_set():
+                console.say(f"saved a checkpoint at step {steps[-1]:,} in {run.path}")
+    return match.status
+
+
+def _show_teams(status: pb.Match, specs: Sequence[AgentSpec]) -> None:
+    for number, team in enumerate(status.teams, 1):
+        members = [
+            f"{'+'.join(spec.seats)} ({spec.agent.text})"
+            for spec in specs
+            if spec.seats[0] in team.seats
+        ]
+        console.say(f"team {number}: {', '.join(members)}")
+    if status.steps:
+        console.say(f"going on from step {status.steps:,}")
+
+
+def _learners(specs: Sequence[AgentSpec], status: pb.Match) -> list[LearnerSummary]:
+    learners = []
+    for spec, player in zip(specs, status.players, strict=False):
+        about, updates = player.about, player.updates
+        algo = about.get("agent", spec.agent.text)
+        if "frozen" not in about and (algo in ALGORITHMS or updates):
+            pid = int(about["pid"]) if about.get("pid", "").isdecimal() else None
+            device = about.get("device")
+            learners.append(LearnerSummary(list(spec.seats), algo, pid, device, updates))
+    return learners

@@ -1,1 +1,0 @@
-"""Rows become transitions here, and transitions are stored and sampled."""

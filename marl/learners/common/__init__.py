@@ -1,0 +1,1 @@
+"""What the algorithms share: networks, losses, optimisers, exploration and checkpoints."""

@@ -1,0 +1,63 @@
+"""State-value functions, normalised so that the size of an env's rewards does not matter."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from marl.batch import Array, Batch
+from marl.learners.common.encoding import Encoder
+from marl.learners.common.networks import Critic
+
+_LEAST_DEVIATION = 0.01
+
+
+class ValueNormaliser(nn.Module):
+    """The running mean and standard deviation of a critic's targets.
+
+    It is a module so that it is saved with the critic, whose outputs mean nothing without it.
+    """
+
+    moments: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        # The count, the mean and the variance.
+        self.register_buffer("moments", torch.tensor([0.0, 0.0, 1.0], dtype=torch.float64))
+
+    def fit(self, targets: Array) -> Array:
+        """Update the statistics with new targets, and return those normalised; [batch]."""
+        count, mean, variance = self.moments.tolist()
+        count += len(targets)
+        share, shift = len(targets) / count, targets.mean() - mean
+        variance = (1 - share) * (variance + share * shift**2) + share * targets.var()
+        self.moments = torch.tensor([count, mean + share * shift, variance], dtype=torch.float64)
+        return np.asarray((targets - self.mean) / self.deviation)
+
+    def to_env(self, outputs: Tensor) -> Array:
+        """Undo the normalisation, giving values in the units of the rewards; [batch]."""
+        return np.asarray(self.mean + self.deviation * outputs.numpy(force=True).astype(float))
+
+    @property
+    def mean(self) -> float:
+        return float(self.moments[1])
+
+    @property
+    def deviation(self) -> float:
+        return max(math.sqrt(self.moments[2]), _LEAST_DEVIATION)
+
+
+class ValueFunction(nn.Module):
+    """V(observation), or V(observation, state) if given an encoder for the global state."""
+
+    def __init__(self, body: nn.Module, encode_state: Encoder | None = None) -> None:
+        super().__init__()
+        self.network, self.scale = Critic(body), ValueNormaliser()
+        self._encode_state = encode_state
+
+    def forward(self, features: Tensor, state: Batch) -> Tensor:
+        """Normalised values, [rows]."""
+        central = [self._encode_state(state)] if self._encode_state else []
+        output: Tensor = self.network(features, *central)
+        return output

@@ -1,0 +1,110 @@
+"""Stochastic policies: categorical and Gaussian distributions over a network's outputs.
+
+They are written out because `torch.distributions` costs more per call than a small network does.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+from torch import Tensor, nn
+
+from marl.agent import Decision
+from marl.batch import Array
+from marl.learners.common.encoding import ILLEGAL_LOGIT, ActionScale, DiscreteLayout, tensor
+from marl.replay.transitions import Transitions
+from marl.spaces import Space
+
+LOG_PROB = "log_prob"
+UNCLIPPED = "unclipped_action"
+
+_LOG_SQRT_TAU = math.log(math.tau) / 2
+
+
+class StochasticPolicy(nn.Module, ABC):
+    """A distribution over actions, given features of shape [rows, width]."""
+
+    @abstractmethod
+    def likeliest(self, features: Tensor, mask: Array | None) -> Array:
+        """Each row's most probable action."""
+
+    @abstractmethod
+    def sample(self, features: Tensor, mask: Array | None, rng: np.random.Generator) -> Decision:
+        """Random actions, with `LOG_PROB` and whatever `score` needs as their extras."""
+
+    @abstractmethod
+    def score(self, features: Tensor, taken: Transitions) -> tuple[Tensor, Tensor]:
+        """The current log-probability of actions from `sample`, [rows], and the mean entropy."""
+
+
+def policy_for(space: Space, body: Callable[[int], nn.Module]) -> StochasticPolicy:
+    """The policy for an action space. `body` builds a network with a given number of outputs."""
+    return GaussianPolicy(space, body) if isinstance(space, Box) else CategoricalPolicy(space, body)
+
+
+class CategoricalPolicy(StochasticPolicy):
+    """An independent categorical distribution for each part of a discrete action."""
+
+    def __init__(self, space: Space, body: Callable[[int], nn.Module]) -> None:
+        super().__init__()
+        self._layout = DiscreteLayout(space)
+        self.body = body(self._layout.padded_width)
+
+    def likeliest(self, features: Tensor, mask: Array | None) -> Array:
+        return self._layout.to_env(self._log_probs(features, mask).numpy(force=True).argmax(axis=2))
+
+    def sample(self, features: Tensor, mask: Array | None, rng: np.random.Generator) -> Decision:
+        log_probs = self._log_probs(features, mask).numpy(force=True)
+        # The Gumbel-max trick.
+        choice = (log_probs + rng.gumbel(size=log_probs.shape)).argmax(axis=2)
+        log_prob = np.take_along_axis(log_probs, choice[..., None], axis=2).sum(axis=(1, 2))
+        return Decision(self._layout.to_env(choice), {LOG_PROB: log_prob})
+
+    def score(self, features: Tensor, taken: Transitions) -> tuple[Tensor, Tensor]:
+        log_probs = self._log_probs(features, taken.mask)
+        choice = self._layout.from_env(taken.action)
+        index = tensor(choice[..., None], features.device, torch.int64)
+        entropy = (log_probs.exp() * log_probs).sum() / -len(taken)
+        return log_probs.gather(2, index).sum(dim=(1, 2)), entropy
+
+    def _log_probs(self, features: Tensor, mask: Array | None) -> Tensor:
+        logits: Tensor = self.body(features).view(-1, *self._layout.shape)
+        if mask is not None or self._layout.padded_width > self._layout.width:
+            logits = logits.where(self._layout.legal(mask, features.device), ILLEGAL_LOGIT)
+        return logits.log_softmax(dim=2)
+
+
+class GaussianPolicy(StochasticPolicy):
+    """A diagonal Gaussian with a learnt standard deviation that does not depend on the input.
+
+    The env is given a clipped action, whose probability is not the draw's. So the draw is kept, on
+    the network's scale, as the extra `UNCLIPPED`.
+    """
+
+    def __init__(self, space: Space, body: Callable[[int], nn.Module]) -> None:
+        super().__init__()
+        self._scale = ActionScale(space)
+        self.body = body(self._scale.width)
+        self.log_std = nn.Parameter(torch.full((self._scale.width,), -0.5))
+
+    def likeliest(self, features: Tensor, mask: Array | None) -> Array:
+        return self._scale.to_env(self.body(features).numpy(force=True))
+
+    def sample(self, features: Tensor, mask: Array | None, rng: np.random.Generator) -> Decision:
+        mean = self.body(features)
+        deviation = tensor(rng.standard_normal(mean.shape), features.device)
+        drawn = (mean + self.log_std.exp() * deviation).numpy(force=True)
+        log_prob = self._log_prob(deviation).numpy(force=True)
+        return Decision(self._scale.to_env(drawn), {LOG_PROB: log_prob, UNCLIPPED: drawn})
+
+    def score(self, features: Tensor, taken: Transitions) -> tuple[Tensor, Tensor]:
+        drawn = tensor(taken.extras[UNCLIPPED], features.device)
+        deviation = (drawn - self.body(features)) / self.log_std.exp()
+        return self._log_prob(deviation), (self.log_std + (_LOG_SQRT_TAU + 0.5)).sum()
+
+    def _log_prob(self, deviation: Tensor) -> Tensor:
+        """Of draws this many deviations from the mean; [rows, width] to [rows]."""
+        return -0.5 * deviation.square().sum(dim=1) - (self.log_std + _LOG_SQRT_TAU).sum()

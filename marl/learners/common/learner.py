@@ -1,0 +1,92 @@
+"""What every built-in learner has: its settings, its random generator, `save` and `load`."""
+
+from collections.abc import Mapping
+from typing import Generic, TypeVar
+
+import numpy as np
+from torch import nn
+
+from marl import spaces
+from marl.agent import Agent, Setup
+from marl.batch import Array
+from marl.errors import ArenaError, InputError
+from marl.learners.common import checkpoints
+from marl.learners.common.checkpoints import TRAINING, WEIGHTS, Stateful, checksum
+from marl.learners.common.optimisers import TargetNetwork
+from marl.learners.settings.base import Settings
+
+SettingsT = TypeVar("SettingsT", bound=Settings)
+
+
+class Learner(Agent, Generic[SettingsT]):
+    """A subclass fills in `networks` and, if it trains, `training_state`.
+
+    The names in both, and the networks' attribute names, are keys in stored checkpoints.
+    """
+
+    def __init__(self, setup: Setup, settings: SettingsT) -> None:
+        super().__init__(setup)
+        self.settings = settings
+        self.view = settings.view()
+        self.rng = np.random.default_rng(setup.seed)
+        self.networks = nn.ModuleDict()
+        """Saved as the weights, which are enough to play."""
+        self.training_state: dict[str, Stateful] = {}
+        """All else that resuming needs. It is restored in this order."""
+
+    def save(self) -> Mapping[str, bytes]:
+        weights = checkpoints.to_arrays(self.networks.state_dict())
+        # Only parameters: a buffer may hold an infinity, as an attention mask does.
+        if not all(
+            np.isfinite(weights[name]).all() for name, _ in self.networks.named_parameters()
+        ):
+            raise ArenaError("learning diverged: the weights are not finite. Lower lr.")
+        files = {WEIGHTS: checkpoints.pack(weights, self._purpose)}
+        if self.training_state:
+            training = {
+                f"{owner}/{name}": array
+                for owner, part in self.training_state.items()
+                for name, array in part.state().items()
+            }
+            files[TRAINING] = checkpoints.pack(training, checksum(weights))
+        return files
+
+    def load(self, state: Mapping[str, bytes]) -> None:
+        """Given only weights, target networks start as their copies. A refusal changes nothing."""
+        weights = self._read_weights(state)
+        if resumes := bool(self.training_state) and TRAINING in state:
+            training, belongs_to = checkpoints.unpack(TRAINING, state[TRAINING])
+            if belongs_to != checksum(weights):
+                raise InputError(f"{TRAINING} was not saved with these weights. Load them alone.")
+            for owner, part in self.training_state.items():
+                own = (name for name in training if name.startswith(f"{owner}/"))
+                part.restore({name.partition("/")[2]: training[name] for name in own})
+        checkpoints.fill(self.networks.state_dict(), weights)
+        for part in self.training_state.values():
+            if isinstance(part, TargetNetwork) and not resumes:
+                part.polyak_update(tau=1.0)
+
+    @property
+    def _purpose(self) -> str:
+        seat = self.setup.seat
+        return (
+            f"{self.settings.algorithm} with observations {spaces.brief(seat.observation_space)} "
+            f"and actions {spaces.brief(seat.action_space)}"
+        )
+
+    def _read_weights(self, files: Mapping[str, bytes]) -> dict[str, Array]:
+        if WEIGHTS not in files:
+            raise InputError(f"the checkpoint has no {WEIGHTS}. Use another.")
+        weights, purpose = checkpoints.unpack(WEIGHTS, files[WEIGHTS])
+        if purpose != self._purpose:
+            raise InputError(
+                f"the weights are for {purpose}, not for {self._purpose}. "
+                "Use the algorithm, env and arguments that they were trained with."
+            )
+        shapes = {name: tuple(own.shape) for name, own in self.networks.state_dict().items()}
+        if shapes != {name: array.shape for name, array in weights.items()}:
+            raise InputError(
+                "the weights are for networks of other sizes. Set hidden, network, resize, "
+                "greyscale and frames as they were in their run."
+            )
+        return weights

@@ -1,0 +1,267 @@
+"""MLPs, CNNs and users' own networks, and the factory that chooses among them.
+
+Weights are drawn from a learner's own generator, and never from torch's global one.
+"""
+
+import inspect
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import pairwise
+from types import MethodType
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, flatdim
+from torch import Tensor, nn
+
+from marl.agent import Setup
+from marl.description import Seat
+from marl.errors import InputError
+from marl.learners.common.encoding import Encoder
+from marl.learners.settings.base import Settings
+from marl.replay.preprocessing import has_channels_first, image_shape, is_image
+from marl.system import references
+
+
+class Dense(nn.Module):
+    """A linear layer, initialised so that it scales its input's standard deviation by `gain`."""
+
+    def __init__(self, inputs: int, outputs: int, gain: float, rng: np.random.Generator) -> None:
+        super().__init__()
+        bound = gain * math.sqrt(3 / inputs)
+        weight = rng.uniform(-bound, bound, (outputs, inputs))
+        self.weight = nn.Parameter(torch.tensor(weight, dtype=torch.float32))
+        self.bias = nn.Parameter(torch.zeros(outputs))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return nn.functional.linear(features, self.weight, self.bias)
+
+
+class MLP(nn.Module):
+    """[rows, widths[0]] to [rows, widths[-1]], with no activation after the last layer."""
+
+    def __init__(
+        self,
+        widths: Sequence[int],
+        activation: Callable[[Tensor], Tensor],
+        rng: np.random.Generator,
+        *,
+        output_gain: float = 1.0,
+    ) -> None:
+        super().__init__()
+        *hidden, output = pairwise(widths)
+        self.hidden = nn.ModuleList(Dense(*shape, 1.0, rng) for shape in hidden)
+        self.output = Dense(*output, output_gain, rng)
+        self._activation = activation
+
+    def forward(self, features: Tensor) -> Tensor:
+        # Not by calling the layers: at these sizes a module's hooks cost as much as its product.
+        for layer in self.hidden:
+            features = self._activation(layer.forward(features))
+        return self.output.forward(features)
+
+
+class Convolutions(nn.Module):
+    """A flattened image to features, by the layers of Mnih et al. (2015).
+
+    They have half the channels, and an image that is too small for a layer goes without it.
+    Where a layer's strides would stop short of the edge, it pads, so that every pixel is seen.
+    """
+
+    _LAYERS = ((16, 8, 4), (32, 4, 2), (32, 3, 1))  # Channels, kernel, stride.
+
+    def __init__(self, shape: Sequence[int], rng: np.random.Generator) -> None:
+        super().__init__()
+        height, width, channels = image_shape(shape)
+        self._shape = (*shape, 1)[:3]
+        self._axes = (0, 1, 2, 3) if has_channels_first(shape) else (0, 3, 1, 2)
+        self.layers, self._strides = nn.ModuleList(), list[tuple[int, int, list[int]]]()
+        for outputs, kernel, stride in self._LAYERS:
+            if min(height, width) >= kernel:
+                self.layers.append(Dense(channels * kernel**2, outputs, math.sqrt(2), rng))
+                padding = [((kernel - side) % stride + 1) // 2 for side in (height, width)]
+                self._strides.append((kernel, stride, padding))
+                height, width = height + 2 * padding[0], width + 2 * padding[1]
+                height, width = ((side - kernel) // stride + 1 for side in (height, width))
+                channels = outputs
+        self.width = height * width * channels
+
+    def forward(self, flat: Tensor) -> Tensor:
+        image = flat.reshape(-1, *self._shape).permute(self._axes)
+        for layer, (kernel, stride, padding) in zip(self.layers, self._strides, strict=True):
+            assert isinstance(layer, Dense)
+            weight = layer.weight.view(len(layer.bias), -1, kernel, kernel)
+            image = nn.functional.conv2d(image, weight, layer.bias, stride, padding).relu_()
+        return image.flatten(1)
+
+
+class CNN(nn.Module):
+    """Encodes each part of its input with its own module, and concatenates them for `head`."""
+
+    def __init__(self, widths: list[int], readers: Sequence[nn.Module], head: nn.Module) -> None:
+        super().__init__()
+        self._widths, self.readers, self.head = widths, nn.ModuleList(readers), head
+
+    def forward(self, features: Tensor) -> Tensor:
+        parts = zip(self.readers, torch.split(features, self._widths, dim=1), strict=True)
+        output: Tensor = self.head(torch.cat([read(part) for read, part in parts], dim=1))
+        return output
+
+
+class Critic(nn.Module):
+    """Q(features, action) or V(features), of its inputs concatenated. Returns [rows].
+
+    Never [rows, 1], which would broadcast against a column of rewards.
+    """
+
+    def __init__(self, body: nn.Module) -> None:
+        super().__init__()
+        self.body = body
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        value: Tensor = self.body(inputs[0] if len(inputs) == 1 else torch.cat(inputs, dim=1))
+        return value.squeeze(1)
+
+
+def is_learning(network: nn.Module, features: Tensor) -> bool:
+    """Whether this forward pass is for a gradient, and not for acting or for a target."""
+    return (
+        torch.is_grad_enabled()
+        and len(features) > 1
+        and any(parameter.requires_grad for parameter in network.parameters())
+    )
+
+
+class CustomNetwork(nn.Module):
+    """Wraps the user's `torch.nn.Module` that `reference` names: [rows, inputs] to [rows, outputs].
+
+    It is in training mode only while it learns, so no action depends on the other rows of its
+    batch. Torch's generator is seeded from the learner's for each pass, which keeps runs
+    repeatable.
+    """
+
+    def __init__(self, reference: str, inputs: int, outputs: int, rng: np.random.Generator) -> None:
+        super().__init__()
+        # A function, so that a deep copy shares the generator, which is in checkpoints.
+        self._seed: Callable[[], int] = lambda: int(rng.integers(2**63))
+        kind = _load(reference)
+        with _seeded(self._seed(), torch.device("cpu")), torch.no_grad():
+            self.network = kind(inputs, outputs).eval()
+            for rows in (2, 1):  # This also gives lazy layers their weights.
+                _check(reference, self.network(torch.zeros(rows, inputs)), rows, inputs, outputs)
+        if not any(parameter.requires_grad for parameter in self.parameters()):
+            raise InputError(
+                f"network={reference} has no parameters to learn. Keep its layers as attributes, "
+                "or in a torch.nn.ModuleList."
+            )
+        for parameter in self.parameters():  # Adam's kernel reads raw memory.
+            parameter.data = parameter.data.contiguous()
+
+    def forward(self, features: Tensor) -> Tensor:
+        if self.network.training != (learning := is_learning(self, features)):
+            self.network.train(learning)
+        with _seeded(self._seed(), features.device):
+            # A copy, since the learner's other networks read the same features.
+            output: Tensor = self.network(features.clone())
+        return output.contiguous()
+
+
+def _load(reference: str) -> type[nn.Module]:
+    kind = references.load(reference)
+    if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
+        raise InputError(f"network={reference} is not a subclass of torch.nn.Module")
+    try:
+        inspect.signature(kind).bind(1, 1)
+    except TypeError:
+        raise InputError(f"network={reference} needs __init__(self, inputs, outputs)") from None
+    return kind
+
+
+def _check(reference: str, output: object, rows: int, inputs: int, outputs: int) -> None:
+    if not isinstance(output, Tensor):
+        gave = f"a {type(output).__name__}"
+    elif (output.shape, output.dtype) != ((rows, outputs), torch.float32):
+        gave = f"{str(output.dtype).removeprefix('torch.')} {list(output.shape)}"
+    else:
+        return
+    raise InputError(
+        f"network={reference}, built with ({inputs}, {outputs}), must turn [{rows}, {inputs}] "
+        f"into float32 [{rows}, {outputs}], not {gave}"
+    )
+
+
+@contextmanager
+def _seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed torch's generator for the device, and put it back afterwards."""
+    on_gpu = device.type == "cuda"
+    generator = torch.cuda.default_generators[device.index] if on_gpu else torch.default_generator
+    state = generator.get_state()
+    generator.manual_seed(seed)
+    try:
+        yield
+    finally:
+        generator.set_state(state)
+
+
+class NetworkFactory:
+    """Builds one learner's networks, on its device and from its generator."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        settings: Settings,
+        activation: Callable[[Tensor], Tensor],
+        rng: np.random.Generator,
+    ) -> None:
+        self._setup, self._settings, self._activation, self._rng = setup, settings, activation, rng
+
+    def encoder(self, seat: Seat) -> Encoder:
+        """An encoder of the seat's observations, after any image preprocessing."""
+        view = self._settings.view()
+        return Encoder((view.seat(seat) if view else seat).observation_space, self._setup.device)
+
+    def build(self, inputs: Sequence[Encoder | int], outputs: int, gain: float = 1.0) -> nn.Module:
+        """A network from its inputs side by side, [rows, their widths], to [rows, outputs].
+
+        An input is an encoder's features, or that many plain numbers. `gain` scales the first
+        outputs of the built-in layers.
+        """
+        leaves = [
+            leaf
+            for each in inputs
+            for leaf in (each.leaves if isinstance(each, Encoder) else [Box(-1, 1, (each,))])
+        ]
+        widths = [flatdim(leaf) for leaf in leaves]
+        body: nn.Module
+        if self._settings.network:
+            body = CustomNetwork(self._settings.network, sum(widths), outputs, self._rng)
+        else:
+            readers = [
+                Convolutions(leaf.shape or (), self._rng) if is_image(leaf) else nn.Identity()
+                for leaf in leaves
+            ]
+            read = sum(getattr(r, "width", w) for r, w in zip(readers, widths, strict=True))
+            layers = [read, *self._settings.hidden, outputs]
+            body = MLP(layers, self._activation, self._rng, output_gain=gain)
+            if any(map(is_image, leaves)):
+                body = CNN(widths, readers, body)
+        if self._settings.compile and self._setup.training:
+            _compile(body.network if isinstance(body, CustomNetwork) else body)
+        return body.to(self._setup.device)
+
+
+def _compile(network: nn.Module) -> None:
+    """Compile the passes that learn, for any number of rows. The weights keep their names.
+
+    Acting and targets stay as they are: each kind of pass would be compiled anew, for seconds.
+    """
+    plain = type(network).forward
+    compiled = torch.compile(plain, dynamic=True)
+
+    def forward(self: nn.Module, features: Tensor) -> Tensor:
+        output: Tensor = (compiled if is_learning(self, features) else plain)(self, features)
+        return output
+
+    # As a method, since a deep copy then runs on its own weights and not on these.
+    network.forward = MethodType(forward, network)

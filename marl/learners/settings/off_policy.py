@@ -1,0 +1,90 @@
+"""Settings of the off-policy learners: DDPG, TD3, MADDPG and DQN."""
+
+from dataclasses import replace
+from typing import Literal
+
+from pydantic import Field
+
+from marl.agent import LessonRequest
+from marl.learners.settings.base import Anneal, Gamma, LearningRate, Rate, ReplaySettings, Widths
+
+
+class DDPGSettings(ReplaySettings):
+    algorithm = "ddpg"
+
+    lr: LearningRate = 1e-3
+    critic_lr: float | None = Field(None, gt=0, description="The critic's own, if not 3 × `lr`.")
+    gamma: Gamma = 0.95
+    tau: float = Field(0.05, gt=0, le=1, description="Polyak averaging rate of the targets.")
+    critic_weight_decay: float = Field(0.0, ge=0, description="L2 penalty on the critic.")
+    critic_max_grad_norm: float | None = Field(
+        None, gt=0, description="The critic's gradient is clipped to this norm."
+    )
+    saturation_penalty: float = Field(
+        1e-3, ge=0, description="Weight of the actor's squared outputs, before tanh, in its loss."
+    )
+    noise: Literal["gaussian", "ou"] = Field(
+        "gaussian", description="Exploration: independent draws, or Ornstein-Uhlenbeck."
+    )
+    sigma: float = Field(
+        0.3, ge=0, description="Deviation of each draw of noise, where actions span -1 to 1."
+    )
+    theta: float = Field(0.15, gt=0, le=1, description="How far `ou` noise decays in a move.")
+    greedy: bool = Field(True, description="When not training, act without noise.")
+
+
+class TD3Settings(DDPGSettings):
+    algorithm = "td3"
+
+    rate: Rate = 0.5
+    policy_delay: int = Field(
+        2, ge=1, description="Updates of the critics for each of the actor and the targets."
+    )
+    target_sigma: float = Field(
+        0.2, ge=0, description="Deviation of the noise on the target actor's actions."
+    )
+    target_clip: float = Field(0.5, ge=0, description="That noise is clipped to this size.")
+
+
+class MADDPGSettings(DDPGSettings):
+    algorithm = "maddpg"
+
+    rate: Rate = 0.02
+
+    def lessons(self) -> LessonRequest:
+        return replace(super().lessons(), joint=True)
+
+
+class DQNSettings(ReplaySettings):
+    algorithm = "dqn"
+
+    hidden: Widths = (128, 128)
+    batch_size: int = Field(128, ge=1, description="Transitions in a lesson.")
+    rate: Rate = 0.0625
+    lr: LearningRate = 3e-3
+    anneal: Anneal = True
+    gamma: Gamma = 0.995
+    n_step: int = Field(8, ge=1, le=100, description="Moves whose rewards a target adds up.")
+    double: bool = Field(
+        True, description="The network picks the next action, and the target network values it."
+    )
+    tau: float = Field(0.1, gt=0, le=1, description="Polyak averaging rate of the target.")
+    epsilon: float = Field(1.0, ge=0, le=1, description="The first chance of a random action.")
+    epsilon_decay: float = Field(
+        2.5e-4, ge=0, description="How far that chance falls in an update."
+    )
+    epsilon_min: float = Field(0.05, ge=0, le=1, description="Where it stops falling.")
+    priority_exponent: float = Field(
+        0.0, ge=0, le=1, description="Rows are drawn by their error to this power; 0 is uniform."
+    )
+    importance_exponent: float = Field(
+        0.4, ge=0, le=1, description="How much of the priorities' bias is undone at first."
+    )
+
+    def lessons(self) -> LessonRequest:
+        return replace(
+            super().lessons(),
+            priority_exponent=self.priority_exponent,
+            n_step=self.n_step,
+            gamma=self.gamma,
+        )

@@ -1,0 +1,1 @@
+"""The operating system: files, addresses, child processes, memory, and users' modules."""

@@ -1,0 +1,98 @@
+"""Child processes that never outlive their parent, and deferred handling of Ctrl-C."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+
+def python_command(module: str, *arguments: str) -> list[str]:
+    """A new interpreter, since a fork hangs in gRPC and a spawn runs the user's script again."""
+    return [sys.executable, "-P", "-u", "-m", module, *arguments]
+
+
+def environment(extra: Mapping[str, str]) -> dict[str, str]:
+    """This process's environment variables without its credentials, plus `extra`."""
+    ours = ("MARL_TOKEN", "MARL_TICKET", "MARL_TLS_CA")
+    return {name: value for name, value in os.environ.items() if name not in ours} | dict(extra)
+
+
+def python_environment(threads: int) -> dict[str, str]:
+    """Variables that give a Python child our import path and a number of threads."""
+    return {
+        "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+        "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", str(threads)),
+    }
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+class Reaper:
+    """Ends a child that leads its own session, and all that it started, however we die.
+
+    It is a shell that waits for its input to close. It works from outside, so it needs no help from
+    the child: that may be any program, in any state.
+    """
+
+    def __init__(self, child: subprocess.Popen[bytes]) -> None:
+        self._child = child
+        self._shell = subprocess.Popen(
+            ["/bin/sh", "-c", 'read -r _; kill -s KILL -- "-$0"', str(child.pid)],
+            env={},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    def kill(self) -> None:
+        """Kill the child's process group now, and wait for the child."""
+        if self._shell.returncode is None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._child.pid, signal.SIGKILL)
+            self._shell.kill()
+            self._shell.communicate()
+        self._child.wait()
+
+
+def die_with_parent() -> None:
+    """In a child that leads its own session: end the session when the pipe on its input closes."""
+    pipe = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+
+    def watch() -> None:
+        os.read(pipe, 1)
+        os.killpg(os.getpid(), signal.SIGKILL)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+@contextmanager
+def deferred_interrupt() -> Iterator[threading.Event]:
+    """The first SIGINT or SIGTERM sets the event, and interrupts when the block ends.
+
+    A second interrupts at once. Off the main thread, where no signal arrives, this does nothing.
+    """
+    interrupted = threading.Event()
+
+    def handle(*_: object) -> None:
+        if interrupted.is_set():
+            raise KeyboardInterrupt
+        interrupted.set()
+
+    on_main = threading.current_thread() is threading.main_thread()
+    signals = (signal.SIGINT, signal.SIGTERM) if on_main else ()
+    before = {number: signal.signal(number, handle) for number in signals}
+    try:
+        yield interrupted
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    if interrupted.is_set():
+        raise KeyboardInterrupt

@@ -1,0 +1,249 @@
+"""Adapters that give parallel, AEC and Gymnasium envs one interface, an instance at a time."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from copy import deepcopy
+from typing import Any, Protocol, TypeAlias
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Tuple
+from pettingzoo import AECEnv, ParallelEnv
+
+from marl.description import Api
+from marl.spaces import Space
+
+Agent: TypeAlias = Hashable
+"""The env's own id for a seat, which need not be a string."""
+Info: TypeAlias = Mapping[Any, Any] | None
+
+
+class ApiViolation(Exception):
+    """The env broke its API's rules. Whoever catches this adds the env and the episode."""
+
+
+class StepListener(Protocol):
+    """Receives a step's rewards and observations. It must copy them: envs reuse buffers."""
+
+    def on_reward(self, agent: Agent, reward: Any) -> None: ...
+
+    def on_observation(
+        self, agent: Agent, observation: Any, terminated: bool, truncated: bool, info: Info
+    ) -> None:
+        """The agent must act, or its episode has ended. An ending may be reported repeatedly."""
+
+
+class EnvAdapter(Protocol):
+    api: Api
+    env: Any
+
+    def spaces(self) -> dict[Agent, tuple[Space, Space]]:
+        """The observation and action space of every agent that can appear."""
+
+    def reset(self, seed: int, listener: StepListener) -> None: ...
+
+    def step(self, actions: dict[Agent, Any], listener: StepListener) -> None:
+        """Take one step. The episode is over if no agent is then asked to act."""
+
+
+def adapt(env: Any) -> EnvAdapter:
+    if isinstance(env, ParallelEnv):
+        return ParallelAdapter(env)
+    if isinstance(env, AECEnv):
+        return AecAdapter(env)
+    if isinstance(env, gymnasium.Env):
+        return GymnasiumAdapter(env)
+    raise ApiViolation(
+        f"its factory returned a {type(env).__name__}, "
+        "not a pettingzoo.ParallelEnv, a pettingzoo.AECEnv or a gymnasium.Env"
+    )
+
+
+class GymnasiumAdapter:
+    api: Api = "gymnasium"
+    AGENT = "agent_0"
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+
+    def spaces(self) -> dict[Agent, tuple[Space, Space]]:
+        return {self.AGENT: (self.env.observation_space, self.env.action_space)}
+
+    def reset(self, seed: int, listener: StepListener) -> None:
+        observation, info = _reset_results(self.env.reset(seed=seed))
+        listener.on_observation(self.AGENT, observation, False, False, info)
+
+    def step(self, actions: dict[Agent, Any], listener: StepListener) -> None:
+        result = self.env.step(actions[self.AGENT])
+        observation, reward, terminated, truncated, info = _step_results(result)
+        listener.on_reward(self.AGENT, reward)
+        listener.on_observation(self.AGENT, observation, terminated, truncated, info)
+
+
+class TupleAdapter:
+    """Several agents behind Gymnasium's interface: Tuple spaces, and a list of rewards."""
+
+    api: Api = "gymnasium"
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        self._agents = [f"agent_{index}" for index in range(len(env.action_space))]
+
+    @staticmethod
+    def fits(env: Any) -> bool:
+        """Whether the spaces could be those of several agents. They could also be one agent's."""
+        if not isinstance(env, gymnasium.Env):
+            return False
+        observations, actions = env.observation_space, env.action_space
+        return (
+            isinstance(observations, Tuple)
+            and isinstance(actions, Tuple)
+            and len(observations) == len(actions)
+        )
+
+    @staticmethod
+    def pays_each_agent(env: Any) -> bool:
+        """Whether a step returns a reward for each agent. It resets and steps the env."""
+        space = deepcopy(env.action_space)
+        space.seed(0)
+        try:
+            env.reset(seed=0)
+            return bool(np.shape(env.step(space.sample())[1]) == (len(space),))
+        except Exception:  # The action may have been illegal. A real fault will show again in play.
+            return False
+
+    def spaces(self) -> dict[Agent, tuple[Space, Space]]:
+        pairs = zip(self.env.observation_space, self.env.action_space, strict=True)
+        return dict(zip(self._agents, pairs, strict=True))
+
+    def reset(self, seed: int, listener: StepListener) -> None:
+        observations, info = _reset_results(self.env.reset(seed=seed))
+        for agent, observation in self._each(observations, "observation"):
+            listener.on_observation(agent, observation, False, False, info)
+
+    def step(self, actions: dict[Agent, Any], listener: StepListener) -> None:
+        result = self.env.step(tuple(actions[agent] for agent in self._agents))
+        observations, rewards, terminated, truncated, info = _step_results(result)
+        for agent, reward in self._each(rewards, "reward"):
+            listener.on_reward(agent, reward)
+        # Every step needs every agent's action, so one that is done plays on until all are.
+        endings = np.zeros((len(self._agents), 2), bool)
+        endings[:, 0], endings[:, 1] = terminated, truncated
+        endings &= endings.any(axis=1).all()
+        shown = zip(self._each(observations, "observation"), endings.tolist(), strict=True)
+        for (agent, observation), ending in shown:
+            listener.on_observation(agent, observation, ending[0], ending[1], info)
+
+    def _each(self, values: Any, what: str) -> Iterator[tuple[Agent, Any]]:
+        if not isinstance(values, list | tuple | np.ndarray) or len(values) != len(self._agents):
+            raise ApiViolation(
+                f"it must give one {what} for each of its {len(self._agents)} agents"
+            )
+        return zip(self._agents, values, strict=True)
+
+
+class ParallelAdapter:
+    api: Api = "parallel"
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+
+    def spaces(self) -> dict[Agent, tuple[Space, Space]]:
+        return _pettingzoo_spaces(self.env)
+
+    def reset(self, seed: int, listener: StepListener) -> None:
+        observations, infos = _reset_results(self.env.reset(seed=seed))
+        for agent in self.env.agents:
+            listener.on_observation(agent, observations.get(agent), False, False, infos.get(agent))
+
+    def step(self, actions: dict[Agent, Any], listener: StepListener) -> None:
+        acted = set(actions)
+        result = self.env.step(actions)
+        observations, rewards, terminations, truncations, infos = _step_results(result)
+        for agent, reward in rewards.items():
+            listener.on_reward(agent, reward)
+        living = set(self.env.agents)
+        for agent in acted.union(living, terminations):
+            terminated = terminations.get(agent, False)
+            truncated = truncations.get(agent, False)
+            if not (terminated or truncated or agent in living):
+                if agent not in acted:
+                    continue
+                terminated = True  # It left `agents` without being marked as done.
+            listener.on_observation(
+                agent, observations.get(agent), terminated, truncated, infos.get(agent)
+            )
+
+
+class AecAdapter:
+    api: Api = "aec"
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        self._present: set[Agent] = set()
+
+    def spaces(self) -> dict[Agent, tuple[Space, Space]]:
+        return _pettingzoo_spaces(self.env)
+
+    def reset(self, seed: int, listener: StepListener) -> None:
+        self.env.reset(seed=seed)
+        self._present = set()
+        self._find_mover(listener)
+
+    def step(self, actions: dict[Agent, Any], listener: StepListener) -> None:
+        (action,) = actions.values()
+        self.env.step(action)
+        for agent, reward in self.env.rewards.items():  # Now, before a dead step erases them.
+            listener.on_reward(agent, reward)
+        self._find_mover(listener)
+
+    def _find_mover(self, listener: StepListener) -> None:
+        """Step the agents that are done with None, then report the agent that moves next."""
+        env = self.env
+        ended: set[Agent] = set()
+        removed: set[Agent] = set()
+        while agents := set(env.agents):
+            selected = env.agent_selection
+            if not self._is_done(selected):
+                self._report(selected, listener)
+                break
+            if selected in removed:
+                raise ApiViolation(f"{selected} is done, but step(None) did not remove it")
+            # Every last observation is read before any dead step, which may change them all.
+            for agent in filter(self._is_done, env.agents):
+                if agent not in ended:
+                    self._report(agent, listener)
+                    ended.add(agent)
+            env.step(None)
+            removed.add(selected)
+        for agent in self._present - agents - ended:  # They left without being marked as done.
+            listener.on_observation(agent, None, True, False, None)
+        self._present = agents
+
+    def _is_done(self, agent: Agent) -> bool:
+        return bool(self.env.terminations[agent] or self.env.truncations[agent])
+
+    def _report(self, agent: Agent, listener: StepListener) -> None:
+        env = self.env
+        ending = env.terminations[agent], env.truncations[agent]
+        listener.on_observation(agent, env.observe(agent), *ending, env.infos.get(agent))
+
+
+def _step_results(result: Any) -> Any:
+    if not isinstance(result, (tuple, list)) or len(result) != 5:
+        raise ApiViolation("step() must return (observation, reward, terminated, truncated, info)")
+    return result
+
+
+def _reset_results(result: Any) -> tuple[Any, Any]:
+    if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], dict)):
+        raise ApiViolation("reset() must return (observation, info), and info must be a dict")
+    return result[0], result[1]
+
+
+def _pettingzoo_spaces(env: Any) -> dict[Agent, tuple[Space, Space]]:
+    if not hasattr(env, "possible_agents"):
+        raise ApiViolation("it must list every agent that can appear in possible_agents")
+    return {
+        agent: (env.observation_space(agent), env.action_space(agent))
+        for agent in env.possible_agents
+    }

@@ -1,0 +1,105 @@
+"""The batched interface to envs: apply actions to some copies, and get the rows that follow.
+
+Nothing above it knows whether an env is AEC, parallel or Gymnasium.
+"""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from marl.batch import Array, Batch
+from marl.rows import Rows
+
+
+@dataclass(frozen=True)
+class EnvConfig:
+    """All that a worker needs to build an env."""
+
+    id: str
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    """From a client, so never a path or a module to load."""
+    factories: Mapping[str, str] = field(default_factory=dict)
+    """The operator's own envs: a reference for `references.load`, by id."""
+    grant_info: bool = False
+    grant_state: bool = False
+    fast: bool = True
+    """Whether the env's fast form may stand in for it, where one applies."""
+    voids: bool = False
+    """Whether an env's exception only voids its episode. If not, it is raised."""
+
+
+@dataclass(frozen=True)
+class EpisodeSchedule:
+    """Which episodes some consecutive copies of a match play."""
+
+    seed: int
+    stride: int
+    """The copies in the whole match. Episode k is on copy k % stride, and k + stride follows it."""
+    first: Array
+    """int64. The first episode of each copy, in order of copy."""
+    episodes: int | None = None
+    """No episode from this number on is played. A copy that has none left gives no rows."""
+    fixed: Array | None = None
+    """int64. Each episode's seed, if they are not to be derived from `seed`."""
+
+    def seeds(self, episodes: Array) -> Array:
+        """The env's seed for each episode. Those derived are below 2³¹, and never repeat."""
+        if self.fixed is not None:
+            return self.fixed.take(episodes, mode="clip")  # Some are asked for beyond the budget.
+        key = hashlib.sha256(f"episodes {self.seed}".encode()).digest()
+        bits = np.uint64((1 << 31) - 1)
+        mixed = episodes.astype(np.uint64)
+        for offset in np.frombuffer(key, "<u4")[:3]:  # Each line permutes the 31-bit numbers.
+            mixed = ((mixed + offset) * np.uint64(0x2C1B3C6D)) & bits
+            mixed ^= mixed >> np.uint64(15)
+        return mixed.astype(np.int64)
+
+
+class Actions(NamedTuple):
+    """One seat's actions, already checked."""
+
+    copy: Array
+    """Ascending, and numbered within the whole match, as in `Rows.copy`."""
+    action: Batch
+
+
+@dataclass(slots=True)
+class Episodes:
+    """Episodes that have finished, in order of copy."""
+
+    episode: Array
+    """int64."""
+    length: Array
+    """int64. The steps that each took."""
+    returns: Array
+    """float64 [episodes, seats]."""
+    infos: dict[tuple[str, str], Array] = field(default_factory=dict)
+    """float64. The numbers in the last info, by seat and name; NaN where an episode had none."""
+
+
+@dataclass(slots=True)
+class StepResult:
+    rows: dict[str, Rows]
+    """The seats that have rows, in the env's order. They may share columns, so write to none."""
+    steps: int = 0
+    """How many copies were stepped."""
+    finished: Episodes | None = None
+    voided: dict[int, str] = field(default_factory=dict)
+    """The episodes that cannot finish, each with the reason."""
+    more: bool = False
+    """Whether `start` has left copies for its next call, so that no call takes long."""
+
+
+class EnvCopies(Protocol):
+    """A vectorised env. A copy that finishes an episode is reset within the same call."""
+
+    def start(self) -> StepResult:
+        """Reset the copies that have no episode: all at first, and later those that were voided."""
+
+    def step(self, actions: Mapping[str, Actions]) -> StepResult:
+        """Step the copies that have actions. Each has one for every seat that it waits for."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""One client's stream and its reconnection, for matches and tournaments alike."""

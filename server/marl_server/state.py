@@ -1,0 +1,77 @@
+"""Everything that one server holds. The gRPC services and the web server both serve it."""
+
+import asyncio
+import hmac
+from collections import Counter
+from contextlib import AsyncExitStack
+from typing import NamedTuple
+
+from marl.errors import AccessError
+from marl.system.files import locked, make_folder, writing
+from marl_server.matches.registry import MatchParticipant, MatchRegistry
+from marl_server.options import Options
+from marl_server.sessions.session import Participant
+from marl_server.tables.registry import TableRegistry
+from marl_server.tournaments.registry import TournamentRegistry
+from marl_server.workers.pool import WorkerPool
+from marl_server.workers.ray_worker import RayWorker
+
+
+class TicketHolder(NamedTuple):
+    participant: Participant
+    ticket: str
+
+
+class ServerState:
+    """Use it from one event loop."""
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.limits = limits = options.limits
+        self.pool = WorkerPool(limits, RayWorker.start) if options.ray else WorkerPool(limits)
+        self.tables = TableRegistry(limits)
+        self.matches = MatchRegistry(self.pool, self.tables, options.factories)
+        self.tournaments = TournamentRegistry(self.pool, options.factories, options.data)
+        self.streams = 0
+        """The open gRPC streams."""
+        self.calls = Counter[tuple[str, str]]()
+        """The gRPC calls that have ended, by method and status."""
+
+    async def open(self) -> None:
+        """Lock and load the data folder: NAME.sqlite per tournament, and tables/NAME.safetensors.
+
+        Once this has returned, `stop_play` and `close` must be called.
+        """
+        async with AsyncExitStack() as stack:
+            if folder := self.options.data:
+                with writing(folder):
+                    make_folder(folder)
+                stack.enter_context(locked(folder))
+                await self.tables.open(folder / "tables")
+                stack.push_async_callback(self.tables.close)
+                await self.tournaments.revive()
+            self._data = stack.pop_all()
+        self._reclaiming = asyncio.create_task(self.matches.reclaim())
+
+    async def stop_play(self) -> None:
+        """End the tournaments and matches, while clients can still be told."""
+        self._reclaiming.cancel()
+        await self.tournaments.close()
+        await self.matches.close()
+
+    async def close(self) -> None:
+        await self.pool.close()
+        await self._data.aclose()  # Last, to save every row that was acknowledged. It may raise.
+
+    def authenticate(self, authorization: str) -> TicketHolder | None:
+        """Who sent this Authorization header: the holder of a ticket, or None for the operator."""
+        token, (scheme, _, secret) = self.options.token, authorization.partition(" ")
+        if not authorization and token is None:
+            return None
+        if scheme.lower() != "bearer":
+            raise AccessError("this server needs its token, or a ticket, as a Bearer authorization")
+        if token and hmac.compare_digest(secret.encode(), token.encode()):
+            return None
+        if entrant := self.tournaments.holder(secret):
+            return TicketHolder(entrant, secret)
+        return TicketHolder(MatchParticipant(self.matches, self.matches.holder(secret)), secret)

@@ -1,0 +1,1 @@
+"""The server's replay buffers: their names, their memory budget and their files."""

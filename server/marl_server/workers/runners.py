@@ -1,0 +1,233 @@
+"""Runners, which step a match's copies: in the server itself, or sharded among workers."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Protocol
+
+import numpy as np
+
+from marl import batch
+from marl.batch import Array
+from marl.description import EnvDescription
+from marl.errors import ArenaError
+from marl.rows import concatenate, merge, without
+from marl.system.processes import cores
+from marl_server.envs.interface import (
+    Actions,
+    EnvConfig,
+    EnvCopies,
+    Episodes,
+    EpisodeSchedule,
+    StepResult,
+)
+from marl_server.workers.pool import WorkerPool
+from marl_server.workers.worker import Worker, WorkerLostError
+
+_USUAL_WORKERS = 8
+_MOST_ROWS = 512
+"""Up to this many rows per tick, a step costs little more than a call to a worker."""
+
+
+class EnvRunner(Protocol):
+    """An asynchronous `EnvCopies` that restarts voided copies by itself."""
+
+    async def open(self, config: EnvConfig, schedule: EpisodeSchedule) -> StepResult:
+        """Build the copies and begin their first episodes."""
+
+    async def step(self, actions: Mapping[str, Actions]) -> StepResult: ...
+
+    def close(self) -> None: ...
+
+
+def start_runner(pool: WorkerPool, env: EnvDescription, copies: int, workers: int = 0) -> EnvRunner:
+    """With `workers` 0, chooses their number. Each costs a message per tick."""
+    if pool.local and not workers and InlineRunner.suits(env, copies):
+        return InlineRunner(pool)
+    usual = copies // 8192 if env.fast else max(copies // 32, cores() // 2)
+    workers = workers or max(1, min(usual, cores(), _USUAL_WORKERS, pool.limits.workers))
+    return ShardedRunner(pool, list(env.seats), copies, min(workers, copies))
+
+
+class FaultCounter:
+    """Tells an env that fails now and then from one that keeps failing.
+
+    It counts voided episodes minus finished ones. The env keeps failing if `limit` faults come
+    without that count returning to 0, and it has reached an episode for each copy. Without the
+    second condition, long episodes in many copies would fail before one ends.
+    """
+
+    def __init__(self, limit: int, copies: int) -> None:
+        self._limit, self._copies = limit, copies
+        self._excess = self._faults = 0
+
+    def record(self, results: Sequence[StepResult], attempt: int) -> None:
+        """Raises once the env keeps failing. `attempt` counts a tick's step and then its resets."""
+        reason = None
+        for result in results:
+            if result.finished:
+                self._excess -= len(result.finished.episode)
+            if result.voided:
+                self._excess += len(result.voided)
+                reason = reason or next(iter(result.voided.values()))
+        self._faults += reason is not None
+        if self._excess <= 0:
+            self._excess = self._faults = 0
+        outpaced = self._faults >= self._limit and self._excess >= self._copies
+        if reason and (outpaced or attempt >= self._limit):
+            raise ArenaError(f"the env keeps failing. The last time: {reason}")
+
+
+class InlineRunner:
+    """Steps a small fast env in the server, where that is cheaper than calling a worker.
+
+    Only a fast form may run here. It is our own code, so it neither hangs nor crashes, and a worker
+    has already built it from checked arguments.
+    """
+
+    _copies: EnvCopies
+
+    def __init__(self, pool: WorkerPool) -> None:
+        self._pool = pool
+
+    @staticmethod
+    def suits(env: EnvDescription, copies: int) -> bool:
+        return env.fast and copies * len(env.seats) <= _MOST_ROWS
+
+    async def open(self, config: EnvConfig, schedule: EpisodeSchedule) -> StepResult:
+        copies: EnvCopies = await self._pool.call("build_fast", config, schedule)
+        self._copies = copies
+        return copies.start()
+
+    async def step(self, actions: Mapping[str, Actions]) -> StepResult:
+        return self._copies.step(actions)
+
+    def close(self) -> None:
+        vars(self).pop("_copies", None)
+
+
+@dataclass
+class _Shard:
+    """A range of copies, so that rows join up in order however many shards there are."""
+
+    copies: slice
+    worker: Worker | None = None
+
+
+class ShardedRunner:
+    """Divides the copies among workers. A lost worker is replaced, and its episodes voided."""
+
+    _config: EnvConfig
+    _schedule: EpisodeSchedule
+    _current: Array
+    """Each copy's episode."""
+
+    def __init__(self, pool: WorkerPool, seats: Sequence[str], copies: int, workers: int) -> None:
+        self._pool, self._seats = pool, seats
+        bounds = pairwise(copies * i // workers for i in range(workers + 1))
+        self._shards = [_Shard(slice(*pair)) for pair in bounds]
+        self._faults = FaultCounter(pool.limits.faults, copies)
+        self._replaces = False  # A worker lost while opening is not replaced.
+
+    async def open(self, config: EnvConfig, schedule: EpisodeSchedule) -> StepResult:
+        self._config, self._schedule, self._current = config, schedule, schedule.first.copy()
+        for shard in self._shards:
+            await self._begin(shard)
+        result = await self._gather(self._shards)
+        self._replaces = config.voids
+        return result
+
+    async def step(self, actions: Mapping[str, Actions]) -> StepResult:
+        called = []
+        for shard in self._shards:
+            if own := (_within(actions, shard.copies) if len(self._shards) > 1 else actions):
+                assert shard.worker
+                shard.worker.send("step", own)
+                called.append(shard)
+        return await self._gather(called)
+
+    def close(self) -> None:
+        for shard in self._shards:
+            self._release(shard)
+
+    async def _begin(self, shard: _Shard) -> None:
+        """Have each of its copies that is in no episode begin its next."""
+        if shard.worker:
+            shard.worker.send("start")
+        else:
+            shard.worker = await self._pool.acquire()
+            first = self._current[shard.copies]
+            shard.worker.send("open", self._config, replace(self._schedule, first=first))
+
+    async def _gather(self, called: Sequence[_Shard]) -> StepResult:
+        results: list[StepResult] = []
+        attempts, rounds = 1, 0
+        while called:
+            results += (latest := [await self._receive(shard) for shard in called])
+            self._faults.record(latest, attempts)
+            attempts += not any(one.more for one in latest)
+            rounds += 1
+            pairs = zip(called, latest, strict=True)
+            called = [shard for shard, one in pairs if one.voided or one.more]
+            for shard in called:
+                await self._begin(shard)
+        if len(results) == 1:
+            return results[0]
+        return _joined(results, self._seats, in_order=rounds == 1)
+
+    async def _receive(self, shard: _Shard) -> StepResult:
+        assert shard.worker
+        try:
+            result: StepResult = await self._pool.receive(shard.worker)
+        except WorkerLostError as error:
+            if not self._replaces:
+                raise
+            self._release(shard)
+            held = self._current[shard.copies]
+            lost = held[held < (self._schedule.episodes or math.inf)]
+            result = StepResult({}, voided=dict.fromkeys(lost.tolist(), str(error)))
+        if result.finished:
+            self._advance_past(result.finished.episode)
+        if result.voided:
+            self._advance_past(np.array([*result.voided]))
+        return result
+
+    def _advance_past(self, episodes: Array) -> None:
+        self._current[episodes % self._schedule.stride] = episodes + self._schedule.stride
+
+    def _release(self, shard: _Shard) -> None:
+        if shard.worker:
+            self._pool.release(shard.worker)
+            shard.worker = None
+
+
+def _within(actions: Mapping[str, Actions], copies: slice) -> dict[str, Actions]:
+    shard = {}
+    for seat, (copy, action) in actions.items():
+        start, stop = copy.searchsorted((copies.start, copies.stop))
+        if start < stop:
+            shard[seat] = Actions(copy[start:stop], batch.take(action, slice(start, stop)))
+    return shard
+
+
+def _joined(results: Sequence[StepResult], seats: Sequence[str], *, in_order: bool) -> StepResult:
+    voided = {episode: why for result in results for episode, why in result.voided.items()}
+    rows = {}
+    for seat in seats:
+        if parts := [result.rows[seat] for result in results if seat in result.rows]:
+            own = concatenate(parts) if in_order else without(merge(parts), [*voided])
+            if own:
+                rows[seat] = own
+    finished = [result.finished for result in results if result.finished]
+    steps = sum(result.steps for result in results)
+    return StepResult(rows, steps, _all_episodes(finished) if finished else None, voided)
+
+
+def _all_episodes(parts: Sequence[Episodes]) -> Episodes:
+    infos = {
+        key: np.concatenate([p.infos.get(key, np.full(len(p.episode), np.nan)) for p in parts])
+        for key in dict.fromkeys(key for part in parts for key in part.infos)
+    }
+    episode, length, returns = batch.concatenate([(p.episode, p.length, p.returns) for p in parts])
+    return Episodes(episode, length, returns, infos)
