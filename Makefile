@@ -3,13 +3,21 @@ BIN := .venv/bin
 PROTOS := $(wildcard proto/marl/v1/*.proto)
 DEMO := mpe/simple_spread-v4 --kw N=2 --kw continuous_actions=true
 
-.PHONY: demo test bench scores lint proto freeze clients node cpp test-node test-cpp
+# What `make check` leaves out: tests that start commands, a browser or a compiler, or wait on clocks.
+SLOW := e2e benchmarks docs/test_pages.py marl/learners/test_compile.py marl/ratings/test_coverage.py \
+  server/envs/test_upstream.py server/matches/test_faults.py server/rpc/test_limits.py \
+  server/web/test_pages.py
+
+.PHONY: demo check test bench scores lint api proto freeze clients node cpp test-node test-cpp
 
 demo: .venv/installed
 	@echo "Before: two agents that act at random"
 	$(BIN)/marl eval $(DEMO) --seat '*=random'
 	@echo "After: two DDPG learners that share one table"
 	$(BIN)/marl train $(DEMO) --algo ddpg --steps 40000
+
+check: lint
+	$(BIN)/pytest --numprocesses 2 --dist worksteal --quiet $(SLOW:%=--ignore tests/%)
 
 test: lint test-node test-cpp
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
@@ -58,6 +66,9 @@ lint: .venv/installed-dev .venv-protoc/installed
 	@fresh=$$(mktemp -d) && trap 'rm -r $$fresh' EXIT && $(call generate,$$fresh) && \
 	  diff -r -x __pycache__ -x __init__.py marl/v1 $$fresh/marl/v1 || \
 	  { echo "marl/v1 is out of date: run 'make proto'"; exit 1; }
+
+api: .venv/installed-dev
+	$(BIN)/python -m tests.docs.api
 
 proto: .venv-protoc/installed
 	$(call generate,.)
