@@ -19,8 +19,8 @@ import threading
 import traceback
 from pathlib import Path
 
-from marl import children
-from marl_client.private import lines
+from marl.system import processes
+from marl_client.private import transport
 from tests.docs import programs
 
 _PACKAGES = ("marl", "marl_arena", "marl_client", "marl_server")
@@ -67,7 +67,7 @@ def _take_place(line):
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(variables)
-    lines._FIRST_PROCESS = os.getpid()  # Unlike a user's fork, this one may use gRPC.
+    transport._FIRST_PROCESS = os.getpid()  # Unlike a user's fork, this one may use gRPC.
     return command
 
 
@@ -97,14 +97,14 @@ def _status(program, arguments):
 
 
 def main(address):
-    children.die_with_parent()
+    processes.die_with_parent()
     for package in map(importlib.import_module, _PACKAGES):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             importlib.import_module(module.name)
     for name in _IMPORTED_LATE:
         importlib.import_module(name)
     programs.shrink()
-    children.python_command = lambda *command: launcher(address, "python", "-m", *command)
+    processes.python_command = lambda *command: launcher(address, "python", "-m", *command)
     gc.freeze()
     with _Server(address, None) as server:
         print("ready")

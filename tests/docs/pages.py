@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 
 from markdown_it import MarkdownIt
 
@@ -10,7 +11,7 @@ from tests.e2e.commands import ROOT
 
 PAGES = [
     str(path.relative_to(ROOT))
-    for pattern in ("README.md", "docs/**/*.md", "clients/*/README.md")
+    for pattern in ("README.md", "CONTRIBUTING.md", "docs/**/*.md", "clients/*/README.md")
     for path in sorted(ROOT.glob(pattern))
 ]
 _HEADING = re.compile(r"(?:#|//) (?P<file>[\w/-]+\.\w+)(?:, \w+ by: (?P<command>.+))?\n")
@@ -29,7 +30,7 @@ class Block:
 
     @property
     def needs_cluster(self):
-        return bool(re.search(r"--ray\b|\bray=", self.text))
+        return self.language != "text" and bool(re.search(r"--ray\b|\bray=", self.text))
 
     @property
     def makes(self):
@@ -55,6 +56,19 @@ def spans(page):
     """The code within its sentences and tables."""
     inner = (child for token in _tokens(page) for child in token.children or ())
     return [token.content for token in inner if token.type == "code_inline"]
+
+
+def links(page):
+    """The targets of its links and pictures."""
+    inner = (child for token in _tokens(page) for child in token.children or ())
+    return [target for token in inner if (target := token.attrGet("href") or token.attrGet("src"))]
+
+
+def anchors(page):
+    """Those of its headings, as GitHub spells them."""
+    pairs = pairwise(_tokens(page))
+    titles = [inner.content for token, inner in pairs if token.type == "heading_open"]
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
 def command_in_heading(text):

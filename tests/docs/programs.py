@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import marl_arena
-from marl import addresses
+from marl.system import addresses
 from marl_arena import cli, evaluation
 from tests.e2e.commands import ROOT
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 from google.protobuf import text_format
 
-from marl import addresses
+from marl.system import addresses
 from marl.v1 import play_pb2 as pb
 from tests.docs import pages
 from tests.docs.shell import Shell, commands

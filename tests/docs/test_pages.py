@@ -12,16 +12,13 @@
 """
 
 import os
-import re
 import subprocess
 import sys
 import tempfile
 
 import pytest
-import typer
 
-from marl_arena import cli
-from tests.docs import pages, programs
+from tests.docs import pages
 from tests.docs.reader import Reader
 from tests.e2e.commands import ROOT
 
@@ -69,18 +66,3 @@ def test_a_reader_can_follow_the_page(reader, page):
 def test_a_wrong_block_fails(reader, language, text, complaint):
     with pytest.raises(AssertionError, match=complaint):
         reader.follow(pages.Block("a page", language, text))
-
-
-def test_the_commands_in_sentences_and_tables_have_such_verbs_flags_and_targets():
-    for page in pages.PAGES:
-        for span in pages.spans(page):
-            program, *words = span.removeprefix(".venv/bin/").split() or [""]
-            if program == "make" and words:
-                assert programs.make(*words) == 0, f"{page}: {span}"
-            elif program == "marl":
-                command = typer.main.get_command(cli.app)
-                while words and words[0].isalpha() and hasattr(command, "commands"):
-                    assert words[0] in command.commands, f"{page}: {span}"
-                    command = command.commands[words.pop(0)]
-                flags = {"--help", *(flag for option in command.params for flag in option.opts)}
-                assert flags >= set(re.findall(r"--[\w-]+", span)), f"{page}: {span}"
