@@ -76,7 +76,7 @@ class AgentBuilder:
             agent = self._new(self._name, setup)
             if (init := setup.settings.get("init")) is not None:
                 source = Run.checkpoint_named_by(init)
-                if weights := source.state(source.find(next(iter(setup.seats.values())))[0]):
+                if weights := source.state(source.find_first(setup)[0]):
                     agent.load(weights)
             return agent
         checkpoint = Run.checkpoint_named_by(self._name.text)

@@ -177,7 +177,7 @@ def _validate(spec: AgentSpec, init_settings: Mapping[str, Any]) -> None:
 def _check_init(spec: AgentSpec, setup: Setup, trust: bool, allowed: Set[str]) -> SavedAgent:
     """The saved agent that `--set init=RUN` names. Raises if its weights cannot be used."""
     checkpoint, agent = Run.checkpoint_named_by(spec.settings["init"]), spec.agent
-    saved, _ = checkpoint.find(next(iter(setup.seats.values())))
+    saved, _ = checkpoint.find_first(setup)
     if saved.agent != agent.text and (agent.kind == "learner" or saved.agent in ALGORITHMS):
         raise InputError(
             f"{agent.text} cannot start from {checkpoint.name}, which is {saved.agent}"
@@ -192,7 +192,7 @@ def _check_run(spec: AgentSpec, setup: Setup, trust: bool, allowed: Set[str]) ->
     """Check that a run's agent fits the seats. One that was a `cmd:` is run as that again."""
     if spec.agent.kind == "run":
         checkpoint = Run.checkpoint_named_by(spec.agent.text)
-        saved, _ = checkpoint.find(next(iter(setup.seats.values())))
+        saved, _ = checkpoint.find_first(setup)
         spec.trusted = trust or allowed >= set(saved.code)
         spec.saved_as = checkpoint.agent_for(setup, spec.trusted).agent
         if (itself := parse(spec.saved_as)).kind == "command":

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from marl_arena.launch.process import last_lines
+
 _LOG_LINES, _LOG_BYTES = 30, 8_000
 
 
@@ -22,8 +24,4 @@ def skipped(rule: str, needed: str) -> Finding:
 
 
 def tail(log: Path) -> str:
-    if not log.exists():
-        return ""
-    with log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - _LOG_BYTES))
-        return "\n".join(file.read().decode(errors="replace").splitlines()[-_LOG_LINES:])
+    return "\n".join(last_lines(log, _LOG_LINES, within_bytes=_LOG_BYTES))

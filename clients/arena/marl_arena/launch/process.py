@@ -25,7 +25,6 @@ from marl_client.client import open_stream
 from marl_client.connection import Connection
 from marl_client.play import play
 
-_LOG_LINES = 10
 _LOG_BYTES = 4 << 20
 
 
@@ -72,9 +71,7 @@ class Process(ABC):
         if error is not None:
             return (InputError if code == 2 else ArenaError)(f"{who}: {error}")
         how = f"died ({signal.strsignal(-code)})" if code and code < 0 else f"exited with {code}"
-        with self._log.open("rb") as log:
-            log.seek(max(0, self._log.stat().st_size - 2000))
-            tail = log.read().decode(errors="replace").splitlines()[-_LOG_LINES:]
+        tail = last_lines(self._log, 10, within_bytes=2_000)
         said = f". Its log {self._log} ends:\n" + "\n".join(tail) if tail else ", and said nothing"
         return ArenaError(f"{who} {how} before the match ended{said}")
 
@@ -191,3 +188,12 @@ def log_of(logs: Path, name: str) -> Path:
     safe = re.sub(r"[^\w@-]|^-", "_", name, flags=re.ASCII)[:100]
     mark = "" if safe == name else "." + hashlib.sha256(name.encode()).hexdigest()[:8]
     return logs / f"{safe}{mark}.log"
+
+
+def last_lines(log: Path, count: int, *, within_bytes: int) -> list[str]:
+    """The end of a log. A log that was empty may have been removed."""
+    if not log.exists():
+        return []
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - within_bytes))
+        return file.read().decode(errors="replace").splitlines()[-count:]

@@ -68,9 +68,13 @@ class Checkpoint:
         """RUN@STEP."""
         return f"{self.path.absolute().parents[1]}@{self.step}"
 
+    def find_first(self, setup: Setup) -> tuple[SavedAgent, Seat]:
+        """`find` for a player's first seat, whose agent plays all of its seats."""
+        return self.find(next(iter(setup.seats.values())))
+
     def agent_for(self, setup: Setup, trusted: bool) -> SavedAgent:
         """The agent that plays these seats, if it fits them and may be run."""
-        saved, held = self.find(next(iter(setup.seats.values())))
+        saved, held = self.find_first(setup)
         for seat in setup.seats.values() if saved.agent in ALGORITHMS else ():
             if not alike(seat, held):
                 raise InputError(
