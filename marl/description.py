@@ -48,6 +48,8 @@ class EnvDescription:
     hides_information: bool
     state_space: Space | None
     fast: bool = False
+    max_episode_steps: int | None = None
+    has_time_limit: bool = False
 
 
 def select_seats(globs: Iterable[str], names: Sequence[str]) -> Names:

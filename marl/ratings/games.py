@@ -36,6 +36,8 @@ class Game:
     """By seat. An entrant's fault is charged to all the seats that it holds on that side."""
     digest: str
     """Equal for games in which the same entrants took the same actions for the same returns."""
+    rounding: float = 0.0
+    """A bound on the rounding error in the returns. Two sides draw if theirs differ by no more."""
 
 
 class GameOutcome(NamedTuple):
@@ -46,6 +48,7 @@ class GameOutcome(NamedTuple):
     total: float | None
     """The side's summed return. None if the game says nothing about it."""
     forfeited: bool
+    rounding: float = 0.0
 
 
 def score(own: GameOutcome, other: GameOutcome) -> float | None:
@@ -54,7 +57,9 @@ def score(own: GameOutcome, other: GameOutcome) -> float | None:
         return None if own.forfeited and other.forfeited else float(other.forfeited)
     if own.total is None or other.total is None:
         return None
-    return 0.5 if own.total == other.total else float(own.total > other.total)
+    # Without a bound, as in a game from an earlier version, allow for the last two bits.
+    rounding = own.rounding or min(4 * math.ulp(own.total), 0.5)
+    return 0.5 if abs(own.total - other.total) <= rounding else float(own.total > other.total)
 
 
 class Referee:
@@ -91,7 +96,7 @@ class Referee:
                     total = math.fsum([returns[seat] for seat in side])
                 except KeyError:
                     total = None
-                outcomes.append(GameOutcome(name, number, total, forfeited))
+                outcomes.append(GameOutcome(name, number, total, forfeited, game.rounding))
         return outcomes
 
     def _charged(self, game: Game, name: str, side: Sequence[str]) -> bool:

@@ -65,17 +65,23 @@ class Env(google.protobuf.message.Message):
 
     ID_FIELD_NUMBER: builtins.int
     KWARGS_JSON_FIELD_NUMBER: builtins.int
+    MAX_EPISODE_STEPS_FIELD_NUMBER: builtins.int
     id: builtins.str
     """As upstream spells it: "mpe/simple_spread-v4", "CartPole-v1"."""
     kwargs_json: builtins.str
     """A JSON object, or empty. It is text so that 3 and 3.0 stay different."""
+    max_episode_steps: builtins.int
+    """Episodes are truncated after this many steps, if they have not ended; 0 for no such limit. In an
+    AEC env every move is a step. A private env refuses it.
+    """
     def __init__(
         self,
         *,
         id: builtins.str = ...,
         kwargs_json: builtins.str = ...,
+        max_episode_steps: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["id", b"id", "kwargs_json", b"kwargs_json"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["id", b"id", "kwargs_json", b"kwargs_json", "max_episode_steps", b"max_episode_steps"]) -> None: ...
 
 global___Env = Env
 
@@ -154,6 +160,7 @@ class EnvDescription(google.protobuf.message.Message):
     HIDES_INFORMATION_FIELD_NUMBER: builtins.int
     STATE_SPACE_FIELD_NUMBER: builtins.int
     FAST_FIELD_NUMBER: builtins.int
+    HAS_TIME_LIMIT_FIELD_NUMBER: builtins.int
     api: global___Api.ValueType
     sides_known: builtins.bool
     """False if nothing says what the sides are. Each seat is then a side of its own."""
@@ -163,6 +170,8 @@ class EnvDescription(google.protobuf.message.Message):
     """True if, with these arguments, a match steps all its copies at once in NumPy instead of stepping
     the upstream env. The results are the same. False in a match that has turned this off.
     """
+    has_time_limit: builtins.bool
+    """True if every episode is known to end: the env declares a time limit, or `env` sets one."""
     @property
     def env(self) -> global___Env: ...
     @property
@@ -193,9 +202,10 @@ class EnvDescription(google.protobuf.message.Message):
         hides_information: builtins.bool = ...,
         state_space: marl.v1.space_pb2.Space | None = ...,
         fast: builtins.bool = ...,
+        has_time_limit: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["env", b"env", "state_space", b"state_space"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["api", b"api", "env", b"env", "fast", b"fast", "hides_information", b"hides_information", "roles", b"roles", "seats", b"seats", "sides", b"sides", "sides_known", b"sides_known", "state_space", b"state_space"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["api", b"api", "env", b"env", "fast", b"fast", "has_time_limit", b"has_time_limit", "hides_information", b"hides_information", "roles", b"roles", "seats", b"seats", "sides", b"sides", "sides_known", b"sides_known", "state_space", b"state_space"]) -> None: ...
 
 global___EnvDescription = EnvDescription
 

@@ -187,6 +187,22 @@ class Match(google.protobuf.message.Message):
         ) -> None: ...
         def ClearField(self, field_name: typing.Literal["rows", b"rows", "seats", b"seats"]) -> None: ...
 
+    @typing.final
+    class WarningsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     SETTINGS_FIELD_NUMBER: builtins.int
     SEATS_FIELD_NUMBER: builtins.int
     PLAYERS_FIELD_NUMBER: builtins.int
@@ -199,6 +215,9 @@ class Match(google.protobuf.message.Message):
     HELD_SNAPSHOT_FIELD_NUMBER: builtins.int
     VOIDED_FIELD_NUMBER: builtins.int
     VOID_REASON_FIELD_NUMBER: builtins.int
+    WARNINGS_FIELD_NUMBER: builtins.int
+    IDLE_SEATS_FIELD_NUMBER: builtins.int
+    UNREWARDED_SEATS_FIELD_NUMBER: builtins.int
     started: builtins.bool
     """Whether every seat has been ready."""
     steps: builtins.int
@@ -228,6 +247,20 @@ class Match(google.protobuf.message.Message):
     def end(self) -> marl.v1.play_pb2.End:
         """Present once the match has ended."""
 
+    @property
+    def warnings(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """Why the results may not be what was wanted, as when observations lose their value in a cast.
+        Each key stands for a cause, and its text tells of the first instance.
+        """
+
+    @property
+    def idle_seats(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The seats that have not had to act, and those whose every reward has been 0, since the match was
+        created or restored.
+        """
+
+    @property
+    def unrewarded_seats(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     def __init__(
         self,
         *,
@@ -243,9 +276,12 @@ class Match(google.protobuf.message.Message):
         held_snapshot: builtins.int = ...,
         voided: builtins.int = ...,
         void_reason: builtins.str = ...,
+        warnings: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        idle_seats: collections.abc.Iterable[builtins.str] | None = ...,
+        unrewarded_seats: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["end", b"end", "settings", b"settings"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["end", b"end", "episodes", b"episodes", "held_snapshot", b"held_snapshot", "players", b"players", "seats", b"seats", "seconds", b"seconds", "settings", b"settings", "started", b"started", "steps", b"steps", "teams", b"teams", "void_reason", b"void_reason", "voided", b"voided"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["end", b"end", "episodes", b"episodes", "held_snapshot", b"held_snapshot", "idle_seats", b"idle_seats", "players", b"players", "seats", b"seats", "seconds", b"seconds", "settings", b"settings", "started", b"started", "steps", b"steps", "teams", b"teams", "unrewarded_seats", b"unrewarded_seats", "void_reason", b"void_reason", "voided", b"voided", "warnings", b"warnings"]) -> None: ...
 
 global___Match = Match
 

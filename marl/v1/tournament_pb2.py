@@ -26,13 +26,15 @@ from marl.v1 import env_pb2 as marl_dot_v1_dot_env__pb2
 from marl.v1 import play_pb2 as marl_dot_v1_dot_play__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18marl/v1/tournament.proto\x12\x07marl.v1\x1a\x11marl/v1/env.proto\x1a\x12marl/v1/play.proto\"\xb4\x02\n\x12TournamentSettings\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x19\n\x03\x65nv\x18\x02 \x01(\x0b\x32\x0c.marl.v1.Env\x12\x0e\n\x06\x66ormat\x18\x03 \x01(\t\x12\x0e\n\x06\x62locks\x18\x04 \x01(\r\x12\x11\n\x04seed\x18\x05 \x01(\x04H\x00\x88\x01\x01\x12\x1d\n\x05\x63lock\x18\x06 \x01(\x0b\x32\x0e.marl.v1.Clock\x12\x17\n\x0fstartup_seconds\x18\x07 \x01(\x01\x12\x14\n\x0cwait_seconds\x18\x08 \x01(\x01\x12\x0e\n\x06\x63opies\x18\t \x01(\r\x12\x13\n\x0b\x63oncurrency\x18\n \x01(\r\x12\x15\n\ropening_moves\x18\x0b \x01(\r\x12\x10\n\x08gauntlet\x18\x0c \x01(\t\x12\x0c\n\x04sprt\x18\r \x03(\x01\x12\x0f\n\x07no_fast\x18\x0e \x01(\x08\x42\x07\n\x05_seed\"H\n\x07\x45ntrant\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x0c\n\x04only\x18\x03 \x03(\t\x12\x12\n\nsupervised\x18\x04 \x01(\x08\"\xf1\x02\n\nTournament\x12-\n\x08settings\x18\x01 \x01(\x0b\x32\x1b.marl.v1.TournamentSettings\x12!\n\x05sides\x18\x02 \x03(\x0b\x32\x12.marl.v1.SeatNames\x12.\n\x08\x65ntrants\x18\x03 \x03(\x0b\x32\x1c.marl.v1.Tournament.Presence\x12\r\n\x05games\x18\x04 \x01(\x04\x12\x12\n\ngames_left\x18\x05 \x01(\x04\x12\x0e\n\x06voided\x18\x06 \x01(\x04\x12\x13\n\x0bvoid_reason\x18\x07 \x01(\t\x12\x19\n\x03\x65nd\x18\x08 \x01(\x0b\x32\x0c.marl.v1.End\x12\r\n\x05\x65poch\x18\t \x01(\r\x1ao\n\x08Presence\x12!\n\x07\x65ntrant\x18\x01 \x01(\x0b\x32\x10.marl.v1.Entrant\x12\x0e\n\x06ticket\x18\x02 \x01(\t\x12\x11\n\tconnected\x18\x03 \x01(\x08\x12\r\n\x05joins\x18\x04 \x01(\r\x12\x0e\n\x06needed\x18\x05 \x01(\x08\"\xb9\x02\n\x04Game\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0f\n\x07pairing\x18\x02 \x03(\t\x12\r\n\x05\x62lock\x18\x03 \x01(\r\x12\x12\n\nblock_size\x18\x04 \x01(\r\x12\r\n\x05seats\x18\x05 \x03(\t\x12\x10\n\x08\x65ntrants\x18\x06 \x03(\t\x12\x0f\n\x07returns\x18\x07 \x03(\x01\x12-\n\x08\x66orfeits\x18\x08 \x03(\x0b\x32\x1b.marl.v1.Game.ForfeitsEntry\x12\x0e\n\x06\x64igest\x18\t \x01(\t\x12\x0e\n\x06record\x18\n \x01(\t\x1a(\n\x07\x46orfeit\x12\r\n\x05\x66\x61ult\x18\x01 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\x1a\x46\n\rForfeitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.marl.v1.Game.Forfeit:\x02\x38\x01\"l\n\x17\x43reateTournamentRequest\x12-\n\x08settings\x18\x01 \x01(\x0b\x32\x1b.marl.v1.TournamentSettings\x12\"\n\x08\x65ntrants\x18\x02 \x03(\x0b\x32\x10.marl.v1.Entrant\"C\n\x18\x43reateTournamentResponse\x12\'\n\ntournament\x18\x01 \x01(\x0b\x32\x13.marl.v1.Tournament\"[\n\x17ResumeTournamentRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\"\n\x08\x65ntrants\x18\x02 \x03(\x0b\x32\x10.marl.v1.Entrant\x12\x0e\n\x06\x62locks\x18\x03 \x01(\r\"C\n\x18ResumeTournamentResponse\x12\'\n\ntournament\x18\x01 \x01(\x0b\x32\x13.marl.v1.Tournament\"$\n\x14GetTournamentRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"@\n\x15GetTournamentResponse\x12\'\n\ntournament\x18\x01 \x01(\x0b\x32\x13.marl.v1.Tournament\"E\n\x10ReadGamesRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\x04\x12\x14\n\x0cwith_records\x18\x03 \x01(\x08\"1\n\x11ReadGamesResponse\x12\x1c\n\x05games\x18\x01 \x03(\x0b\x32\r.marl.v1.Game\"G\n\x16WithdrawEntrantRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x65ntrant\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\"\x19\n\x17WithdrawEntrantResponse\"%\n\x15StopTournamentRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x18\n\x16StopTournamentResponse2\x82\x04\n\x11TournamentService\x12W\n\x10\x43reateTournament\x12 .marl.v1.CreateTournamentRequest\x1a!.marl.v1.CreateTournamentResponse\x12W\n\x10ResumeTournament\x12 .marl.v1.ResumeTournamentRequest\x1a!.marl.v1.ResumeTournamentResponse\x12N\n\rGetTournament\x12\x1d.marl.v1.GetTournamentRequest\x1a\x1e.marl.v1.GetTournamentResponse\x12\x42\n\tReadGames\x12\x19.marl.v1.ReadGamesRequest\x1a\x1a.marl.v1.ReadGamesResponse\x12T\n\x0fWithdrawEntrant\x12\x1f.marl.v1.WithdrawEntrantRequest\x1a .marl.v1.WithdrawEntrantResponse\x12Q\n\x0eStopTournament\x12\x1e.marl.v1.StopTournamentRequest\x1a\x1f.marl.v1.StopTournamentResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18marl/v1/tournament.proto\x12\x07marl.v1\x1a\x11marl/v1/env.proto\x1a\x12marl/v1/play.proto\"\xb4\x02\n\x12TournamentSettings\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x19\n\x03\x65nv\x18\x02 \x01(\x0b\x32\x0c.marl.v1.Env\x12\x0e\n\x06\x66ormat\x18\x03 \x01(\t\x12\x0e\n\x06\x62locks\x18\x04 \x01(\r\x12\x11\n\x04seed\x18\x05 \x01(\x04H\x00\x88\x01\x01\x12\x1d\n\x05\x63lock\x18\x06 \x01(\x0b\x32\x0e.marl.v1.Clock\x12\x17\n\x0fstartup_seconds\x18\x07 \x01(\x01\x12\x14\n\x0cwait_seconds\x18\x08 \x01(\x01\x12\x0e\n\x06\x63opies\x18\t \x01(\r\x12\x13\n\x0b\x63oncurrency\x18\n \x01(\r\x12\x15\n\ropening_moves\x18\x0b \x01(\r\x12\x10\n\x08gauntlet\x18\x0c \x01(\t\x12\x0c\n\x04sprt\x18\r \x03(\x01\x12\x0f\n\x07no_fast\x18\x0e \x01(\x08\x42\x07\n\x05_seed\"H\n\x07\x45ntrant\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x0c\n\x04only\x18\x03 \x03(\t\x12\x12\n\nsupervised\x18\x04 \x01(\x08\"\xd7\x03\n\nTournament\x12-\n\x08settings\x18\x01 \x01(\x0b\x32\x1b.marl.v1.TournamentSettings\x12!\n\x05sides\x18\x02 \x03(\x0b\x32\x12.marl.v1.SeatNames\x12.\n\x08\x65ntrants\x18\x03 \x03(\x0b\x32\x1c.marl.v1.Tournament.Presence\x12\r\n\x05games\x18\x04 \x01(\x04\x12\x12\n\ngames_left\x18\x05 \x01(\x04\x12\x0e\n\x06voided\x18\x06 \x01(\x04\x12\x13\n\x0bvoid_reason\x18\x07 \x01(\t\x12\x19\n\x03\x65nd\x18\x08 \x01(\x0b\x32\x0c.marl.v1.End\x12\r\n\x05\x65poch\x18\t \x01(\r\x12\x33\n\x08warnings\x18\n \x03(\x0b\x32!.marl.v1.Tournament.WarningsEntry\x1ao\n\x08Presence\x12!\n\x07\x65ntrant\x18\x01 \x01(\x0b\x32\x10.marl.v1.Entrant\x12\x0e\n\x06ticket\x18\x02 \x01(\t\x12\x11\n\tconnected\x18\x03 \x01(\x08\x12\r\n\x05joins\x18\x04 \x01(\r\x12\x0e\n\x06needed\x18\x05 \x01(\x08\x1a/\n\rWarningsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xcb\x02\n\x04Game\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0f\n\x07pairing\x18\x02 \x03(\t\x12\r\n\x05\x62lock\x18\x03 \x01(\r\x12\x12\n\nblock_size\x18\x04 \x01(\r\x12\r\n\x05seats\x18\x05 \x03(\t\x12\x10\n\x08\x65ntrants\x18\x06 \x03(\t\x12\x0f\n\x07returns\x18\x07 \x03(\x01\x12-\n\x08\x66orfeits\x18\x08 \x03(\x0b\x32\x1b.marl.v1.Game.ForfeitsEntry\x12\x0e\n\x06\x64igest\x18\t \x01(\t\x12\x0e\n\x06record\x18\n \x01(\t\x12\x10\n\x08rounding\x18\x0b \x01(\x01\x1a(\n\x07\x46orfeit\x12\r\n\x05\x66\x61ult\x18\x01 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\x1a\x46\n\rForfeitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.marl.v1.Game.Forfeit:\x02\x38\x01\"l\n\x17\x43reateTournamentRequest\x12-\n\x08settings\x18\x01 \x01(\x0b\x32\x1b.marl.v1.TournamentSettings\x12\"\n\x08\x65ntrants\x18\x02 \x03(\x0b\x32\x10.marl.v1.Entrant\"C\n\x18\x43reateTournamentResponse\x12\'\n\ntournament\x18\x01 \x01(\x0b\x32\x13.marl.v1.Tournament\"[\n\x17ResumeTournamentRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\"\n\x08\x65ntrants\x18\x02 \x03(\x0b\x32\x10.marl.v1.Entrant\x12\x0e\n\x06\x62locks\x18\x03 \x01(\r\"C\n\x18ResumeTournamentResponse\x12\'\n\ntournament\x18\x01 \x01(\x0b\x32\x13.marl.v1.Tournament\"$\n\x14GetTournamentRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"@\n\x15GetTournamentResponse\x12\'\n\ntournament\x18\x01 \x01(\x0b\x32\x13.marl.v1.Tournament\"E\n\x10ReadGamesRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\x04\x12\x14\n\x0cwith_records\x18\x03 \x01(\x08\"1\n\x11ReadGamesResponse\x12\x1c\n\x05games\x18\x01 \x03(\x0b\x32\r.marl.v1.Game\"G\n\x16WithdrawEntrantRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x65ntrant\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\"\x19\n\x17WithdrawEntrantResponse\"%\n\x15StopTournamentRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x18\n\x16StopTournamentResponse2\x82\x04\n\x11TournamentService\x12W\n\x10\x43reateTournament\x12 .marl.v1.CreateTournamentRequest\x1a!.marl.v1.CreateTournamentResponse\x12W\n\x10ResumeTournament\x12 .marl.v1.ResumeTournamentRequest\x1a!.marl.v1.ResumeTournamentResponse\x12N\n\rGetTournament\x12\x1d.marl.v1.GetTournamentRequest\x1a\x1e.marl.v1.GetTournamentResponse\x12\x42\n\tReadGames\x12\x19.marl.v1.ReadGamesRequest\x1a\x1a.marl.v1.ReadGamesResponse\x12T\n\x0fWithdrawEntrant\x12\x1f.marl.v1.WithdrawEntrantRequest\x1a .marl.v1.WithdrawEntrantResponse\x12Q\n\x0eStopTournament\x12\x1e.marl.v1.StopTournamentRequest\x1a\x1f.marl.v1.StopTournamentResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'marl.v1.tournament_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_TOURNAMENT_WARNINGSENTRY']._loaded_options = None
+  _globals['_TOURNAMENT_WARNINGSENTRY']._serialized_options = b'8\001'
   _globals['_GAME_FORFEITSENTRY']._loaded_options = None
   _globals['_GAME_FORFEITSENTRY']._serialized_options = b'8\001'
   _globals['_TOURNAMENTSETTINGS']._serialized_start=77
@@ -40,39 +42,41 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ENTRANT']._serialized_start=387
   _globals['_ENTRANT']._serialized_end=459
   _globals['_TOURNAMENT']._serialized_start=462
-  _globals['_TOURNAMENT']._serialized_end=831
-  _globals['_TOURNAMENT_PRESENCE']._serialized_start=720
-  _globals['_TOURNAMENT_PRESENCE']._serialized_end=831
-  _globals['_GAME']._serialized_start=834
-  _globals['_GAME']._serialized_end=1147
-  _globals['_GAME_FORFEIT']._serialized_start=1035
-  _globals['_GAME_FORFEIT']._serialized_end=1075
-  _globals['_GAME_FORFEITSENTRY']._serialized_start=1077
-  _globals['_GAME_FORFEITSENTRY']._serialized_end=1147
-  _globals['_CREATETOURNAMENTREQUEST']._serialized_start=1149
-  _globals['_CREATETOURNAMENTREQUEST']._serialized_end=1257
-  _globals['_CREATETOURNAMENTRESPONSE']._serialized_start=1259
-  _globals['_CREATETOURNAMENTRESPONSE']._serialized_end=1326
-  _globals['_RESUMETOURNAMENTREQUEST']._serialized_start=1328
-  _globals['_RESUMETOURNAMENTREQUEST']._serialized_end=1419
-  _globals['_RESUMETOURNAMENTRESPONSE']._serialized_start=1421
-  _globals['_RESUMETOURNAMENTRESPONSE']._serialized_end=1488
-  _globals['_GETTOURNAMENTREQUEST']._serialized_start=1490
-  _globals['_GETTOURNAMENTREQUEST']._serialized_end=1526
-  _globals['_GETTOURNAMENTRESPONSE']._serialized_start=1528
-  _globals['_GETTOURNAMENTRESPONSE']._serialized_end=1592
-  _globals['_READGAMESREQUEST']._serialized_start=1594
-  _globals['_READGAMESREQUEST']._serialized_end=1663
-  _globals['_READGAMESRESPONSE']._serialized_start=1665
-  _globals['_READGAMESRESPONSE']._serialized_end=1714
-  _globals['_WITHDRAWENTRANTREQUEST']._serialized_start=1716
-  _globals['_WITHDRAWENTRANTREQUEST']._serialized_end=1787
-  _globals['_WITHDRAWENTRANTRESPONSE']._serialized_start=1789
-  _globals['_WITHDRAWENTRANTRESPONSE']._serialized_end=1814
-  _globals['_STOPTOURNAMENTREQUEST']._serialized_start=1816
-  _globals['_STOPTOURNAMENTREQUEST']._serialized_end=1853
-  _globals['_STOPTOURNAMENTRESPONSE']._serialized_start=1855
-  _globals['_STOPTOURNAMENTRESPONSE']._serialized_end=1879
-  _globals['_TOURNAMENTSERVICE']._serialized_start=1882
-  _globals['_TOURNAMENTSERVICE']._serialized_end=2396
+  _globals['_TOURNAMENT']._serialized_end=933
+  _globals['_TOURNAMENT_PRESENCE']._serialized_start=773
+  _globals['_TOURNAMENT_PRESENCE']._serialized_end=884
+  _globals['_TOURNAMENT_WARNINGSENTRY']._serialized_start=886
+  _globals['_TOURNAMENT_WARNINGSENTRY']._serialized_end=933
+  _globals['_GAME']._serialized_start=936
+  _globals['_GAME']._serialized_end=1267
+  _globals['_GAME_FORFEIT']._serialized_start=1155
+  _globals['_GAME_FORFEIT']._serialized_end=1195
+  _globals['_GAME_FORFEITSENTRY']._serialized_start=1197
+  _globals['_GAME_FORFEITSENTRY']._serialized_end=1267
+  _globals['_CREATETOURNAMENTREQUEST']._serialized_start=1269
+  _globals['_CREATETOURNAMENTREQUEST']._serialized_end=1377
+  _globals['_CREATETOURNAMENTRESPONSE']._serialized_start=1379
+  _globals['_CREATETOURNAMENTRESPONSE']._serialized_end=1446
+  _globals['_RESUMETOURNAMENTREQUEST']._serialized_start=1448
+  _globals['_RESUMETOURNAMENTREQUEST']._serialized_end=1539
+  _globals['_RESUMETOURNAMENTRESPONSE']._serialized_start=1541
+  _globals['_RESUMETOURNAMENTRESPONSE']._serialized_end=1608
+  _globals['_GETTOURNAMENTREQUEST']._serialized_start=1610
+  _globals['_GETTOURNAMENTREQUEST']._serialized_end=1646
+  _globals['_GETTOURNAMENTRESPONSE']._serialized_start=1648
+  _globals['_GETTOURNAMENTRESPONSE']._serialized_end=1712
+  _globals['_READGAMESREQUEST']._serialized_start=1714
+  _globals['_READGAMESREQUEST']._serialized_end=1783
+  _globals['_READGAMESRESPONSE']._serialized_start=1785
+  _globals['_READGAMESRESPONSE']._serialized_end=1834
+  _globals['_WITHDRAWENTRANTREQUEST']._serialized_start=1836
+  _globals['_WITHDRAWENTRANTREQUEST']._serialized_end=1907
+  _globals['_WITHDRAWENTRANTRESPONSE']._serialized_start=1909
+  _globals['_WITHDRAWENTRANTRESPONSE']._serialized_end=1934
+  _globals['_STOPTOURNAMENTREQUEST']._serialized_start=1936
+  _globals['_STOPTOURNAMENTREQUEST']._serialized_end=1973
+  _globals['_STOPTOURNAMENTRESPONSE']._serialized_start=1975
+  _globals['_STOPTOURNAMENTRESPONSE']._serialized_end=1999
+  _globals['_TOURNAMENTSERVICE']._serialized_start=2002
+  _globals['_TOURNAMENTSERVICE']._serialized_end=2516
 # @@protoc_insertion_point(module_scope)

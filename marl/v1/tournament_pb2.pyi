@@ -168,6 +168,22 @@ class Tournament(google.protobuf.message.Message):
         def HasField(self, field_name: typing.Literal["entrant", b"entrant"]) -> builtins.bool: ...
         def ClearField(self, field_name: typing.Literal["connected", b"connected", "entrant", b"entrant", "joins", b"joins", "needed", b"needed", "ticket", b"ticket"]) -> None: ...
 
+    @typing.final
+    class WarningsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     SETTINGS_FIELD_NUMBER: builtins.int
     SIDES_FIELD_NUMBER: builtins.int
     ENTRANTS_FIELD_NUMBER: builtins.int
@@ -177,6 +193,7 @@ class Tournament(google.protobuf.message.Message):
     VOID_REASON_FIELD_NUMBER: builtins.int
     END_FIELD_NUMBER: builtins.int
     EPOCH_FIELD_NUMBER: builtins.int
+    WARNINGS_FIELD_NUMBER: builtins.int
     games: builtins.int
     games_left: builtins.int
     voided: builtins.int
@@ -199,6 +216,10 @@ class Tournament(google.protobuf.message.Message):
     def end(self) -> marl.v1.play_pb2.End:
         """Present once the tournament has ended."""
 
+    @property
+    def warnings(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """As `Match.warnings`, from the games of this `epoch`."""
+
     def __init__(
         self,
         *,
@@ -211,9 +232,10 @@ class Tournament(google.protobuf.message.Message):
         void_reason: builtins.str = ...,
         end: marl.v1.play_pb2.End | None = ...,
         epoch: builtins.int = ...,
+        warnings: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["end", b"end", "settings", b"settings"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["end", b"end", "entrants", b"entrants", "epoch", b"epoch", "games", b"games", "games_left", b"games_left", "settings", b"settings", "sides", b"sides", "void_reason", b"void_reason", "voided", b"voided"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["end", b"end", "entrants", b"entrants", "epoch", b"epoch", "games", b"games", "games_left", b"games_left", "settings", b"settings", "sides", b"sides", "void_reason", b"void_reason", "voided", b"voided", "warnings", b"warnings"]) -> None: ...
 
 global___Tournament = Tournament
 
@@ -270,6 +292,7 @@ class Game(google.protobuf.message.Message):
     FORFEITS_FIELD_NUMBER: builtins.int
     DIGEST_FIELD_NUMBER: builtins.int
     RECORD_FIELD_NUMBER: builtins.int
+    ROUNDING_FIELD_NUMBER: builtins.int
     id: builtins.int
     block: builtins.int
     block_size: builtins.int
@@ -278,6 +301,8 @@ class Game(google.protobuf.message.Message):
     """Equal for games in which the same entrants took the same actions for the same returns."""
     record: builtins.str
     """If asked for, and if the game was played: a JSON object with its seed and actions."""
+    rounding: builtins.float
+    """A bound on the rounding error in the returns. Two sides draw if theirs differ by no more."""
     @property
     def pairing(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Who meets: in `roles` each side's entrant, and otherwise the names in order."""
@@ -307,8 +332,9 @@ class Game(google.protobuf.message.Message):
         forfeits: collections.abc.Mapping[builtins.str, global___Game.Forfeit] | None = ...,
         digest: builtins.str = ...,
         record: builtins.str = ...,
+        rounding: builtins.float = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["block", b"block", "block_size", b"block_size", "digest", b"digest", "entrants", b"entrants", "forfeits", b"forfeits", "id", b"id", "pairing", b"pairing", "record", b"record", "returns", b"returns", "seats", b"seats"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["block", b"block", "block_size", b"block_size", "digest", b"digest", "entrants", b"entrants", "forfeits", b"forfeits", "id", b"id", "pairing", b"pairing", "record", b"record", "returns", b"returns", "rounding", b"rounding", "seats", b"seats"]) -> None: ...
 
 global___Game = Game
 

@@ -12,13 +12,19 @@ from marl.v1 import env_pb2 as pb
 from marl.wire.spaces import decode_space, encode_leaves, encode_space
 
 
-def encode_env(id: str, kwargs: Mapping[str, Any]) -> pb.Env:
+def encode_env(id: str, kwargs: Mapping[str, Any], max_episode_steps: int | None = None) -> pb.Env:
     def plain(value: object) -> Any:
         if isinstance(value, np.generic | np.ndarray):
             return value.tolist()
         raise InputError(f"the env argument {value!r} cannot be written as JSON")
 
-    return pb.Env(id=id, kwargs_json=json.dumps(dict(kwargs), default=plain))
+    text = json.dumps(dict(kwargs), default=plain)
+    return pb.Env(id=id, kwargs_json=text, max_episode_steps=max_episode_steps or 0)
+
+
+def encode_described(env: EnvDescription) -> pb.Env:
+    """The env that has this description."""
+    return encode_env(env.id, env.kwargs, env.max_episode_steps)
 
 
 def decode_kwargs(env: pb.Env) -> dict[str, Any]:
@@ -74,7 +80,7 @@ def decode_seats(messages: Iterable[pb.Seat]) -> dict[str, Seat]:
 
 def encode_description(env: EnvDescription) -> pb.EnvDescription:
     return pb.EnvDescription(
-        env=encode_env(env.id, env.kwargs),
+        env=encode_described(env),
         api=encode_api(env.api),
         seats=map(encode_seat, env.seats.values()),
         roles=encode_groups(env.roles),
@@ -83,6 +89,7 @@ def encode_description(env: EnvDescription) -> pb.EnvDescription:
         hides_information=env.hides_information,
         state_space=None if env.state_space is None else encode_space(env.state_space),
         fast=env.fast,
+        has_time_limit=env.has_time_limit,
     )
 
 
@@ -98,4 +105,6 @@ def decode_description(message: pb.EnvDescription) -> EnvDescription:
         hides_information=message.hides_information,
         state_space=decode_space(message.state_space) if message.HasField("state_space") else None,
         fast=message.fast,
+        max_episode_steps=message.env.max_episode_steps or None,
+        has_time_limit=message.has_time_limit,
     )

@@ -20,6 +20,7 @@ def encode_game(game: Game, record: str) -> pb.Game:
             for seat, forfeit in game.forfeits.items()
         },
         digest=game.digest,
+        rounding=game.rounding,
         record=record,
     )
 
@@ -35,4 +36,5 @@ def decode_game(message: pb.Game) -> Game:
         returns=dict(zip(message.seats, message.returns, strict=False)),
         forfeits={s: Forfeit(cast(Fault, why.fault), why.detail) for s, why in forfeits.items()},
         digest=message.digest,
+        rounding=message.rounding,
     )

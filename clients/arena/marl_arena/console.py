@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from statistics import fmean
 from typing import Self
 
@@ -23,6 +23,35 @@ def console() -> Console:
 
 def say(text: str) -> None:
     console().print(text)
+
+
+def significant(value: float, decimals: int = 2) -> str:
+    """With so many decimals or, if that hides a small number or spells out a huge one, 3 digits."""
+    if value and not 10.0 ** (1 - decimals) <= abs(value) < 1e9:
+        return f"{value:.3g}"
+    return f"{value:z.{decimals}f}"
+
+
+class Warnings:
+    """A command's warnings. It keeps the first of each cause, and prints it at once."""
+
+    def __init__(self, shown: bool) -> None:
+        self._shown = shown
+        self._texts: dict[str, str] = {}
+
+    def add(self, text: str, cause: str | None = None) -> None:
+        if (cause := cause or text) not in self._texts:
+            self._texts[cause] = text
+            if self._shown:
+                say(f"warning: {text}")
+
+    def update(self, by_cause: Mapping[str, str]) -> None:
+        for cause in sorted(by_cause):
+            self.add(by_cause[cause], cause)
+
+    @property
+    def texts(self) -> list[str]:
+        return list(self._texts.values())
 
 
 class ProgressBar:
@@ -65,11 +94,11 @@ class ProgressBar:
         means = {seat: fmean(returns) for seat, returns in self._returns.items() if returns}
         if not means:
             return []
-        seats = [f"{mean:.1f}" for mean in means.values()]
+        seats = [significant(mean, 1) for mean in means.values()]
         each = (
             f" ({', '.join(seats)})" if len(set(seats)) > 1 and len(seats) <= _NAMED_SEATS else ""
         )
-        return [f"return {sum(means.values()):.1f}{each}"]
+        return [f"return {significant(sum(means.values()), 1)}{each}"]
 
     def __enter__(self) -> Self:
         if self._live:

@@ -24,11 +24,24 @@ def list_envs(connection: Connection) -> list[env_pb2.ListEnvsResponse.Entry]:
         return list(EnvServiceStub(connection.channel).ListEnvs(env_pb2.ListEnvsRequest()).envs)
 
 
-def describe(connection: Connection, env: str, kwargs: Mapping[str, Any]) -> EnvDescription:
-    request = env_pb2.DescribeEnvRequest(env=encode_env(env, kwargs))
+def describe(
+    connection: Connection,
+    env: str,
+    kwargs: Mapping[str, Any],
+    max_episode_steps: int | None = None,
+) -> EnvDescription:
+    request = env_pb2.DescribeEnvRequest(env=checked_env(env, kwargs, max_episode_steps))
     with connection.errors():
         response = EnvServiceStub(connection.channel).DescribeEnv(request)
+    if response.description.env.max_episode_steps != request.env.max_episode_steps:
+        raise UnsupportedError("the server is too old for max_episode_steps. Upgrade it.")
     return decode_description(response.description)
+
+
+def checked_env(env: str, kwargs: Mapping[str, Any], max_episode_steps: int | None) -> env_pb2.Env:
+    if max_episode_steps is not None:
+        require_whole("max_episode_steps", max_episode_steps, 1, 2**31)
+    return encode_env(env, kwargs, max_episode_steps)
 
 
 def match_settings(**fields: Any) -> match_pb2.MatchSettings:
@@ -42,7 +55,8 @@ def match_settings(**fields: Any) -> match_pb2.MatchSettings:
 
 def require_whole(name: str, value: Any, low: int, beyond: int) -> None:
     if not (hasattr(value, "__index__") and low <= value < beyond):
-        raise InputError(f"{name} must be a whole number from {low} up, not {value!r}")
+        upto = f"to {beyond - 1:,}" if isinstance(value, int) and value >= beyond else "up"
+        raise InputError(f"{name} must be a whole number from {low} {upto}, not {value!r}")
 
 
 class MatchClient:

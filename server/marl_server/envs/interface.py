@@ -6,12 +6,14 @@ Nothing above it knows whether an env is AEC, parallel or Gymnasium.
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from marl.batch import Array, Batch
 from marl.rows import Rows
+from marl.v1 import env_pb2
+from marl.wire.envs import decode_kwargs
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,12 @@ class EnvConfig:
     """Whether the env's fast form may stand in for it, where one applies."""
     voids: bool = False
     """Whether an env's exception only voids its episode. If not, it is raised."""
+    max_episode_steps: int | None = None
+
+    @classmethod
+    def of(cls, env: env_pb2.Env, factories: Mapping[str, str], **options: bool) -> Self:
+        limit = env.max_episode_steps or None
+        return cls(env.id, decode_kwargs(env), factories, max_episode_steps=limit, **options)
 
 
 @dataclass(frozen=True)
@@ -76,6 +84,8 @@ class Episodes:
     """int64. The steps that each took."""
     returns: Array
     """float64 [episodes, seats]."""
+    rounding: Array
+    """float64. A bound on the rounding error in each episode's returns; 0 if none is known."""
     infos: dict[tuple[str, str], Array] = field(default_factory=dict)
     """float64. The numbers in the last info, by seat and name; NaN where an episode had none."""
 
@@ -91,6 +101,8 @@ class StepResult:
     """The episodes that cannot finish, each with the reason."""
     more: bool = False
     """Whether `start` has left copies for its next call, so that no call takes long."""
+    warnings: dict[str, str] = field(default_factory=dict)
+    """As in `Match.warnings`. Each is given once."""
 
 
 class EnvCopies(Protocol):

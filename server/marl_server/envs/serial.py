@@ -260,6 +260,7 @@ def summarise(episodes: Sequence[Episode]) -> Episodes:
         np.array([episode.number for episode in episodes], np.int64),
         np.array([episode.length for episode in episodes], np.int64),
         np.array([[a.total for a in episode.seats.values()] for episode in episodes]),
+        np.zeros(len(episodes)),
         infos,
     )
 

@@ -177,6 +177,9 @@ class Match:
             episodes=self.ticks.episodes,
             voided=self.ticks.voided,
             void_reason=self.ticks.void_reason,
+            warnings=self.ticks.warnings,
+            idle_seats=self.ticks.idle,
+            unrewarded_seats=self.ticks.unrewarded,
             seconds=now - self._began_at if self._task else 0.0,
             held_snapshot=held.steps if held else 0,
         )

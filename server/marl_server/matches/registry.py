@@ -20,7 +20,7 @@ from marl.errors import (
 from marl.v1 import match_pb2 as pb
 from marl.v1 import play_pb2
 from marl.v1.play_pb2 import End
-from marl.wire.envs import decode_kwargs, encode_groups
+from marl.wire.envs import encode_groups
 from marl_server import logs
 from marl_server.envs.interface import EnvConfig, EpisodeSchedule
 from marl_server.limits import Limits
@@ -145,12 +145,11 @@ class MatchRegistry:
                 self.delete(match.settings.name, STOPPED)
 
     async def _open(self, settings: pb.MatchSettings, snapshot: Snapshot | None) -> Match:
-        config = EnvConfig(
-            settings.env.id,
-            decode_kwargs(settings.env),
+        config = EnvConfig.of(
+            settings.env,
             self._factories,
-            settings.grant_info,
-            settings.grant_state,
+            grant_info=settings.grant_info,
+            grant_state=settings.grant_state,
             fast=not settings.no_fast,
             voids=True,
         )

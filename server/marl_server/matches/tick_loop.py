@@ -43,6 +43,9 @@ class TickLoop:
     ) -> None:
         self.tick = self.steps = self.episodes = self.voided = 0
         self.void_reason = ""
+        self.warnings: dict[str, str] = {}
+        self.idle, self.unrewarded = list(env.seats), list(env.seats)
+        """The seats that have not had to act, and those whose every reward has been 0."""
         self.results = results
         self.state_space = env.state_space if settings.grant_state else None
         self.tracker = EpisodeTracker(env, schedule, self.state_space, settings.grant_info)
@@ -96,6 +99,14 @@ class TickLoop:
     def count(self, result: StepResult) -> StepResult:
         """Add a step's result to the match's counters, results and records."""
         self.steps += result.steps
+        if result.warnings:
+            self.warnings = result.warnings | self.warnings
+        if self.idle or self.unrewarded:
+            rows = result.rows
+            self.idle = [s for s in self.idle if not (s in rows and rows[s].acts.any())]
+            self.unrewarded = [
+                s for s in self.unrewarded if not (s in rows and np.count_nonzero(rows[s].reward))
+            ]
         if result.voided:
             result.rows = merged(self._voids_for([*result.voided]), result.rows)
         if finished := result.finished:

@@ -8,7 +8,7 @@ from marl.errors import InputError, LimitError, OutOfOrderError
 from marl.v1 import env_pb2 as pb
 from marl.v1.env_pb2_grpc import EnvServiceServicer
 from marl.wire import parts
-from marl.wire.envs import decode_api, decode_kwargs, encode_api, encode_description
+from marl.wire.envs import decode_api, encode_api, encode_description
 from marl_server.envs.interface import EnvConfig
 from marl_server.rpc.interceptor import Context
 from marl_server.state import ServerState
@@ -29,7 +29,7 @@ class EnvService(EnvServiceServicer):
     async def DescribeEnv(
         self, request: pb.DescribeEnvRequest, context: Context
     ) -> pb.DescribeEnvResponse:
-        config = EnvConfig(request.env.id, decode_kwargs(request.env), self._factories)
+        config = EnvConfig.of(request.env, self._factories)
         description = await self._pool.describe(config)
         return pb.DescribeEnvResponse(description=encode_description(description))
 
@@ -78,5 +78,8 @@ class EnvService(EnvServiceServicer):
     def _wanted(self, open: pb.OpenEnvRequest.Open) -> tuple[EnvConfig, Api]:
         if open.api not in (pb.API_AEC, pb.API_PARALLEL, pb.API_GYMNASIUM):
             raise InputError("`open` needs an `api`: API_AEC, API_PARALLEL or API_GYMNASIUM")
-        self._pool.limits.require_shallow(kwargs := decode_kwargs(open.env))
-        return EnvConfig(open.env.id, kwargs, self._factories), decode_api(open.api)
+        config = EnvConfig.of(open.env, self._factories)
+        if config.max_episode_steps:
+            raise InputError("a private env is upstream's own, and takes no `max_episode_steps`")
+        self._pool.limits.require_shallow(config.kwargs)
+        return config, decode_api(open.api)

@@ -15,7 +15,7 @@ from marl.ratings.games import Forfeit, Game
 from marl.v1 import match_pb2, tournament_pb2
 from marl.v1 import play_pb2 as pb
 from marl.wire.envs import encode_seat
-from marl_server.envs.interface import EnvConfig, EpisodeSchedule, StepResult
+from marl_server.envs.interface import EnvConfig, Episodes, EpisodeSchedule, StepResult
 from marl_server.matches.results import EpisodeResults as MatchResults
 from marl_server.matches.stand_in import RandomOpening
 from marl_server.matches.teams import TeamReplay
@@ -144,7 +144,7 @@ class TournamentMatch:
                 ticks.wind_down()
             result = await ticks.step(actions)
             if result.finished:
-                await self._keep(self._finished())
+                await self._keep(self._finished(result.finished))
             actions = await ticks.ask(result)
 
     async def _open(self) -> StepResult:
@@ -170,16 +170,17 @@ class TournamentMatch:
         played = {game.block for game, _ in results}
         self.unplayed = [block for block in self.unplayed if block not in played]
 
-    def _finished(self) -> Results:
+    def _finished(self, episodes: Episodes) -> Results:
+        rounding = dict(zip(episodes.episode.tolist(), episodes.rounding.tolist(), strict=True))
         results: Results = []
         more = True
         while more:
             page = self.ticks.results.page(self._cursor)
             self._cursor, more = page.cursor, page.more
-            results += [(self._game(json.loads(record)), record) for record in page.records]
+            results += [(self._game(json.loads(line), rounding), line) for line in page.records]
         return results
 
-    def _game(self, record: Mapping[str, object]) -> Game:
+    def _game(self, record: Mapping[str, object], rounding: Mapping[int, float]) -> Game:
         episode, returns = record["episode"], record["returns"]
         assert isinstance(episode, int) and isinstance(returns, dict)
         forfeits = {
@@ -191,7 +192,8 @@ class TournamentMatch:
             if seat in side and mate in player.seats
         }
         block = self.scheduled.blocks[episode]
-        return _game(self.scheduled.series, block, returns, forfeits, record["actions"])
+        game = _game(self.scheduled.series, block, returns, forfeits, record["actions"])
+        return replace(game, rounding=rounding[episode])
 
 
 def unplayed(scheduled: ScheduledMatch, faults: Mapping[str, Forfeit]) -> Results:

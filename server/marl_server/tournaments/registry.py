@@ -12,7 +12,6 @@ from pathlib import Path
 from marl.description import EnvDescription
 from marl.errors import ArenaError, InputError, LimitError, NotFoundError, TakenError, suggestion
 from marl.v1 import tournament_pb2 as pb
-from marl.wire.envs import decode_kwargs
 from marl_server.envs.interface import EnvConfig
 from marl_server.matches.player import NAME, NAME_RULE
 from marl_server.tournaments.entrant import Entrant
@@ -147,8 +146,7 @@ class TournamentRegistry:
             )
 
     async def _describe(self, settings: pb.TournamentSettings) -> tuple[EnvConfig, EnvDescription]:
-        kwargs = decode_kwargs(settings.env)
-        config = EnvConfig(settings.env.id, kwargs, self._factories, fast=not settings.no_fast)
+        config = EnvConfig.of(settings.env, self._factories, fast=not settings.no_fast)
         env = await self._pool.describe(config)
         if self._closed:
             raise ArenaError("the server is stopping")

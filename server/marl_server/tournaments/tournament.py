@@ -64,6 +64,7 @@ class Tournament:
         self._scheduler = Scheduler(pairings, settings.blocks, per_match, self.games)
         self._matches: dict[asyncio.Task[None], TournamentMatch] = {}
         self._voids_in_a_row = 0
+        self._warnings: dict[str, str] = {}
         self._task = asyncio.create_task(self._run())
         if self.end:
             self._dismiss(self.end)
@@ -104,6 +105,7 @@ class Tournament:
         needed = set() if self.end else self._scheduler.entrants() | self._busy()
         left = len(self._scheduler) + sum(len(match.unplayed) for match in under_way)
         voided, void_reason = self._voids
+        self._gather_warnings(under_way)
         return pb.Tournament(
             settings=self.settings,
             sides=encode_groups(self._context.sides),
@@ -123,6 +125,7 @@ class Tournament:
             void_reason=void_reason,
             end=self.end,
             epoch=self._epoch,
+            warnings=self._warnings,
         )
 
     async def _run(self) -> None:
@@ -165,7 +168,12 @@ class Tournament:
             name for match in self._matches.values() for name in match.scheduled.series.entrants
         }
 
+    def _gather_warnings(self, matches: Iterable[TournamentMatch]) -> None:
+        for match in matches:
+            self._warnings = match.ticks.warnings | self._warnings
+
     def _after_match(self, match: TournamentMatch) -> None:
+        self._gather_warnings([match])
         series = match.scheduled.series
         self._scheduler.put_back(series, match.unplayed, match.voided)
         if match.voided:

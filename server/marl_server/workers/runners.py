@@ -1,6 +1,7 @@
 """Runners, which step a match's copies: in the server itself, or sharded among workers."""
 
 import math
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -221,7 +222,9 @@ def _joined(results: Sequence[StepResult], seats: Sequence[str], *, in_order: bo
                 rows[seat] = own
     finished = [result.finished for result in results if result.finished]
     steps = sum(result.steps for result in results)
-    return StepResult(rows, steps, _all_episodes(finished) if finished else None, voided)
+    warnings = dict(ChainMap(*(result.warnings for result in results)))
+    episodes = _all_episodes(finished) if finished else None
+    return StepResult(rows, steps, episodes, voided, warnings=warnings)
 
 
 def _all_episodes(parts: Sequence[Episodes]) -> Episodes:
@@ -229,5 +232,6 @@ def _all_episodes(parts: Sequence[Episodes]) -> Episodes:
         key: np.concatenate([p.infos.get(key, np.full(len(p.episode), np.nan)) for p in parts])
         for key in dict.fromkeys(key for part in parts for key in part.infos)
     }
-    episode, length, returns = batch.concatenate([(p.episode, p.length, p.returns) for p in parts])
-    return Episodes(episode, length, returns, infos)
+    columns = [(p.episode, p.length, p.returns, p.rounding) for p in parts]
+    episode, length, returns, rounding = batch.concatenate(columns)
+    return Episodes(episode, length, returns, rounding, infos)

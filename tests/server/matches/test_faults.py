@@ -136,7 +136,7 @@ def test_a_budget_of_nothing_but_void_episodes_is_a_failure(stage):
     [(1, "vvvvv", True), (1, "vvfvvfv", True), (1, "vvvvffff" * 9, False), (64, "v" * 63, False)],
 )
 def test_an_env_keeps_failing_if_its_faults_outpace_its_episodes(copies, ticks, fails):
-    one = Episodes(*np.zeros((3, 1)))
+    one = Episodes(*np.zeros((4, 1)))
     kinds = {"v": StepResult({}, voided={0: "why"}), "f": StepResult({}, finished=one)}
     faults, failed_at = FaultCounter(5, copies), None
     for tick, kind in enumerate(ticks, 1):

@@ -39,7 +39,7 @@ def test_a_long_match_is_drawn_from_a_bounded_sample_of_what_it_still_keeps():
 
 def test_a_crowd_has_one_line_for_its_role():
     results, one = EpisodeResults(Limits()), np.ones(1, np.int64)
-    results.add_episodes(5, Episodes(one, one, np.arange(11.0)[None]), [])
+    results.add_episodes(5, Episodes(one, one, np.arange(11.0)[None], one), [])
     (returns,) = Curves(env_of(*(f"piston_{n}" for n in range(11))), results).charts(now=0)
     assert returns["lines"] == [{"name": "piston_*", "colour": 0, "points": [(5, 5.0)]}]
 

@@ -25,6 +25,7 @@ def create(
     ] = None,
     team: options.Team = None,
     kw: options.Kw = None,
+    max_episode_steps: options.MaxEpisodeSteps = None,
     copies: options.Copies = 16,
     workers: options.Workers = None,
     no_fast: options.NoFast = False,
@@ -36,12 +37,12 @@ def create(
     **flags: Any,
 ) -> None:
     """Create a training match. It begins when every seat is taken."""
-    from marl.wire.envs import encode_env, encode_groups
-    from marl_client.services import match_settings
+    from marl.wire.envs import encode_groups
+    from marl_client.services import checked_env, match_settings
 
     settings = match_settings(
         name=name,
-        env=encode_env(env, options.values("--kw", kw)),
+        env=checked_env(env, options.values("--kw", kw), max_episode_steps),
         steps=steps,
         teams=encode_groups([glob] for glob in team or ()),
         copies=copies,

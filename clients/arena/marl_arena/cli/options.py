@@ -20,6 +20,9 @@ def _repeated(flag: str, metavar: str, help: str) -> Any:
 
 Out = Annotated[Path | None, Option(metavar="RUN", help="The folder for the run.")]
 Kw = Annotated[list[str] | None, _repeated("--kw", "KEY=VALUE", "An argument for the env.")]
+MaxEpisodeSteps = Annotated[
+    int | None, Option(metavar="N", help="Truncate every episode after this many steps.")
+]
 Seat = Annotated[
     list[str] | None, _repeated("--seat", "GLOB=AGENT", "One process for each matching seat.")
 ]

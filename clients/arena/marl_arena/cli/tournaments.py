@@ -56,6 +56,7 @@ def tournament(
     concurrency: Annotated[int | None, _number("Matches at once; by default one per core.")] = None,
     copies: Annotated[int | None, _number("Games at once in a match; needs --move-time 0.")] = None,
     kw: options.Kw = None,
+    max_episode_steps: options.MaxEpisodeSteps = None,
     no_fast: options.NoFast = False,
     seed: Annotated[int | None, _number("By default random, and secret.")] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="The folder for the results.")] = None,
@@ -90,6 +91,7 @@ def tournament(
         concurrency=concurrency,
         copies=copies,
         kw=options.values("--kw", kw),
+        max_episode_steps=max_episode_steps,
         no_fast=no_fast or None,
         seed=seed,
         out=out,
@@ -97,8 +99,6 @@ def tournament(
         trust=trust,
         **flags,
     )
-    for warning in result.warnings:
-        typer.echo(f"warning: {warning}", err=True)
     (output.as_json if json else _show)(result)
 
 

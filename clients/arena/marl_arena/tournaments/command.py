@@ -11,7 +11,7 @@ from marl.learners.common import devices
 from marl.system.files import locked
 from marl.v1 import tournament_pb2 as pb
 from marl.v1.play_pb2 import Clock
-from marl.wire.envs import encode_env
+from marl.wire.envs import encode_described
 from marl_arena.launch.match import invite, invite_person, unique_name
 from marl_arena.launch.server import ServerOptions, connect
 from marl_arena.tournaments.entrants import (
@@ -48,6 +48,7 @@ def tournament(
     concurrency: int | None = None,
     copies: int | None = None,
     kw: Mapping[str, Any] | None = None,
+    max_episode_steps: int | None = None,
     no_fast: bool | None = None,
     seed: int | None = None,
     out: str | os.PathLike[str] | None = None,
@@ -89,7 +90,8 @@ def tournament(
     new = parse_entrants(entrants or {}, only or {})
     device = device if device == "auto" else devices.resolve(device)
     if resume is not None:
-        if fixed := [*rules, *(name for name, v in (("env", env), ("kw", kw), ("out", out)) if v)]:
+        others = {"env": env, "kw": kw, "max_episode_steps": max_episode_steps, "out": out}
+        if fixed := [*rules, *(name for name, value in others.items() if value)]:
             flag = fixed[0].replace("_", "-")
             raise InputError(
                 f"a resumed tournament keeps its {flag}: give only entrants and blocks"
@@ -112,13 +114,13 @@ def tournament(
         if not folder.exists():
             stack.callback(_discard_if_empty, folder)
         connection = stack.enter_context(connect(options, factories, data=folder))
-        description = describe(connection, saved.env, saved.kwargs)
+        description = describe(connection, saved.env, saved.kwargs, max_episode_steps)
         trust = trust or saved.trust
         local = programs(new, description, saved.format, trust, device)
         client = TournamentClient(connection, saved.name)
         stack.callback(stop, client)  # A shared server would go on waiting for the entrants.
         if resume is None:
-            settings.env.CopyFrom(encode_env(description.id, description.kwargs))
+            settings.env.CopyFrom(encode_described(description))
             status = client.create(settings, [entrant.message() for entrant in new])
             saved.write(folder)
             if shared:

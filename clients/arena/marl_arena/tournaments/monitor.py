@@ -60,7 +60,7 @@ def follow(
 ) -> Tournament:
     """Wait for the tournament to end. However it ends, the report of its games is written."""
     policy, games = EntrantRestarts(tournament), list[Game]()
-    supervisor = Supervisor(policy)
+    supervisor, warnings = Supervisor(policy), console.Warnings(progress)
     supervisor.children += _children(programs, connection, folder / "logs")
     resume = f"marl tournament --resume {folder}"
     if shared:
@@ -75,6 +75,7 @@ def follow(
             with Scoreboard(progress) as scoreboard:
                 supervisor.poll()
                 while not ((status := policy.status).HasField("end") or interrupted.is_set()):
+                    warnings.update(status.warnings)
                     scoreboard.show(status, lambda: _assess(status, fetch_games(), intervals=False))
                     time.sleep(_POLL_SECONDS)
                     supervisor.poll()
@@ -90,9 +91,9 @@ def follow(
                 supervisor.kill()
         if status.end.reason != End.REASON_FINISHED and not interrupted.is_set():
             with contextlib.suppress(ArenaError):  # A full disk fails the report too.
-                _report(tournament.status(), fetch_games(), folder)
+                _report(tournament.status(), fetch_games(), folder, warnings)
             raise ArenaError(f"{status.end.detail}\nOnce that is mended: {resume}")
-        result = _report(tournament.status(), fetch_games(), folder)
+        result = _report(tournament.status(), fetch_games(), folder, warnings)
         if interrupted.is_set():
             console.say(f"to go on: {resume}")
     return result
@@ -119,13 +120,17 @@ def _assess(status: pb.Tournament, games: list[Game], *, intervals: bool) -> Ass
     return assess(format, sides, names, games, voided=status.voided, intervals=intervals)
 
 
-def _report(status: pb.Tournament, games: list[Game], folder: Path) -> Tournament:
+def _report(
+    status: pb.Tournament, games: list[Game], folder: Path, warnings: console.Warnings
+) -> Tournament:
     assessment, sides = _assess(status, games, intervals=True), decode_groups(status.sides)
+    warnings.update(status.warnings)
+    for text in assessment.warnings:
+        warnings.add(text)
     if status.voided:
         cause = status.void_reason.splitlines()[-1]
-        assessment.warnings.append(
-            f"The env spoilt a game {status.voided} times, last with: {cause}"
-        )
+        warnings.add(f"The env spoilt a game {status.voided} times, last with: {cause}")
+    assessment.warnings[:] = warnings.texts
     verdict = None
     if status.settings.sprt:
         first, (elo0, elo1) = status.entrants[0].entrant.name, status.settings.sprt
@@ -179,7 +184,7 @@ def standings(assessment: Assessment, *, intervals: bool) -> list[dict[str, str]
     coop = assessment.format == "coop"
 
     def number(value: float | None) -> str:
-        return "-" if value is None else format(value, "z.2f" if coop else "+z.0f")
+        return "-" if value is None else console.significant(value) if coop else f"{value:+z.0f}"
 
     rows = []
     for one in assessment.standings:

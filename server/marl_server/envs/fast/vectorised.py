@@ -101,7 +101,8 @@ class VectorisedCopies:
         finished = None
         if len(ended := slots[moments.terminated | moments.truncated]):
             length = self._length[ended].astype(np.int64)
-            finished = Episodes(self._episode[ended], length, self._returns.T[ended])
+            returns, rounding = self._returns.T[ended], np.zeros(len(ended))
+            finished = Episodes(self._episode[ended], length, returns, rounding)
             self._episode[ended] += self._schedule.stride
             moments = moments.followed_by(self._begin(ended))
         return StepResult(self._rows(moments), len(slots), finished)
