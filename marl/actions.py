@@ -114,12 +114,12 @@ def _sample_legal(mask: Array, rng: np.random.Generator) -> Array:
 
 
 def _sample_box(space: Box, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
-    """Uniform between finite bounds. Where a bound is missing: normal, then clipped."""
+    """Uniform between real bounds. Where one is missing or huge: normal, then clipped."""
     low: Array = space.low
     high: Array = space.high
     if low.dtype.kind != "f":
         return np.asarray(rng.integers(low, high, shape, low.dtype, endpoint=True))
-    bounded = space.bounded_below & space.bounded_above
+    bounded = spaces.bounded(space)
     low, high = np.where(bounded, low, 0), np.where(bounded, high, 0)
     share = rng.random(shape)
     drawn = low * (1 - share) + high * share

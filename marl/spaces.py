@@ -12,6 +12,7 @@ from marl.errors import InputError
 
 Space: TypeAlias = spaces.Space[Any]
 _ARRAYS = (Box, Discrete, MultiDiscrete, MultiBinary)
+_HUGE, _HUGE_BOTH_WAYS = 1e15, 1e9
 
 
 class Leaf(NamedTuple):
@@ -99,6 +100,52 @@ def mask_size(space: Space) -> int:
     if isinstance(space, Discrete):
         return int(space.n)
     return int(space.nvec.sum()) if isinstance(space, MultiDiscrete) else 0
+
+
+def bounded(space: Box) -> Array:
+    """Which numbers of a floating-point Box lie between two real bounds.
+
+    Many envs say "unbounded" with a huge number, such as the largest of the dtype, or ±1e10.
+    """
+    low, high = space.low.astype(np.float64), space.high.astype(np.float64)
+    huge = min(_HUGE, float(np.finfo(space.low.dtype.name).max))
+    nominal = (low == -high) & (high >= _HUGE_BOTH_WAYS)
+    return np.asarray((low > -huge) & (high < huge) & ~nominal)
+
+
+class Validator:
+    """Finds NaNs, infinities and choices that do not exist. A Box's bounds are not enforced."""
+
+    def __init__(self, leaf: Leaf, *, bits: bool = True) -> None:
+        """Without `bits`, a MultiBinary may hold any integers."""
+        self._leaf, space = leaf, leaf.space
+        self._range: tuple[Any, Any] | None = None
+        if isinstance(space, Discrete):
+            self._range = space.start, space.start + (space.n - 1)
+        elif isinstance(space, MultiDiscrete):
+            self._range = space.start, space.start + (space.nvec - 1)
+        elif isinstance(space, MultiBinary) and bits:
+            self._range = 0, 1
+
+    def first_invalid(self, column: Array) -> tuple[int, str] | None:
+        """The first such row of a batch, and words to follow its name, as in "/x[1] is NaN"."""
+        if self._range:
+            valid = (column >= self._range[0]) & (column <= self._range[1])
+        elif column.dtype.kind == "f":
+            valid = np.isfinite(column)
+        else:
+            return None
+        if np.count_nonzero(valid) == valid.size:
+            return None
+        row, where, value = locate(self._leaf, column, ~valid)
+        outside = f", outside {brief(self._leaf.space)}" if self._range else ""
+        return row, f"{where} is {'NaN' if value != value else value}{outside}"
+
+
+def locate(leaf: Leaf, column: Array, marked: Array) -> tuple[int, str, Any]:
+    """The row of the first number that is marked, its place, as in "/x[1]", and the number."""
+    row, *index = np.argwhere(marked)[0].tolist()
+    return row, f"{leaf.path}{index or ''}", column[(row, *index)]
 
 
 def brief(space: Space) -> str:

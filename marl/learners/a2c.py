@@ -35,10 +35,9 @@ class A2C(Learner[A2CSettings]):
         settings = settings or A2CSettings.parse(setup.settings)
         super().__init__(setup, settings)
         factory = NetworkFactory(setup, settings, torch.relu_, self.rng)
-        self._encode = factory.encoder(setup.seat)
         self._network = ActorCritic(
             setup.seat.action_space,
-            lambda outputs: factory.build([self._encode], outputs, gain=0.01),
+            lambda outputs: factory.build([self.encode], outputs, gain=0.01),
         ).to(setup.device)
         self._values = ValueNormaliser()
         self.networks.update({"network": self._network, "scale": self._values})
@@ -67,7 +66,7 @@ class A2C(Learner[A2CSettings]):
 
     def act(self, rows: Rows) -> Array | Decision:
         with torch.no_grad():
-            preferences, _ = self._network(self._encode(rows.observation))
+            preferences, _ = self._network(self.encode(rows.observation))
             if self.settings.greedy and not self.setup.training:
                 return self._network.policy.likeliest(preferences, rows.mask)
             return self._network.policy.sample(preferences, rows.mask, self.rng)
@@ -79,15 +78,17 @@ class A2C(Learner[A2CSettings]):
         if len(self._rollout) < self.settings.rollout_size(self.setup):
             return None
         rollout = self._rollout.drain()
-        return self._update(rollout, continues(rollout))
+        with self.encode.fitting(rollout.observation):
+            return self._update(rollout, continues(rollout))
 
     def learn(self, lesson: Lesson) -> Report:
         taken = self._with_draws(lesson.transitions)
+        self.encode.fit(taken.observation)
         return self._update(taken, goes_on=np.zeros(len(taken), bool))
 
     def _update(self, taken: Transitions, goes_on: Array) -> Report:
         settings, device = self.settings, self.setup.device
-        preferences, value = self._network(self._encode(taken.observation))
+        preferences, value = self._network(self.encode(taken.observation))
         log_prob, entropy = self._network.policy.score(preferences, taken)
         advantage, returns = self._estimate(taken, goes_on, self._values.to_env(value))
         weight = self._importance(log_prob, taken)
@@ -116,7 +117,7 @@ class A2C(Learner[A2CSettings]):
         """
         gamma = self.settings.gamma
         with torch.no_grad():
-            _, following = self._network(self._encode(taken.next_observation))
+            _, following = self._network(self.encode.next(taken))
         td_error = taken.reward + gamma * taken.discount * self._values.to_env(following) - value
         advantage = losses.gae(td_error, goes_on, gamma * self.settings.gae_lambda)
         returns = self._values.fit(value + advantage)

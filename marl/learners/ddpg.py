@@ -22,7 +22,7 @@ class DDPG(Learner[DDPGSettings]):
         settings = settings or DDPGSettings.parse(setup.settings)
         super().__init__(setup, settings)
         factory = NetworkFactory(setup, settings, torch.relu_, self.rng)
-        self._actor = actor = DeterministicActor(setup, settings, factory, self.rng)
+        self._actor = actor = DeterministicActor(setup, settings, self.encode, factory, self.rng)
         self._critic = Critic(factory.build([actor.encode, actor.head.width], 1, gain=0.1))
         self.networks.update({"actor": actor.network, "critic": self._critic})
         if setup.training:
@@ -34,7 +34,8 @@ class DDPG(Learner[DDPGSettings]):
         return self._actor.act(rows)
 
     def learn(self, lesson: Lesson) -> Report:
-        features = self._actor.encode(lesson.transitions.observation)
+        self.encode.fit(lesson.transitions.observation)
+        features = self.encode(lesson.transitions.observation)
         critic_loss = self._update_critic(features, lesson.transitions)
         actor_loss = self._update_actor(features)
         self._trainer.update_targets(self.settings.tau)
@@ -42,7 +43,7 @@ class DDPG(Learner[DDPGSettings]):
 
     def _update_critic(self, features: Tensor, batch: Transitions) -> Tensor:
         device = self.setup.device
-        next_features = self._actor.encode(batch.next_observation)
+        next_features = self.encode.next(batch)
         next_action = self._trainer.target_actor.network(next_features).tanh()
         next_value = self._trainer.target_critic.network(next_features, next_action)
         reward, discount = tensor(batch.reward, device), tensor(batch.discount, device)

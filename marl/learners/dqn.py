@@ -63,9 +63,8 @@ class DQN(Learner[DQNSettings]):
         super().__init__(setup, settings)
         self._layout = DiscreteLayout(setup.seat.action_space)
         factory = NetworkFactory(setup, settings, torch.relu_, self.rng)
-        self._encode = factory.encoder(setup.seat)
         self._critic = nn.Sequential(
-            factory.build([self._encode], 1 + self._layout.padded_width, gain=0.1),
+            factory.build([self.encode], 1 + self._layout.padded_width, gain=0.1),
             DuelingHead(self._layout.shape),
         )
         self.networks.update({"critic": self._critic})
@@ -89,7 +88,7 @@ class DQN(Learner[DQNSettings]):
 
     @torch.no_grad()
     def act(self, rows: Rows) -> Array:
-        values = self._critic(self._encode(rows.observation))
+        values = self._critic(self.encode(rows.observation))
         if self.setup.training:
             values = self._exploration.explore(values)
         choice = best_choice(values, self._layout.legal(rows.mask, self.setup.device))
@@ -97,7 +96,8 @@ class DQN(Learner[DQNSettings]):
 
     def learn(self, lesson: Lesson) -> Report:
         batch = lesson.transitions
-        values = self._critic(self._encode(batch.observation))
+        self.encode.fit(batch.observation)
+        values = self._critic(self.encode(batch.observation))
         taken = tensor(self._layout.from_env(batch.action), self.setup.device, torch.int64)
         value = value_of(values, taken)
         td_error = self._td_target(batch) - value
@@ -118,7 +118,7 @@ class DQN(Learner[DQNSettings]):
     @torch.no_grad()
     def _td_target(self, batch: Transitions) -> Tensor:
         settings, device = self.settings, self.setup.device
-        features = self._encode(batch.next_observation)
+        features = self.encode.next(batch)
         values = self._target.network(features)
         ranking = self._critic(features) if settings.double else values
         legal = self._layout.legal(batch.next_mask, device)

@@ -18,8 +18,8 @@ from marl.errors import InputError
 from marl.learners.common import checkpoints, losses
 from marl.learners.common.checkpoints import Stateful
 from marl.learners.common.deterministic import ActorTrainer, DeterministicActor
-from marl.learners.common.encoding import tensor
-from marl.learners.common.learner import Learner
+from marl.learners.common.encoding import Encoder, tensor
+from marl.learners.common.learner import Learner, shapes
 from marl.learners.common.networks import NetworkFactory
 from marl.learners.common.optimisers import Adam
 from marl.learners.settings import requirements
@@ -58,22 +58,24 @@ class JointBatch:
     def read(
         cls, actor: DeterministicActor, steps: Transitions, present: Array, device: str
     ) -> Self:
+        # An absent seat's zeros may lie outside its spaces, so they are never encoded.
+        own = steps if present.all() else steps[present]
+
         def encoded(encode: Callable[[Batch], Tensor], values: Batch, width: int) -> Tensor:
-            """An absent seat's zeros may lie outside its spaces, so they are never encoded."""
-            if present.all():
+            if own is steps:
                 return encode(values)
             result = torch.zeros(len(present), width, device=device)
-            if present.any():
-                result[tensor(present, device, torch.bool)] = encode(batch.take(values, present))
+            if len(own):
+                result[tensor(present, device, torch.bool)] = encode(values)
             return result
 
         inputs = SeatInputs(
-            encoded(actor.encode, steps.observation, actor.encode.width),
-            encoded(actor.head.encode_action, steps.action, actor.head.width),
+            encoded(actor.encode, own.observation, actor.encode.width),
+            encoded(actor.head.encode_action, own.action, actor.head.width),
             tensor(present[:, None], device),
         )
         reward, discount = tensor(steps.reward, device), tensor(steps.discount, device)
-        next_features = encoded(actor.encode, steps.next_observation, actor.encode.width)
+        next_features = encoded(actor.encode.next, own, actor.encode.width)
         return cls(inputs, steps.mask, reward, discount, next_features, steps.next_mask)
 
     def next_inputs(self, action: Tensor) -> SeatInputs:
@@ -92,7 +94,7 @@ class MADDPG(Learner[MADDPGSettings]):
         settings = settings or MADDPGSettings.parse(setup.settings)
         super().__init__(setup, settings)
         factory = NetworkFactory(setup, settings, torch.relu_, self.rng)
-        self._actor = DeterministicActor(setup, settings, factory, self.rng)
+        self._actor = DeterministicActor(setup, settings, self.encode, factory, self.rng)
         self.networks.update({"actor": self._actor.network})
         if setup.training:
             self._prepare_training(factory)
@@ -108,8 +110,9 @@ class MADDPG(Learner[MADDPGSettings]):
             if name in setup.teammates:
                 requirements.numeric_observations(settings.algorithm, seat)
                 requirements.bounded_or_discrete_actions(settings.algorithm, seat)
+                encode = Encoder.of(seat, settings, setup.device)
                 actor = DeterministicActor(
-                    replace(setup, seats={name: seat}), settings, factory, self.rng
+                    replace(setup, seats={name: seat}), settings, encode, factory, self.rng
                 )
                 self._teammates[name] = TeammateModel(seat, actor, settings.lr)
             self._actors[name] = actor
@@ -124,17 +127,22 @@ class MADDPG(Learner[MADDPGSettings]):
         return self._actor.act(rows)
 
     def learn(self, lesson: Lesson) -> Report:
+        silent = [name for name, mate in self._teammates.items() if not mate.follow(lesson.shared)]
+        for name in (*self.setup.seats, *silent):
+            observation = batch.take(lesson.joint[name].observation, lesson.present[name])
+            self._actors[name].encode.fit(observation)
         team = {
             name: JointBatch.read(
                 actor, lesson.joint[name], lesson.present[name], self.setup.device
             )
             for name, actor in self._actors.items()
         }
-        for name, teammate in self._teammates.items():
-            teammate.update(lesson.shared, team[name])
+        for name in silent:
+            self._teammates[name].imitate(team[name])
         metrics = {"critic_loss": self._update_critic(team), "actor_loss": self._update_actor(team)}
         self._trainer.update_targets(self.settings.tau)
-        shared = shared_weights(self.setup.seats.values(), self._trainer.target_actor.state())
+        weights = {**self._trainer.target_actor.state(), **self.encode.state()}
+        shared = shared_weights(self.setup.seats.values(), weights)
         return Report(losses.finite_metrics(metrics), shared=shared)
 
     def _update_critic(self, team: Mapping[str, JointBatch]) -> Tensor:
@@ -225,28 +233,32 @@ class TeammateModel:
     def __init__(self, seat: Seat, actor: DeterministicActor, lr: float) -> None:
         self._seat, self.actor = seat, actor
         self._weights = actor.network.state_dict()
-        self._shapes = {name: tuple(weight.shape) for name, weight in self._weights.items()}
+        self._shapes = shapes(self._weights)
         self._optimiser = Adam(actor.network, lr)
         self.training_state: dict[str, Stateful] = {
             f"teammate.{seat.index}": self,
             f"teammate_optimiser.{seat.index}": self._optimiser,
         }
 
-    def update(self, shared: Mapping[str, Mapping[str, Array]], steps: JointBatch) -> None:
-        """Copy the teammate's shared weights, or else take a behaviour-cloning step."""
+    def follow(self, shared: Mapping[str, Mapping[str, Array]]) -> bool:
+        """Copy the teammate's shared weights. Returns whether there were any that fit."""
         if weights := next(filter(self._fits, shared.values()), None):
             self.restore(weights)
-        else:
-            features, action, present = steps.inputs
-            error = self.actor.head.cloning_loss(self.actor.network(features), steps.mask, action)
-            self._optimiser.minimise((error * present[:, 0]).mean())
+        return weights is not None
+
+    def imitate(self, steps: JointBatch) -> None:
+        """Take a behaviour-cloning step."""
+        features, action, present = steps.inputs
+        error = self.actor.head.cloning_loss(self.actor.network(features), steps.mask, action)
+        self._optimiser.minimise((error * present[:, 0]).mean())
 
     def _fits(self, offered: Mapping[str, Array]) -> bool:
-        shapes = {name: array.shape for name, array in offered.items() if name != _SEATS}
-        return shapes == self._shapes and self._seat.index in offered.get(_SEATS, ())
+        weights = {name: array for name, array in offered.items() if name != _SEATS}
+        return shapes(weights) == self._shapes and self._seat.index in offered.get(_SEATS, ())
 
     def state(self) -> Mapping[str, Array]:
-        return checkpoints.to_arrays(self._weights)
+        return checkpoints.to_arrays(self._weights) | self.actor.encode.state()
 
     def restore(self, state: Mapping[str, Array]) -> None:
         checkpoints.fill(self._weights, state)
+        self.actor.encode.restore(state)

@@ -2,18 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from gymnasium.spaces import Box
-from torch import nn
+from torch import Tensor
 
 from marl.agent import Decision, Report, Setup
-from marl.batch import Array, Batch
+from marl.batch import Array
 from marl.errors import InputError
 from marl.learners.common import checkpoints
 from marl.learners.common.critics import ValueFunction
 from marl.learners.common.encoding import Encoder
-from marl.learners.common.learner import Learner
+from marl.learners.common.learner import Learner, shapes
 from marl.learners.ppo import PPOActor, PPOTrainer
 from marl.learners.settings.on_policy import MAPPOSettings
 from marl.learners.settings.requirements import is_readable
@@ -30,7 +31,7 @@ class MAPPO(Learner[MAPPOSettings]):
     def __init__(self, setup: Setup, settings: MAPPOSettings | None = None) -> None:
         settings = settings or MAPPOSettings.parse(setup.settings)
         super().__init__(setup, settings)
-        self._actor = PPOActor(setup, settings, self.rng)
+        self._actor = PPOActor(setup, settings, self.encode, self.rng)
         self._central_inputs: CentralInputs | None = None
         self.networks.update({"actor": self._actor.policy})
         if setup.training:
@@ -40,9 +41,10 @@ class MAPPO(Learner[MAPPOSettings]):
         setup, actor = self.setup, self._actor
         space = setup.state_space if is_readable(setup.state_space) else None
         if space is None and len(setup.seats) > 1 and is_readable(setup.seat.observation_space):
-            self._central_inputs = CentralInputs(setup, actor.encode)
+            self._central_inputs = CentralInputs(setup)
             space = self._central_inputs.space
-        central = [] if space is None else [Encoder(space, setup.device)]
+        encoder = partial(Encoder, device=setup.device, normalise=self.settings.normalise)
+        central = [] if space is None else [encoder(space, what="state")]
         critic = ValueFunction(actor.factory.build([actor.encode, *central], 1), *central)
         self._trainer = PPOTrainer(setup, self.settings, actor, critic, space)
         # The critic comes first, so that nothing has changed if it is refused.
@@ -61,19 +63,22 @@ class MAPPO(Learner[MAPPOSettings]):
 
 @dataclass(frozen=True)
 class _CriticState:
-    critic: nn.Module
+    critic: ValueFunction
 
     def state(self) -> Mapping[str, Array]:
-        return checkpoints.to_arrays(self.critic.state_dict())
+        encode = self.critic.encode_state
+        return checkpoints.to_arrays(self.critic.state_dict()) | (encode.state() if encode else {})
 
     def restore(self, state: Mapping[str, Array]) -> None:
         own = self.critic.state_dict()
-        if {name: own[name].shape for name in own} != {name: state[name].shape for name in state}:
+        if shapes(own) != shapes(state):
             raise InputError(
                 "mappo's critic was saved for another state or number of seats. "
                 "Resume in a match like the first, or start from the weights with --set init=RUN."
             )
         checkpoints.fill(own, state)
+        if self.critic.encode_state:
+            self.critic.encode_state.restore(state)
 
 
 class CentralInputs:
@@ -83,7 +88,9 @@ class CentralInputs:
     game, show the critic what the action led to, and so cancel the action's advantage.
     """
 
-    def __init__(self, setup: Setup, encode: Encoder) -> None:
+    def __init__(self, setup: Setup) -> None:
+        # The features are kept raw, since the statistics change before they are learnt from.
+        encode = Encoder(setup.seat.observation_space, "cpu")
         self._seats, self._encode = setup.seats, encode
         self._places = {seat.index: place for place, seat in enumerate(setup.seats.values())}
         copies, seats = setup.copies, len(setup.seats)
@@ -98,18 +105,18 @@ class CentralInputs:
         """Record each episode's first observation, which ends no transition."""
         if first := rows[rows.move == 0]:
             place = self._places[self._seats[rows.seat].index]
-            self._record(place, first.copy, first.episode, first.observation)
+            self._record(place, first.copy, first.episode, self._encode(first.observation))
 
     def complete(self, transitions: Transitions) -> Transitions:
         """One seat's transitions, with `state` and `next_state` filled in."""
         place, copy = self._places[transitions.seat[0]], transitions.copy
         state = self._inputs[copy, place]
-        self._record(place, copy, transitions.episode, transitions.next_observation)
+        self._record(place, copy, transitions.episode, self._encode.next(transitions))
         return replace(transitions, state=state, next_state=self._inputs[copy, place])
 
-    def _record(self, place: int, copy: Array, episode: Array, observation: Batch) -> None:
+    def _record(self, place: int, copy: Array, episode: Array, features: Tensor) -> None:
         self._episode[copy, place] = episode
-        self._features[copy, place] = self._encode(observation).numpy(force=True)
+        self._features[copy, place] = features.numpy()
         others = np.ix_(copy, np.roll(np.arange(len(self._places)), -place)[1:])
         current = self._episode[others] == episode[:, None]
         inputs = self._features[others] * current[..., None]

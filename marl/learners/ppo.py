@@ -1,6 +1,7 @@
 """PPO: Schulman et al., "Proximal policy optimization algorithms", 2017."""
 
 import math
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +15,7 @@ from marl.learners.common import losses
 from marl.learners.common.checkpoints import GeneratorState, Stateful
 from marl.learners.common.critics import ValueFunction
 from marl.learners.common.distributions import LOG_PROB, policy_for
-from marl.learners.common.encoding import tensor
+from marl.learners.common.encoding import Encoder, tensor
 from marl.learners.common.learner import Learner
 from marl.learners.common.networks import NetworkFactory
 from marl.learners.common.optimisers import Adam
@@ -31,7 +32,7 @@ class PPO(Learner[PPOSettings]):
     def __init__(self, setup: Setup, settings: PPOSettings | None = None) -> None:
         settings = settings or PPOSettings.parse(setup.settings)
         super().__init__(setup, settings)
-        self._actor = actor = PPOActor(setup, settings, self.rng)
+        self._actor = actor = PPOActor(setup, settings, self.encode, self.rng)
         critic = ValueFunction(actor.factory.build([actor.encode], 1))
         self.networks.update({"actor": actor.policy, "critic": critic})
         if setup.training:
@@ -48,10 +49,11 @@ class PPO(Learner[PPOSettings]):
 class PPOActor:
     """The part of PPO that plays: a stochastic policy of one seat's observation."""
 
-    def __init__(self, setup: Setup, settings: PPOSettings, rng: np.random.Generator) -> None:
-        self.rng = rng
+    def __init__(
+        self, setup: Setup, settings: PPOSettings, encode: Encoder, rng: np.random.Generator
+    ) -> None:
+        self.encode, self.rng = encode, rng
         self.factory = NetworkFactory(setup, settings, torch.tanh_, self.rng)
-        self.encode = self.factory.encoder(setup.seat)
         self.policy = policy_for(
             setup.seat.action_space,
             lambda outputs: self.factory.build([self.encode], outputs, gain=0.01),
@@ -105,7 +107,12 @@ class PPOTrainer:
             return None
         lr = self.settings.lr_at(step, self.setup.steps)
         self._actor_optimiser.lr = self._critic_optimiser.lr = lr
-        return self._improve(self._rollout.drain())
+        rollout, central = self._rollout.drain(), self._critic.encode_state
+        with (
+            self._encode.fitting(rollout.observation),
+            central.fitting(rollout.state) if central else nullcontext(),
+        ):
+            return self._improve(rollout)
 
     def _improve(self, rollout: Transitions) -> Report:
         advantage, returns = self._estimate(rollout)
@@ -126,8 +133,9 @@ class PPOTrainer:
         """
         gamma, goes_on = self.settings.gamma, continues(rollout)
         value = self._values(rollout.observation, rollout.state, np.arange(len(rollout)))
-        next_value, breaks = np.roll(value, -1), np.flatnonzero(~goes_on)
-        next_value[breaks] = self._values(rollout.next_observation, rollout.next_state, breaks)
+        next_value = np.roll(value, -1)
+        if len(breaks := np.flatnonzero(~goes_on & (rollout.discount > 0))):
+            next_value[breaks] = self._values(rollout.next_observation, rollout.next_state, breaks)
         td_error = rollout.reward + gamma * rollout.discount * next_value - value
         advantage = losses.gae(td_error, goes_on, gamma * self.settings.gae_lambda)
         return losses.standardise(advantage), self._critic.scale.fit(value + advantage)

@@ -30,7 +30,7 @@ class TD3(Learner[TD3Settings]):
         settings = settings or TD3Settings.parse(setup.settings)
         super().__init__(setup, settings)
         factory = NetworkFactory(setup, settings, torch.relu_, self.rng)
-        self._actor = actor = DeterministicActor(setup, settings, factory, self.rng)
+        self._actor = actor = DeterministicActor(setup, settings, self.encode, factory, self.rng)
         inputs = (actor.encode, actor.head.width)
         self._critics = nn.ModuleList(Critic(factory.build(inputs, 1, gain=0.1)) for _ in range(2))
         self.networks.update({"actor": actor.network, "critic": self._critics})
@@ -44,7 +44,8 @@ class TD3(Learner[TD3Settings]):
         return self._actor.act(rows)
 
     def learn(self, lesson: Lesson) -> Report:
-        features = self._actor.encode(lesson.transitions.observation)
+        self.encode.fit(lesson.transitions.observation)
+        features = self.encode(lesson.transitions.observation)
         metrics = {"critic_loss": self._update_critics(features, lesson.transitions)}
         if self._delay.count_update():
             output = self._actor.network(features)
@@ -55,7 +56,7 @@ class TD3(Learner[TD3Settings]):
 
     def _update_critics(self, features: Tensor, batch: Transitions) -> Tensor:
         reward, discount = (tensor(x, self.setup.device) for x in (batch.reward, batch.discount))
-        next_value = self._next_value(self._actor.encode(batch.next_observation))
+        next_value = self._next_value(self.encode.next(batch))
         target = losses.td_target(reward, discount, next_value, self.settings.gamma)
         action = self._actor.head.encode_action(batch.action)
         first, second = (losses.squared_error(q(features, action), target) for q in self._critics)

@@ -44,7 +44,11 @@ class GeneratorState:
 
 
 def to_arrays(tensors: Mapping[str, Tensor]) -> dict[str, Array]:
-    return {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
+    """NumPy has no bfloat16. A float32 holds one exactly, and `fill` casts it back."""
+    return {
+        name: (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
+        for name, tensor in tensors.items()
+    }
 
 
 def fill(tensors: Mapping[str, Tensor], arrays: Mapping[str, Array]) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from marl.batch import Array, Batch
 from marl.learners.common.encoding import Encoder
 from marl.learners.common.networks import Critic
+from marl.learners.common.normaliser import updated_moments
 
 _LEAST_DEVIATION = 0.01
 
@@ -28,11 +29,7 @@ class ValueNormaliser(nn.Module):
 
     def fit(self, targets: Array) -> Array:
         """Update the statistics with new targets, and return those normalised; [batch]."""
-        count, mean, variance = self.moments.tolist()
-        count += len(targets)
-        share, shift = len(targets) / count, targets.mean() - mean
-        variance = (1 - share) * (variance + share * shift**2) + share * targets.var()
-        self.moments = torch.tensor([count, mean + share * shift, variance], dtype=torch.float64)
+        self.moments = torch.tensor(updated_moments(self.moments.numpy(force=True), targets))
         return np.asarray((targets - self.mean) / self.deviation)
 
     def to_env(self, outputs: Tensor) -> Array:
@@ -54,10 +51,10 @@ class ValueFunction(nn.Module):
     def __init__(self, body: nn.Module, encode_state: Encoder | None = None) -> None:
         super().__init__()
         self.network, self.scale = Critic(body), ValueNormaliser()
-        self._encode_state = encode_state
+        self.encode_state = encode_state
 
     def forward(self, features: Tensor, state: Batch) -> Tensor:
         """Normalised values, [rows]."""
-        central = [self._encode_state(state)] if self._encode_state else []
+        central = [self.encode_state(state)] if self.encode_state else []
         output: Tensor = self.network(features, *central)
         return output

@@ -10,7 +10,13 @@ from torch import Tensor
 from marl.agent import Setup
 from marl.batch import Array
 from marl.learners.common.checkpoints import GeneratorState, Stateful
-from marl.learners.common.encoding import ILLEGAL_LOGIT, ActionScale, DiscreteLayout, tensor
+from marl.learners.common.encoding import (
+    ILLEGAL_LOGIT,
+    ActionScale,
+    DiscreteLayout,
+    Encoder,
+    tensor,
+)
 from marl.learners.common.exploration import OrnsteinUhlenbeckNoise
 from marl.learners.common.networks import NetworkFactory
 from marl.learners.common.optimisers import Adam, Network, TargetNetwork
@@ -113,11 +119,12 @@ class DeterministicActor:
         self,
         setup: Setup,
         settings: DDPGSettings,
+        encode: Encoder,
         factory: NetworkFactory,
         rng: np.random.Generator,
     ) -> None:
         space, device = setup.seat.action_space, setup.device
-        self.encode = factory.encoder(setup.seat)
+        self.encode = encode
         self.head = (
             TanhHead(space, device) if isinstance(space, Box) else GumbelHead(space, device, rng)
         )

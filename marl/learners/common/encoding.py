@@ -1,19 +1,27 @@
 """Converts observations to a network's features, and a network's outputs to actions."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Self
 
 import numpy as np
 import torch
 from gymnasium.spaces import Box, Discrete, MultiDiscrete, flatdim
 from torch import Tensor
 
-from marl import spaces
+from marl import batch, spaces
 from marl.actions import choices
 from marl.batch import Array, Batch
+from marl.description import Seat
+from marl.errors import ArenaError
+from marl.learners.common.normaliser import Normaliser
+from marl.learners.settings.base import Settings
 from marl.learners.settings.requirements import inputs
+from marl.replay.transitions import Transitions
 from marl.spaces import Space
 
+STATISTICS = "normaliser."
+"""How the names of an encoder's statistics begin, among a learner's weights."""
 ILLEGAL_LOGIT = -1e30
 """Gives a probability of exactly 0, where -inf would make the entropy's 0 × log 0 a NaN."""
 
@@ -70,46 +78,135 @@ class DiscreteLayout:
         return torch.zeros(len(values), self.width, device=device).scatter_(1, columns, 1.0)
 
 
+class ObservationError(ArenaError):
+    """An observation that no network can read."""
+
+
 class Encoder:
     """Turns a batch of observations into float32 features, [rows, width], on a device.
 
-    Choices become one-hot, uint8 is scaled to at most 1, and other numbers stay as they are.
+    Choices become one-hot, and uint8 is scaled to at most 1. Other numbers are normalised, if that
+    is asked for, unless they are integers from -1 to 1, as on a board.
     """
 
-    def __init__(self, space: Space, device: str) -> None:
-        self._space = space
-        self._device = device
+    def __init__(
+        self, space: Space, device: str, *, normalise: bool = False, what: str = "observation"
+    ) -> None:
+        self._space, self._device, self._what = space, device, what
         seen = inputs(space)
-        self._leaves = {position: self._encoder_of(leaf) for position, leaf in seen.items()}
         self.leaves = list(seen.values())
         """The spaces whose features lie side by side, each flattened."""
         self.width = sum(map(flatdim, self.leaves))
+        every = spaces.leaves(space)
+        self._validators = {i: spaces.Validator(every[i], bits=False) for i in seen}
+        self._layouts = {
+            position: DiscreteLayout(leaf)
+            for position, leaf in seen.items()
+            if isinstance(leaf, Discrete | MultiDiscrete)
+        }
+        self._brightest = {
+            position: float(leaf.high.max(initial=1))
+            for position, leaf in seen.items()
+            if isinstance(leaf, Box) and leaf.dtype == np.uint8
+        }
+        self._normalisers = {
+            position: Normaliser(np.zeros((3, flatdim(leaf))))
+            for position, leaf in seen.items()
+            if normalise and position not in self._brightest and _is_unscaled(leaf)
+        }
+
+    @classmethod
+    def of(cls, seat: Seat, settings: Settings, device: str) -> Self:
+        """An encoder of the seat's observations, after any image preprocessing."""
+        view = settings.view()
+        space = (view.seat(seat) if view else seat).observation_space
+        return cls(space, device, normalise=settings.normalise)
 
     def __call__(self, observation: Batch) -> Tensor:
-        arrays = [a.reshape(len(a), -1) for a in spaces.flatten(self._space, observation)]
-        parts = [encode(arrays[position]) for position, encode in self._leaves.items()]
+        parts = [self._encode(*leaf) for leaf in self._checked(observation).items()]
         return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
 
-    def _encoder_of(self, space: Space) -> Callable[[Array], Tensor]:
-        device = self._device
-        if isinstance(space, Discrete | MultiDiscrete):
-            return partial(DiscreteLayout(space).one_hot, device=device)
-        if isinstance(space, Box) and space.dtype == np.uint8:
-            brightest = float(space.high.max(initial=1))
-            return lambda values: tensor(values, device, torch.uint8) / brightest
-        return lambda values: tensor(values, device)
+    def next(self, transitions: Transitions) -> Tensor:
+        """The next observations' features. A terminal one is never used, so it may be invalid."""
+        try:
+            return self(transitions.next_observation)
+        except ObservationError:
+            mended, terminal = (
+                batch.apply(np.copy, transitions.next_observation),
+                transitions.discount == 0,
+            )
+            batch.put(mended, terminal, batch.take(transitions.observation, terminal))
+            return self(mended)
+
+    def fit(self, observation: Batch) -> None:
+        """Add these observations to the statistics by which all are normalised."""
+        if self._normalisers and len(next(batch.arrays(observation))):
+            arrays = self._checked(observation)
+            for position, normaliser in self._normalisers.items():
+                normaliser.fit(arrays[position])
+
+    @contextmanager
+    def fitting(self, observation: Batch) -> Iterator[None]:
+        """`fit` a rollout once it has been learnt from, so that it is read as when it was played.
+
+        The first is fitted beforehand, since there are no statistics yet.
+        """
+        is_first = not all(normaliser.is_fitted for normaliser in self._normalisers.values())
+        if is_first:
+            self.fit(observation)
+        yield
+        if not is_first:
+            self.fit(observation)
+
+    def state(self) -> dict[str, Array]:
+        return {f"{STATISTICS}{i}": each.moments for i, each in self._normalisers.items()}
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        """Weights that come without statistics were trained on raw numbers, and keep to them."""
+        self._normalisers = {
+            int(name.removeprefix(STATISTICS)): Normaliser(moments)
+            for name, moments in state.items()
+            if name.startswith(STATISTICS)
+        }
+
+    def _checked(self, observation: Batch) -> dict[int, Array]:
+        """The arrays that are read, each as [rows, numbers], by their leaves' positions."""
+        arrays, checked = spaces.flatten(self._space, observation), {}
+        for position, validator in self._validators.items():
+            array = arrays[position]
+            if found := validator.first_invalid(array):
+                raise ObservationError(
+                    f"the {self._what}{found[1]}, and a network cannot read that. "
+                    "Mend the env, or wrap it."
+                )
+            checked[position] = array.reshape(len(array), -1)
+        return checked
+
+    def _encode(self, position: int, values: Array) -> Tensor:
+        if layout := self._layouts.get(position):
+            return layout.one_hot(values, self._device)
+        if brightest := self._brightest.get(position):
+            return tensor(values, self._device, torch.uint8) / brightest
+        normalise = self._normalisers.get(position)
+        return tensor(normalise(values) if normalise else values, self._device)
+
+
+def _is_unscaled(space: Space) -> bool:
+    if not isinstance(space, Box):
+        return False
+    return space.low.dtype.kind == "f" or bool((space.low < -1).any() or (space.high > 1).any())
 
 
 class ActionScale:
     """Maps a Box of actions to the flat range from -1 to 1 in which networks work.
 
-    A number that lacks a bound keeps the env's own scale.
+    A number that lacks a bound, or has a huge one, keeps the env's own scale.
     """
 
     def __init__(self, space: Space) -> None:
         assert isinstance(space, Box)
         self._space = space
-        bounded = (space.bounded_below & space.bounded_above).ravel()
+        bounded = spaces.bounded(space).ravel()
         low = np.where(bounded, space.low.ravel(), -1).astype(np.float64)
         high = np.where(bounded, space.high.ravel(), 1).astype(np.float64)
         self._centre = (high + low) / 2

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Generic, TypeVar
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
 from marl import spaces
 from marl.agent import Agent, Setup
@@ -12,6 +12,7 @@ from marl.batch import Array
 from marl.errors import ArenaError, InputError
 from marl.learners.common import checkpoints
 from marl.learners.common.checkpoints import TRAINING, WEIGHTS, Stateful, checksum
+from marl.learners.common.encoding import STATISTICS, Encoder
 from marl.learners.common.optimisers import TargetNetwork
 from marl.learners.settings.base import Settings
 
@@ -29,13 +30,14 @@ class Learner(Agent, Generic[SettingsT]):
         self.settings = settings
         self.view = settings.view()
         self.rng = np.random.default_rng(setup.seed)
+        self.encode = Encoder.of(setup.seat, settings, setup.device)
         self.networks = nn.ModuleDict()
-        """Saved as the weights, which are enough to play."""
+        """With the encoder's statistics, these are the weights, which are enough to play."""
         self.training_state: dict[str, Stateful] = {}
         """All else that resuming needs. It is restored in this order."""
 
     def save(self) -> Mapping[str, bytes]:
-        weights = checkpoints.to_arrays(self.networks.state_dict())
+        weights = checkpoints.to_arrays(self.networks.state_dict()) | self.encode.state()
         # Only parameters: a buffer may hold an infinity, as an attention mask does.
         if not all(
             np.isfinite(weights[name]).all() for name, _ in self.networks.named_parameters()
@@ -62,6 +64,7 @@ class Learner(Agent, Generic[SettingsT]):
                 own = (name for name in training if name.startswith(f"{owner}/"))
                 part.restore({name.partition("/")[2]: training[name] for name in own})
         checkpoints.fill(self.networks.state_dict(), weights)
+        self.encode.restore(weights)
         for part in self.training_state.values():
             if isinstance(part, TargetNetwork) and not resumes:
                 part.polyak_update(tau=1.0)
@@ -83,10 +86,16 @@ class Learner(Agent, Generic[SettingsT]):
                 f"the weights are for {purpose}, not for {self._purpose}. "
                 "Use the algorithm, env and arguments that they were trained with."
             )
-        shapes = {name: tuple(own.shape) for name, own in self.networks.state_dict().items()}
-        if shapes != {name: array.shape for name, array in weights.items()}:
+        if not self.settings.normalise and any(name.startswith(STATISTICS) for name in weights):
+            raise InputError("the weights are for normalised observations. Leave normalise unset.")
+        if shapes(self.networks.state_dict()) != shapes(weights):
             raise InputError(
                 "the weights are for networks of other sizes. Set hidden, network, resize, "
                 "greyscale and frames as they were in their run."
             )
         return weights
+
+
+def shapes(weights: Mapping[str, Array | Tensor]) -> dict[str, tuple[int, ...]]:
+    """Those of the networks, without an encoder's statistics."""
+    return {k: tuple(each.shape) for k, each in weights.items() if not k.startswith(STATISTICS)}

@@ -96,7 +96,7 @@ def finite_metrics(losses: Mapping[str, Tensor]) -> dict[str, float]:
         if not math.isfinite(value):
             raise ArenaError(
                 f"learning diverged: {name} is {value}. "
-                "Lower lr, and check that the env's observations and rewards are finite."
+                "Lower lr, or scale the env's rewards down if they are huge."
             )
     return metrics
 

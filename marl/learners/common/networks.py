@@ -16,7 +16,6 @@ from gymnasium.spaces import Box, flatdim
 from torch import Tensor, nn
 
 from marl.agent import Setup
-from marl.description import Seat
 from marl.errors import InputError
 from marl.learners.common.encoding import Encoder
 from marl.learners.settings.base import Settings
@@ -215,11 +214,6 @@ class NetworkFactory:
         rng: np.random.Generator,
     ) -> None:
         self._setup, self._settings, self._activation, self._rng = setup, settings, activation, rng
-
-    def encoder(self, seat: Seat) -> Encoder:
-        """An encoder of the seat's observations, after any image preprocessing."""
-        view = self._settings.view()
-        return Encoder((view.seat(seat) if view else seat).observation_space, self._setup.device)
 
     def build(self, inputs: Sequence[Encoder | int], outputs: int, gain: float = 1.0) -> nn.Module:
         """A network from its inputs side by side, [rows, their widths], to [rows, outputs].

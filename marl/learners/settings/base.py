@@ -35,6 +35,9 @@ class Settings(BaseModel):
     network: str | None = Field(
         None, description="`file.py:Name` of your own `torch.nn.Module`, instead of the layers."
     )
+    normalise: bool = Field(
+        True, description="Scale observations by their running mean and deviation."
+    )
     compile: bool = Field(False, description="Run the networks through `torch.compile`.")
     init: str | None = Field(None, description="A run whose weights to start from.")
     resize: tuple[Side, Side] | None = Field(None, description="Images' new height and width.")

@@ -69,8 +69,9 @@ def bounded_actions(algorithm: str, seat: Seat) -> None:
     if not _is_continuous(space):
         remedy = "Wrap the env so that it takes one."
         _refuse(algorithm, seat, "a floating-point Box of actions", remedy)
-    if isinstance(space, Box) and not space.is_bounded():
-        _refuse(algorithm, seat, "bounded actions", "Use ppo, or give the Box finite bounds.")
+    if isinstance(space, Box) and not spaces.bounded(space).all():
+        remedy = "Use ppo, or give the Box finite bounds. Huge ones count as none."
+        _refuse(algorithm, seat, "bounded actions", remedy)
 
 
 def sides_held(setup: Setup) -> list[Names]:

@@ -83,6 +83,7 @@ def test_ddpg_starts_its_targets_from_the_weights_that_it_is_given():
     learner = build("ddpg", seed=1)
     learner.load({WEIGHTS: weights(trained("ddpg"))})
     saved = {name: safetensors.numpy.load(data) for name, data in learner.save().items()}
+    del saved[WEIGHTS]["normaliser.0"]  # The targets read the same features.
     for name, array in saved[WEIGHTS].items():
         assert np.array_equal(saved[TRAINING]["target_" + name.replace(".", "/", 1)], array)
 

@@ -6,7 +6,6 @@ from gymnasium.spaces import Box, Dict, Discrete, Text
 
 from marl import InputError, Seat, Setup, spaces
 from marl.learners import ALGORITHMS
-from marl.learners.common.encoding import Encoder
 from marl.learners.mappo import CentralInputs
 from marl.learners.settings.requirements import is_readable
 from marl.replay.transitions import TransitionAssembler
@@ -74,7 +73,7 @@ def test_a_glimpse_holds_nothing_from_after_the_move_or_from_another_episode():
     """Three seats take turns, and each observes the number of the turn."""
     seats = [Seat(f"player_{i}", i, Box(0, 99, (1,)), Discrete(2)) for i in range(3)]
     setup = Setup(seats={seat.name: seat for seat in seats})
-    inputs = CentralInputs(setup, Encoder(seats[0].observation_space, "cpu"))
+    inputs = CentralInputs(setup)
     assemblers, seen = [TransitionAssembler(seat, 1) for seat in seats], []
     for lap in range(2):
         for turn in range(6):
