@@ -163,5 +163,6 @@ class RandomAgent(Agent):
         self._rng = np.random.default_rng(setup.seed)
 
     def act(self, rows: Rows) -> Batch:
-        space = self.setup.seats[rows.seat].action_space
-        return actions.sample(space, len(rows), rows.mask, self._rng)
+        seat = self.setup.seats[rows.seat]
+        legal = None if seat.advisory_mask else rows.mask
+        return actions.sample(seat.action_space, len(rows), legal, self._rng)

@@ -1,7 +1,7 @@
 """An env's description: its seats, their spaces, and their roles and sides."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any, Literal, TypeAlias
 
@@ -23,6 +23,8 @@ class Seat:
     action_space: Space
     masked: bool = False
     """Whether its rows have a mask of legal actions."""
+    advisory_mask: bool = False
+    """Whether that mask is only advice, as Taxi's is: an action outside it is still legal."""
 
 
 def alike(one: Seat, other: Seat) -> bool:
@@ -32,6 +34,11 @@ def alike(one: Seat, other: Seat) -> bool:
         and one.action_space == other.action_space
         and one.masked == other.masked
     )
+
+
+def carries_over(then: Seat, now: Seat) -> bool:
+    """Whether what was learnt in one seat can play the other, which may have gained masks."""
+    return alike(replace(then, masked=then.masked or now.masked), now)
 
 
 @dataclass(frozen=True)

@@ -139,7 +139,7 @@ class Validator:
             return None
         row, where, value = locate(self._leaf, column, ~valid)
         outside = f", outside {brief(self._leaf.space)}" if self._range else ""
-        return row, f"{where} is {'NaN' if value != value else value}{outside}"
+        return row, f"{where} is {'NaN' if value != value else value!s}{outside}"
 
 
 def locate(leaf: Leaf, column: Array, marked: Array) -> tuple[int, str, Any]:

@@ -66,6 +66,7 @@ class Env(google.protobuf.message.Message):
     ID_FIELD_NUMBER: builtins.int
     KWARGS_JSON_FIELD_NUMBER: builtins.int
     MAX_EPISODE_STEPS_FIELD_NUMBER: builtins.int
+    IGNORE_ACTION_MASKS_FIELD_NUMBER: builtins.int
     id: builtins.str
     """As upstream spells it: "mpe/simple_spread-v4", "CartPole-v1"."""
     kwargs_json: builtins.str
@@ -74,14 +75,19 @@ class Env(google.protobuf.message.Message):
     """Episodes are truncated after this many steps, if they have not ended; 0 for no such limit. In an
     AEC env every move is a step. A private env refuses it.
     """
+    ignore_action_masks: builtins.bool
+    """Masks are not taken from the env's `action_masks()` method. For going on with a match that was
+    played without them.
+    """
     def __init__(
         self,
         *,
         id: builtins.str = ...,
         kwargs_json: builtins.str = ...,
         max_episode_steps: builtins.int = ...,
+        ignore_action_masks: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["id", b"id", "kwargs_json", b"kwargs_json", "max_episode_steps", b"max_episode_steps"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["id", b"id", "ignore_action_masks", b"ignore_action_masks", "kwargs_json", b"kwargs_json", "max_episode_steps", b"max_episode_steps"]) -> None: ...
 
 global___Env = Env
 
@@ -98,11 +104,14 @@ class Seat(google.protobuf.message.Message):
     OBSERVATION_LEAVES_FIELD_NUMBER: builtins.int
     ACTION_LEAVES_FIELD_NUMBER: builtins.int
     MASKED_FIELD_NUMBER: builtins.int
+    ADVISORY_MASK_FIELD_NUMBER: builtins.int
     name: builtins.str
     index: builtins.int
     """The seat's position among the env's seats."""
     masked: builtins.bool
     """Whether the seat's rows have a `mask`."""
+    advisory_mask: builtins.bool
+    """Whether that mask is only advice, as Taxi's is: an action outside it is still legal."""
     @property
     def observation_space(self) -> marl.v1.space_pb2.Space: ...
     @property
@@ -121,9 +130,10 @@ class Seat(google.protobuf.message.Message):
         observation_leaves: collections.abc.Iterable[marl.v1.space_pb2.Leaf] | None = ...,
         action_leaves: collections.abc.Iterable[marl.v1.space_pb2.Leaf] | None = ...,
         masked: builtins.bool = ...,
+        advisory_mask: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["action_space", b"action_space", "observation_space", b"observation_space"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["action_leaves", b"action_leaves", "action_space", b"action_space", "index", b"index", "masked", b"masked", "name", b"name", "observation_leaves", b"observation_leaves", "observation_space", b"observation_space"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["action_leaves", b"action_leaves", "action_space", b"action_space", "advisory_mask", b"advisory_mask", "index", b"index", "masked", b"masked", "name", b"name", "observation_leaves", b"observation_leaves", "observation_space", b"observation_space"]) -> None: ...
 
 global___Seat = Seat
 

@@ -62,6 +62,7 @@ def encode_seat(seat: Seat) -> pb.Seat:
         observation_leaves=encode_leaves(seat.observation_space),
         action_leaves=encode_leaves(seat.action_space),
         masked=seat.masked,
+        advisory_mask=seat.advisory_mask,
     )
 
 
@@ -73,6 +74,7 @@ def decode_seats(messages: Iterable[pb.Seat]) -> dict[str, Seat]:
             decode_space(seat.observation_space),
             decode_space(seat.action_space),
             seat.masked,
+            seat.advisory_mask,
         )
         for seat in messages
     }

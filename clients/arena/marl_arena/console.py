@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Self
 
@@ -32,6 +32,12 @@ def significant(value: float, decimals: int = 2) -> str:
     return f"{value:z.{decimals}f}"
 
 
+def listed(names: Sequence[str]) -> str:
+    """The first few, and how many more there are."""
+    more = len(names) - _NAMED_SEATS
+    return ", ".join(names[:_NAMED_SEATS]) + f" and {more:,} more" * (more > 0)
+
+
 class Warnings:
     """A command's warnings. It keeps the first of each cause, and prints it at once."""
 
@@ -55,14 +61,20 @@ class Warnings:
 
 
 class ProgressBar:
-    """Shows recent returns and speed. Without a terminal, it prints a line now and then."""
+    """Shows recent returns and speed. Without a terminal, it prints a line now and then.
+
+    So it does while another bar is on the screen.
+    """
+
+    _screen_is_taken = False
 
     def __init__(self, total: int | None, unit: str, seats: Iterable[str], shown: bool) -> None:
         self._total, self._unit, self._shown = total, unit, shown
         self._end = total or math.inf
         self._returns = {seat: deque[float](maxlen=_RECENT_EPISODES) for seat in seats}
         screen = console()
-        self._live = shown and (screen.is_terminal or screen.is_jupyter)
+        drawable = screen.is_terminal or screen.is_jupyter
+        self._live = shown and drawable and not self._screen_is_taken
         self._bar = Progress(
             BarColumn(bar_width=20),
             TextColumn("{task.description}", markup=False),
@@ -103,8 +115,10 @@ class ProgressBar:
     def __enter__(self) -> Self:
         if self._live:
             self._bar.start()
+            ProgressBar._screen_is_taken = True
         return self
 
     def __exit__(self, *_: object) -> None:
         if self._live:
+            ProgressBar._screen_is_taken = False
             self._bar.stop()

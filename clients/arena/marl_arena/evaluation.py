@@ -11,12 +11,13 @@ from typing import IO, Any
 
 import numpy as np
 
-from marl import spaces
+from marl import batch, spaces
+from marl.batch import Array
 from marl.description import EnvDescription
 from marl.errors import NotFoundError
 from marl.system.files import replacing
 from marl.v1 import match_pb2 as pb
-from marl.wire.envs import encode_env
+from marl.wire.envs import encode_described
 from marl.wire.tensors import decode_tensor
 from marl_arena import console
 from marl_arena.agents import lineup
@@ -25,9 +26,9 @@ from marl_arena.launch.match import HostedMatch, unique_name
 from marl_arena.launch.server import OperatorConnection, ServerOptions, connect
 from marl_arena.results import Evaluation, estimate_mean
 from marl_arena.runs.run import Run
-from marl_client.services import describe, match_settings
+from marl_client.services import describe, match_settings, require_whole
 
-EPISODES = 100
+EPISODES, MOST_EPISODES = 100, 100_000_000
 _HUMAN_EPISODES = 3
 _COPIES = 16
 _TICK_BYTES = 16 << 20
@@ -41,6 +42,7 @@ def evaluate(
     episodes: int | None = None,
     record: str | os.PathLike[str] | None = None,
     kw: Mapping[str, Any] | None = None,
+    max_episode_steps: int | None = None,
     set: Mapping[str, Any] | None = None,
     device: Devices = "auto",
     copies: int | None = None,
@@ -55,15 +57,17 @@ def evaluate(
 ) -> Evaluation:
     """Evaluate a run's agents on its env, or the agents in `seat` and `group` on any env.
 
-    The keywords are the flags of `marl eval`. For a run, `seat`, `group` and `kw` override its own,
-    and the seed is by default one that training did not use. There are 100 episodes by default
-    or, with a `human`, 3.
+    The keywords are the flags of `marl eval`. For a run, `seat`, `group`, `kw` and
+    `max_episode_steps` override its own, and the seed is by default one that training did not use.
+    There are 100 episodes by default or, with a `human`, 3.
     """
     options = ServerOptions.of(locals())
     text, checkpoint, kwargs = os.fspath(target), None, dict(kw or {})
     if Run.is_named_by(text):
         run, checkpoint = Run.named_by(text), Run.checkpoint_named_by(text)
         name, kwargs = run.env.id, {**run.env.kwargs, **kwargs}
+        if max_episode_steps is None:
+            max_episode_steps = run.env.max_episode_steps
         factories = options.stored_factories(name, run.factory, run.path, trust)
         seed = held_out_seed(run.settings.get("seed", 0)) if seed is None else seed
     elif not (seat or group):
@@ -72,13 +76,15 @@ def evaluate(
         )
     else:
         name, factories = text, options.factories(text)
+    if episodes is not None:
+        require_whole("episodes", episodes, 1, MOST_EPISODES + 1)
     settings = match_settings(episodes=episodes, copies=copies, workers=workers, seed=seed)
     settings.record, settings.no_fast = record is not None, no_fast
 
     with ExitStack() as stack:
         records = stack.enter_context(replacing(Path(record))) if record else None
         connection = stack.enter_context(connect(options, factories))
-        env = describe(connection, name, kwargs)
+        env = describe(connection, name, kwargs, max_episode_steps)
         specs = lineup.from_flags(env, seat or {}, group or {})
         if checkpoint:
             specs += lineup.from_checkpoint(checkpoint, env, lineup.free_seats(env, specs))
@@ -104,34 +110,87 @@ def play(
     folder: Path,
     records: IO[bytes] | None,
     progress: bool,
+    *,
+    warnings: console.Warnings | None = None,
+    cut_off: int | None = None,
 ) -> Evaluation:
-    """Play an evaluation match. Agents' logs go in `folder`, and the episodes in `records`."""
+    """Play an evaluation match. Agents' logs go in `folder`, and the episodes in `records`.
+
+    An episode of `cut_off` steps is taken to be endless, and the episodes after it are left out.
+    """
     settings.name = unique_name("eval")
-    settings.env.CopyFrom(encode_env(env.id, env.kwargs))
+    settings.env.CopyFrom(encode_described(env))
+    settings.env.max_episode_steps = cut_off or settings.env.max_episode_steps
     settings.copies = min(settings.copies or limit_copies(_COPIES, env), settings.episodes)
-    returns, lines = np.full((settings.episodes, len(env.seats)), np.nan), list[str]()
-    with HostedMatch(connection, settings, specs) as match:
+    warnings = warnings or console.Warnings(progress)
+    played, lines = _PlayedEpisodes(settings.copies, cut_off), list[str]()
+    with HostedMatch(connection, settings, specs, warnings) as match:
         match.start_players(folder)
         with console.ProgressBar(settings.episodes, "episodes", env.seats, progress) as bar:
             for pages in match.follow():
                 for page in pages:
                     lines += page.records
-                    for episodes in page.episodes:
-                        returns[decode_tensor(episodes.episode)] = decode_tensor(episodes.returns)
+                    played.add(page)
                 bar.show(match.status.episodes, match.status.steps, match.status.seconds)
-    returns = returns[~np.isnan(returns[:, 0])]  # A voided episode has none.
+                if played.are_enough:
+                    break
+    lengths, returns = played.in_order()
+    if cut := np.count_nonzero(lengths == cut_off):
+        warnings.add(
+            f"{cut:,} of {len(lengths):,} evaluation episodes had not ended after {cut_off:,} "
+            "steps and were cut off, so no more were played. Give --max-episode-steps.",
+            cause="cut off",
+        )
     if records:
         lines.sort(key=lambda line: json.loads(line)["episode"])
         records.writelines(f"{line}\n".encode() for line in lines)
     return Evaluation(
         env=env.id,
-        episodes=match.status.episodes,
+        episodes=len(lengths),
         voided=match.status.voided,
-        steps=match.status.steps,
+        steps=int(lengths.sum()) if cut else match.status.steps,
         seconds=match.status.seconds,
         returns=dict(zip(env.seats, map(estimate_mean, returns.T), strict=True)),
         total=estimate_mean(returns.sum(axis=1)),
+        warnings=warnings.texts,
     )
+
+
+class _PlayedEpisodes:
+    """An evaluation's finished episodes. A round is one episode in each copy.
+
+    If some are cut off, only the rounds up to the first such one count. Taking those that happen to
+    have finished would favour short episodes, and differ from run to run.
+    """
+
+    def __init__(self, copies: int, cut_off: int | None) -> None:
+        self._copies, self._cut_off = copies, cut_off
+        self._parts: list[tuple[Array, Array, Array]] = []
+        self._rounds_done = np.zeros(copies, np.int64)
+        self._rounds_wanted = np.inf
+
+    def add(self, page: pb.ReadResultsResponse) -> None:
+        if not page.episodes:
+            return
+        columns = [(e.episode, e.length, e.returns) for e in page.episodes]
+        episode, length, returns = batch.concatenate(
+            [tuple(map(decode_tensor, c)) for c in columns]
+        )
+        self._parts.append((episode, length, returns))
+        rounds = episode // self._copies + 1
+        np.maximum.at(self._rounds_done, episode % self._copies, rounds)
+        self._rounds_wanted = min([self._rounds_wanted, *rounds[length == self._cut_off]])
+
+    @property
+    def are_enough(self) -> bool:
+        return bool(self._rounds_done.min() >= self._rounds_wanted)
+
+    def in_order(self) -> tuple[Array, Array]:
+        """The lengths, and the returns [episodes, seats], of those that count."""
+        episode, length, returns = batch.concatenate(self._parts)
+        order = episode.argsort()
+        order = order[episode[order] < self._rounds_wanted * self._copies]
+        return length[order], returns[order]
 
 
 def limit_copies(copies: int, env: EnvDescription) -> int:

@@ -1,6 +1,6 @@
 """What the commands return. The fields are the keys of `--json`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -41,6 +41,8 @@ class Evaluation:
     """Each seat's mean return."""
     total: Estimate
     """The mean of the sum of the seats' returns."""
+    warnings: list[str] = field(default_factory=list)
+    """Why the result may not be what was wanted."""
 
 
 @dataclass(frozen=True)
@@ -78,9 +80,11 @@ class Training:
     learners: list[LearnerSummary]
     teams: list[TeamSummary]
     evaluation: Evaluation | None
-    """On seeds unseen in training. None if a `remote` player was not a built-in learner."""
+    """On seeds unseen in training. None if it was skipped, or a player cannot be rerun."""
     best: int
     """The step of RUN@best."""
+    warnings: list[str] = field(default_factory=list)
+    """Why the result may not be what was wanted. The evaluation's are among them."""
 
 
 @dataclass(frozen=True)
@@ -102,3 +106,4 @@ class Comparison:
     """The picture's file."""
     groups: dict[str, GroupSummary]
     """By the names that they were given."""
+    warnings: list[str] = field(default_factory=list)

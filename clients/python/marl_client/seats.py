@@ -201,7 +201,8 @@ class SeatVectorEnv(VectorEnv[Any, Any, Any]):
 
     def __init__(self, stream: SeatStream) -> None:
         self._stream, self.num_envs = stream, stream.copies
-        self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
+        self.autoreset_mode = AutoresetMode.SAME_STEP
+        self.metadata = {"autoreset_mode": self.autoreset_mode}
         self.single_observation_space = stream.seat.observation_space
         self.single_action_space = stream.seat.action_space
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)

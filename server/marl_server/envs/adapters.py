@@ -1,5 +1,8 @@
 """Adapters that give parallel, AEC and Gymnasium envs one interface, an instance at a time."""
 
+import math
+import reprlib
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from copy import deepcopy
 from typing import Any, Protocol, TypeAlias
@@ -31,6 +34,9 @@ class StepListener(Protocol):
     ) -> None:
         """The agent must act, or its episode has ended. An ending may be reported repeatedly."""
 
+    def on_warning(self, cause: str, text: str) -> None:
+        """The env did something doubtful, and the step goes on."""
+
 
 class EnvAdapter(Protocol):
     api: Api
@@ -43,6 +49,10 @@ class EnvAdapter(Protocol):
 
     def step(self, actions: dict[Agent, Any], listener: StepListener) -> None:
         """Take one step. The episode is over if no agent is then asked to act."""
+
+    def report_waiting(self, listener: StepListener) -> None:
+        """Report any agents that wait for their turn, since the episode is being cut off."""
+        return
 
 
 def adapt(env: Any) -> EnvAdapter:
@@ -58,7 +68,7 @@ def adapt(env: Any) -> EnvAdapter:
     )
 
 
-class GymnasiumAdapter:
+class GymnasiumAdapter(EnvAdapter):
     api: Api = "gymnasium"
     AGENT = "agent_0"
 
@@ -79,7 +89,7 @@ class GymnasiumAdapter:
         listener.on_observation(self.AGENT, observation, terminated, truncated, info)
 
 
-class TupleAdapter:
+class TupleAdapter(EnvAdapter):
     """Several agents behind Gymnasium's interface: Tuple spaces, and a list of rewards."""
 
     api: Api = "gymnasium"
@@ -141,7 +151,7 @@ class TupleAdapter:
         return zip(self._agents, values, strict=True)
 
 
-class ParallelAdapter:
+class ParallelAdapter(EnvAdapter):
     api: Api = "parallel"
 
     def __init__(self, env: Any) -> None:
@@ -174,27 +184,35 @@ class ParallelAdapter:
             )
 
 
-class AecAdapter:
+class AecAdapter(EnvAdapter):
     api: Api = "aec"
 
     def __init__(self, env: Any) -> None:
         self.env = env
         self._present: set[Agent] = set()
+        self._rewards = AecRewards()
 
     def spaces(self) -> dict[Agent, tuple[Space, Space]]:
         return _pettingzoo_spaces(self.env)
 
     def reset(self, seed: int, listener: StepListener) -> None:
         self.env.reset(seed=seed)
-        self._present = set()
+        self._present, self._rewards = set(), AecRewards()
         self._find_mover(listener)
 
     def step(self, actions: dict[Agent, Any], listener: StepListener) -> None:
         (action,) = actions.values()
         self.env.step(action)
         for agent, reward in self.env.rewards.items():  # Now, before a dead step erases them.
-            listener.on_reward(agent, reward)
+            self._rewards.pay(agent, as_float(agent, reward), listener)
         self._find_mover(listener)
+
+    def report_waiting(self, listener: StepListener) -> None:
+        for agent in self.env.agents:
+            if agent != self.env.agent_selection:
+                if not self._overrides_last:
+                    self._rewards.settle(agent, self._last_reward(agent), listener)
+                self._report(agent, listener)
 
     def _find_mover(self, listener: StepListener) -> None:
         """Step the agents that are done with None, then report the agent that moves next."""
@@ -204,10 +222,13 @@ class AecAdapter:
         while agents := set(env.agents):
             selected = env.agent_selection
             if not self._is_done(selected):
+                self._rewards.settle(selected, self._last_reward(selected), listener)
                 self._report(selected, listener)
                 break
             if selected in removed:
                 raise ApiViolation(f"{selected} is done, but step(None) did not remove it")
+            self._rewards.settle(selected, self._last_reward(selected), listener)
+            self._rewards.compare(selected, listener)
             # Every last observation is read before any dead step, which may change them all.
             for agent in filter(self._is_done, env.agents):
                 if agent not in ended:
@@ -219,6 +240,16 @@ class AecAdapter:
             listener.on_observation(agent, None, True, False, None)
         self._present = agents
 
+    @property
+    def _overrides_last(self) -> bool:
+        return type(self.env).last is not AECEnv.last
+
+    def _last_reward(self, agent: Agent) -> float:
+        """What `last()` gives the agent. Calling it would build the observation twice."""
+        if self._overrides_last:
+            return as_float(agent, self.env.last()[1])
+        return as_float(agent, getattr(self.env, "_cumulative_rewards", {}).get(agent, 0.0))
+
     def _is_done(self, agent: Agent) -> bool:
         return bool(self.env.terminations[agent] or self.env.truncations[agent])
 
@@ -226,6 +257,73 @@ class AecAdapter:
         env = self.env
         ending = env.terminations[agent], env.truncations[agent]
         listener.on_observation(agent, env.observe(agent), *ending, env.infos.get(agent))
+
+
+class AecRewards:
+    """Reconciles an episode's two accounts of reward: `rewards` after each step, and `last()`.
+
+    PettingZoo's own loop reads `last()`, so that counts where they differ. But in some envs it is
+    never fed, or never cleared, and then `rewards` is what their authors meant.
+    """
+
+    def __init__(self) -> None:
+        self._since_turn: dict[Agent, float] = defaultdict(float)
+        self._by_rewards: dict[Agent, float] = defaultdict(float)
+        self._by_last: dict[Agent, float] = defaultdict(float)
+        self._volume = 0.0
+        self._last_counts: bool | None = None  # Decided when they first differ.
+
+    def pay(self, agent: Agent, reward: float, listener: StepListener) -> None:
+        listener.on_reward(agent, reward)
+        if reward:
+            self._since_turn[agent] += reward
+            self._by_rewards[agent] += reward
+            self._volume += abs(reward)
+
+    def settle(self, agent: Agent, last: float, listener: StepListener) -> None:
+        """Call it on the agent's turn, with the reward from `last()`."""
+        paid = self._since_turn.pop(agent, 0.0)
+        if self._differ(last, paid):
+            if self._last_counts is None:
+                never_fed = not (last or any(self._by_last.values()))
+                never_cleared = last and not self._differ(last, self._by_rewards[agent])
+                self._last_counts = not (never_fed or never_cleared)
+            if self._last_counts:
+                listener.on_reward(agent, last - paid)
+        self._by_last[agent] += last
+
+    def compare(self, agent: Agent, listener: StepListener) -> None:
+        """Warn if the agent's return depends on the account."""
+        rewards, last = self._by_rewards[agent], self._by_last[agent]
+        if self._last_counts is None or not self._differ(rewards, last):
+            return
+        if not self._volume:
+            listener.on_warning("last alone", f"{agent} is paid by last(), but not by `rewards`")
+        else:
+            listener.on_warning(
+                "rewards",
+                f"{agent}'s return is {last:g} by last() and {rewards:g} by `rewards`, and "
+                f"{'last()' if self._last_counts else '`rewards`'} is used. In each step, zero the "
+                "mover's _cumulative_rewards, set `rewards`, and call _accumulate_rewards().",
+            )
+
+    def _differ(self, one: float, other: float) -> bool:
+        """By more than adding in float32 could explain."""
+        return not math.isclose(one, other, rel_tol=0, abs_tol=1e-6 * self._volume)
+
+
+def as_float(agent: Agent, reward: Any) -> float:
+    try:
+        return float(reward.item() if isinstance(reward, np.ndarray) else reward)
+    except (TypeError, ValueError):
+        raise ApiViolation(f"{agent}'s reward is {reprlib.repr(reward)}, not a number") from None
+
+
+def layers(env: Any) -> list[Any]:
+    """An env's wrappers, the outermost first, and then the env itself."""
+    held = (getattr(env, "__dict__", {}).get(name) for name in ("env", "aec_env"))
+    inner = next((x for x in held if isinstance(x, ParallelEnv | AECEnv | gymnasium.Env)), None)
+    return [env] if inner is None or inner is env else [env, *layers(inner)]
 
 
 def _step_results(result: Any) -> Any:

@@ -2,11 +2,11 @@
 
 import math
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Dict, MultiDiscrete, Text
+from gymnasium.spaces import MultiDiscrete, Text
 
 from marl import spaces
 from marl.batch import Array, Batch
@@ -14,17 +14,20 @@ from marl.description import Seat
 from marl.rows import Rows
 from marl.spaces import Leaf, Space
 from marl_server.envs.adapters import ApiViolation, Info
-
-MASK = "action_mask"
+from marl_server.envs.masks import MASK, flat_mask, observes_mask
 
 
 class ObservationReader:
-    """Copies an env's observations or states, cast to their space and checked against it."""
+    """Copies an env's observations or states, cast to their space and checked against it.
 
-    def __init__(self, space: Space, what: str) -> None:
-        self._space = space
-        self._what = what
+    A wrong shape is refused as it is read. Values are checked a column at a time, which is cheaper.
+    """
+
+    def __init__(self, space: Space, what: str, warnings: dict[str, str]) -> None:
+        """`warnings` gets the first value that is invalid, and the first that its cast changes."""
+        self._space, self._what, self._warnings = space, what, warnings
         self._leaves = spaces.leaves(space)
+        self._validators = list(map(spaces.Validator, self._leaves))
         self._plain = space.shape is not None
 
     def read(self, value: Any) -> Any:
@@ -43,11 +46,12 @@ class ObservationReader:
                 raise self._mismatch(leaf.path, space, _abbreviated(part))
         return list(map(self._read_leaf, self._leaves, parts))
 
-    def stack(self, values: tuple[Any, ...]) -> Batch:
-        """What `read` returned, as a batch."""
+    def stack(self, values: tuple[Any, ...], episodes: tuple[int, ...]) -> Batch:
+        """What `read` returned in these episodes, as a batch."""
         if self._plain:
-            return np.array(values)
-        return spaces.nest(self._space, map(np.array, zip(*values, strict=True)))
+            return self._column(0, values, episodes)
+        columns = enumerate(zip(*values, strict=True))
+        return spaces.nest(self._space, (self._column(*each, episodes) for each in columns))
 
     def _read_leaf(self, leaf: Leaf, value: Any) -> Array:
         try:
@@ -56,7 +60,29 @@ class ObservationReader:
             raise self._mismatch(leaf.path, leaf.space, _abbreviated(value)) from None
         if array.shape != leaf.shape:
             raise self._mismatch(leaf.path, leaf.space, f"has the shape {array.shape}")
+        if leaf.dtype.kind in "biu" and getattr(value, "dtype", type(value)) != leaf.dtype:
+            given = np.array(value, order="C")  # For `_column` to cast, and compare.
+            return given if given.dtype.kind in "biuf" else array
         return array
+
+    def _column(self, position: int, values: tuple[Array, ...], episodes: tuple[int, ...]) -> Array:
+        leaf, column = self._leaves[position], np.array(values)
+        if column.dtype != leaf.dtype:
+            with np.errstate(invalid="ignore"):
+                given, column = column, column.astype(leaf.dtype)
+            if "cast" not in self._warnings and np.count_nonzero(changed := given != column):
+                row, where, value = spaces.locate(leaf, given, changed)
+                self._warnings["cast"] = (
+                    f"episode {episodes[row]}: {self._what}{where} is {value!s}, and the cast to "
+                    f"{spaces.brief(leaf.space)} loses that value: agents see "
+                    f"{column[changed][0]}. Give the space a dtype that can hold it."
+                )
+        if "invalid" not in self._warnings and (
+            invalid := self._validators[position].first_invalid(column)
+        ):
+            row, fault = invalid
+            self._warnings["invalid"] = f"episode {episodes[row]}: {self._what}{fault}"
+        return column
 
     def _mismatch(self, path: str, space: Space, found: str) -> ApiViolation:
         return ApiViolation(f"{self._what}{path} {found}, but its space is {spaces.brief(space)}")
@@ -65,11 +91,19 @@ class ObservationReader:
 class Columns:
     """Buffers one seat's rows until `take` returns them as a `Rows`."""
 
-    def __init__(self, seat: Seat, grant_info: bool, states: ObservationReader | None) -> None:
+    def __init__(
+        self,
+        seat: Seat,
+        grant_info: bool,
+        states: ObservationReader | None,
+        warnings: dict[str, str],
+    ) -> None:
         self.seat = seat
         self._grant_info = grant_info
         self._states = states
-        self._observations = ObservationReader(seat.observation_space, f"{seat.name}'s observation")
+        self._observations = ObservationReader(
+            seat.observation_space, f"{seat.name}'s observation", warnings
+        )
         self._mask_size = spaces.mask_size(seat.action_space)
         self._mask_in_observation = observes_mask(seat.observation_space)
         self._mask_parts: Array | None = None
@@ -77,6 +111,7 @@ class Columns:
             sizes = seat.action_space.nvec.astype(np.intp).ravel()
             self._mask_parts = sizes.cumsum() - sizes
         self._rows: list[tuple[Any, ...]] = []
+        self._rewards: list[float] = []
 
     def add(
         self,
@@ -87,35 +122,47 @@ class Columns:
         truncated: bool,
         info: Info,
         state: Any,
-    ) -> None:
-        """Add the row of a copy, episode and move. `state` has been read already."""
+        mask_of: Callable[[], Any] | None = None,
+    ) -> int:
+        """Add the row of a copy, episode and move, and return its position.
+
+        `state` has been read already. `mask_of` gives the mask, if the observation and info do not.
+        """
         acts = not (terminated or truncated)
         if observation is None:
             observation = self._absent_observation(terminated)
         read = self._observations.read(observation)
         mask = None
         if self.seat.masked:
-            mask = self._read_mask(observation if self._mask_in_observation else info, acts)
+            holder = observation if self._mask_in_observation else info
+            given = holder.get(MASK) if holder else None
+            if given is None and mask_of and not terminated:
+                given = mask_of()
+            mask = self._read_mask(given, acts)
         elif info and self._mask_size and MASK in info:
             raise ApiViolation(f"{self.seat.name}'s info has an {MASK}, but reset() gave none")
         safe_info = json_safe(info or {}) if self._grant_info else None
-        self._rows.append(
-            (*place, read, mask, reward, terminated, truncated, acts, safe_info, state)
-        )
+        self._rows.append((*place, read, mask, terminated, truncated, acts, safe_info, state))
+        self._rewards.append(reward)
+        return len(self._rows) - 1
+
+    def add_reward(self, position: int, reward: float) -> None:
+        """Add to the reward of a row that has not been taken yet."""
+        self._rewards[position] += reward
 
     def take(self) -> Rows | None:
         if not self._rows:
             return None
-        copy, episode, move, read, mask, reward, terminated, truncated, acts, info, state = zip(
+        copy, episode, move, read, mask, terminated, truncated, acts, info, state = zip(
             *self._rows, strict=True
         )
-        self._rows.clear()
+        reward, self._rows, self._rewards = self._rewards, [], []
         return Rows(
             self.seat.name,
             np.array(copy, np.int32),
             np.array(episode, np.int64),
             np.array(move, np.int32),
-            self._observations.stack(read),
+            self._observations.stack(read, episode),
             np.array(mask) if self.seat.masked else None,
             np.array(reward, np.float64),
             np.array(terminated, np.bool_),
@@ -123,21 +170,19 @@ class Columns:
             np.zeros(len(copy), np.bool_),
             np.array(acts, np.bool_),
             np.array(info, object) if self._grant_info else None,
-            self._states.stack(state) if self._states else None,
+            self._states.stack(state, episode) if self._states else None,
         )
 
     def _absent_observation(self, terminated: bool) -> Any:
-        """Zeros can stand in only for a terminal observation, from which nothing bootstraps."""
+        """A blank can stand in only for a terminal observation, from which nothing bootstraps."""
         if not terminated:
             raise ApiViolation(f"it gave {self.seat.name} no observation")
-        space = self.seat.observation_space
-        return spaces.unstack(space, spaces.zeros(space, 1))[0]
+        return blank(self.seat.observation_space)
 
-    def _read_mask(self, holder: Info, acts: bool) -> Array:
-        given = holder.get(MASK) if holder else None
+    def _read_mask(self, given: Any, acts: bool) -> Array:
         if given is None:
             return np.ones(self._mask_size, np.bool_)
-        mask = _flat_mask(given)
+        mask = flat_mask(given)
         if len(mask) != self._mask_size:
             raise ApiViolation(
                 f"{self.seat.name}'s {MASK} has {len(mask)} entries, but "
@@ -153,15 +198,15 @@ class Columns:
         return bool(np.logical_or.reduceat(mask, self._mask_parts).all())
 
 
-def observes_mask(observation_space: Space) -> bool:
-    return isinstance(observation_space, Dict) and MASK in observation_space.spaces
-
-
-def _flat_mask(mask: Any) -> Array:
-    """Gymnasium spells a MultiDiscrete's mask as nested tuples, with an array for each part."""
-    if isinstance(mask, tuple | list) and not all(map(np.isscalar, mask)):
-        return np.concatenate([_flat_mask(part) for part in mask])
-    return np.array(mask, np.bool_).ravel()
+def blank(space: Space) -> Any:
+    """A value of zeros, but with the first choice where 0 may be none."""
+    parts = (
+        np.full(
+            (1, *leaf.shape), getattr(leaf.space, "start", np.zeros((), leaf.dtype)), leaf.dtype
+        )
+        for leaf in spaces.leaves(space)
+    )
+    return spaces.unstack(space, spaces.nest(space, parts))[0]
 
 
 def json_safe(value: Any) -> Any:

@@ -6,19 +6,21 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 import gymnasium
+from gymnasium.wrappers import TimeLimit
 
 from marl import spaces
 from marl.description import EnvDescription, Names, Seat, alike
 from marl.errors import InputError, suggestion
 from marl.spaces import Space
 from marl.wire.spaces import decode_space, encode_space
-from marl_server.envs.adapters import Agent, ApiViolation, EnvAdapter, Info
+from marl_server.envs.adapters import Agent, ApiViolation, EnvAdapter, Info, layers
 from marl_server.envs.builder import EnvBuilder
-from marl_server.envs.columns import MASK, observes_mask
-from marl_server.envs.facts import EnvFacts
+from marl_server.envs.facts import EnvFacts, facts_of
+from marl_server.envs.interface import EnvConfig
+from marl_server.envs.masks import MASK, flat_mask, mask_method, observes_mask
 
 
-def examine(builder: EnvBuilder) -> tuple[EnvDescription, list[Agent]]:
+def examine(builder: EnvBuilder, config: EnvConfig) -> tuple[EnvDescription, list[Agent]]:
     """The env's description, and its own id for each seat."""
     facts = builder.entry.facts
     with builder.first_use():
@@ -26,9 +28,13 @@ def examine(builder: EnvBuilder) -> tuple[EnvDescription, list[Agent]]:
         with contextlib.closing(adapter.env):
             detector = _MaskDetector()
             adapter.reset(0, detector)
-            seats = _seats(adapter, detector.info_has_mask)
+            has_mask = detector.info_has_mask or (
+                not config.ignore_action_masks and _method_gives_masks(adapter, detector.movers)
+            )
+            seats = _seats(adapter, has_mask)
             state_space = _state_space(adapter)
-            declared = (getattr(adapter.env, "metadata", None) or {}).get("sides")
+            has_time_limit = any(map(_limits_time, layers(adapter.env)))
+            declared = _metadata(adapter).get("sides")
         names = tuple(seat.name for seat in seats.values())
         sides = _known_sides(facts, names) if declared is None else _checked_sides(declared, names)
     apart = tuple((name,) for name in names)
@@ -42,6 +48,8 @@ def examine(builder: EnvBuilder) -> tuple[EnvDescription, list[Agent]]:
         sides_known=sides is not None or len(names) == 1,
         hides_information=facts.hides_information,
         state_space=state_space,
+        max_episode_steps=config.max_episode_steps,
+        has_time_limit=has_time_limit or config.max_episode_steps is not None,
     )
     return description, list(seats)
 
@@ -49,27 +57,65 @@ def examine(builder: EnvBuilder) -> tuple[EnvDescription, list[Agent]]:
 class _MaskDetector:
     """A `StepListener` for a reset, which alone shows whether masks come in the info."""
 
-    info_has_mask = False
+    def __init__(self) -> None:
+        self.info_has_mask = False
+        self.movers: list[Agent] = []
+
+    def on_warning(self, cause: str, text: str) -> None:
+        """It will be given again in play."""
 
     def on_reward(self, agent: Agent, reward: Any) -> None:
-        """Nothing is earned in a reset."""
+        """Rewards say nothing of masks."""
 
     def on_observation(
         self, agent: Agent, observation: Any, terminated: bool, truncated: bool, info: Info
     ) -> None:
         self.info_has_mask |= MASK in (info or {})
+        self.movers.append(agent)
 
 
-def _seats(adapter: EnvAdapter, info_has_mask: bool) -> dict[Agent, Seat]:
+def _method_gives_masks(adapter: EnvAdapter, movers: Sequence[Agent]) -> bool:
+    """Whether it has an `action_masks()` that fits. A wrapper may have changed the actions."""
+    try:
+        mask_of, own = mask_method(adapter), adapter.spaces()
+        return mask_of is not None and all(
+            len(flat_mask(mask_of(agent))) == spaces.mask_size(own[agent][1]) for agent in movers
+        )
+    except Exception:  # The env still works without masks, and a match warns of that.
+        return False
+
+
+def _limits_time(layer: Any) -> bool:
+    arguments = getattr(getattr(layer, "spec", None), "kwargs", {})
+    return bool(
+        isinstance(layer, TimeLimit)
+        or isinstance(getattr(layer, "max_cycles", None), int)
+        or arguments.get("max_num_frames_per_episode")
+    )
+
+
+def _metadata(adapter: EnvAdapter) -> Any:
+    return getattr(adapter.env, "metadata", None) or {}
+
+
+def _mask_is_advice(adapter: EnvAdapter) -> bool:
+    """By the spec, and not by our id for the env, so that it holds for a user's wrapper too."""
+    spec = getattr(layers(adapter.env)[-1], "spec", None)
+    known = facts_of(str(getattr(spec, "id", ""))).advisory_mask
+    return bool(_metadata(adapter).get("advisory_mask", known))
+
+
+def _seats(adapter: EnvAdapter, has_mask: bool) -> dict[Agent, Seat]:
+    """`has_mask` says that there are masks besides any in the observations."""
     seats: dict[Agent, Seat] = {}
+    is_advice = _mask_is_advice(adapter)
     for index, (agent, (observation_space, action_space)) in enumerate(adapter.spaces().items()):
         require_hostable(observation_space, f"{agent}'s observation")
         require_hostable(action_space, f"{agent}'s action")
-        has_mask = info_has_mask or observes_mask(observation_space)
-        masked = has_mask and spaces.mask_size(action_space) > 0
-        seats[agent] = Seat(
-            str(agent), index, _portable(observation_space), _portable(action_space), masked
-        )
+        given = has_mask or observes_mask(observation_space)
+        masked = given and spaces.mask_size(action_space) > 0
+        own = _portable(observation_space), _portable(action_space)
+        seats[agent] = Seat(str(agent), index, *own, masked, advisory_mask=masked and is_advice)
     if not seats:
         raise ApiViolation("it has no agents")
     if len({seat.name for seat in seats.values()}) < len(seats):

@@ -26,6 +26,8 @@ class EnvFacts:
     """Its seats look alike but are not interchangeable, so each is a role of its own."""
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     """Arguments without which it does not work."""
+    advisory_mask: bool = False
+    """Its mask marks the actions that do something. The others are legal too."""
     rebuild: bool = False
     """A used instance plays a seed differently from a new one, so each episode gets a new one."""
 

@@ -10,10 +10,15 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
+from marl.actions import sample
 from marl.batch import Array, Batch
+from marl.description import EnvDescription
 from marl.rows import Rows
 from marl.v1 import env_pb2
 from marl.wire.envs import decode_kwargs
+
+ENDLESS_STEPS = 10_000
+"""An episode this long, in an env that declares no time limit, may never end."""
 
 
 @dataclass(frozen=True)
@@ -32,11 +37,20 @@ class EnvConfig:
     voids: bool = False
     """Whether an env's exception only voids its episode. If not, it is raised."""
     max_episode_steps: int | None = None
+    ignore_action_masks: bool = False
+    diagnoses: bool = False
+    """For `marl check`: leave the global generators alone, and warn of harmless things too."""
 
     @classmethod
     def of(cls, env: env_pb2.Env, factories: Mapping[str, str], **options: bool) -> Self:
-        limit = env.max_episode_steps or None
-        return cls(env.id, decode_kwargs(env), factories, max_episode_steps=limit, **options)
+        return cls(
+            env.id,
+            decode_kwargs(env),
+            factories,
+            max_episode_steps=env.max_episode_steps or None,
+            ignore_action_masks=env.ignore_action_masks,
+            **options,
+        )
 
 
 @dataclass(frozen=True)
@@ -102,7 +116,7 @@ class StepResult:
     more: bool = False
     """Whether `start` has left copies for its next call, so that no call takes long."""
     warnings: dict[str, str] = field(default_factory=dict)
-    """As in `Match.warnings`. Each is given once."""
+    """As in `Match.warnings`: all so far."""
 
 
 class EnvCopies(Protocol):
@@ -115,3 +129,15 @@ class EnvCopies(Protocol):
         """Step the copies that have actions. Each has one for every seat that it waits for."""
 
     def close(self) -> None: ...
+
+
+def random_actions(
+    env: EnvDescription, result: StepResult, rng: np.random.Generator
+) -> dict[str, Actions]:
+    """Uniform legal actions for the rows that need them."""
+    return {
+        rows.seat: Actions(
+            rows.copy, sample(env.seats[rows.seat].action_space, len(rows), rows.mask, rng)
+        )
+        for rows in filter(None, map(Rows.acting, result.rows.values()))
+    }

@@ -19,6 +19,7 @@ from marl_server.envs.adapters import EnvAdapter, adapt
 from marl_server.envs.builder import EnvBuilder, admit
 from marl_server.envs.description import require_hostable
 from marl_server.envs.interface import EnvConfig
+from marl_server.envs.isolation import GlobalGenerators
 
 _ATTRIBUTES: dict[Api, tuple[str, ...]] = {
     "gymnasium": (),
@@ -46,7 +47,7 @@ class PrivateEnv:
             adapter = adapt(builder.make())
             try:
                 adapter = _converted(entry.id, adapter, api)
-                self._env = adapter.env
+                self._env, self._generators = adapter.env, GlobalGenerators(adapter.env)
                 self.opened = pb.OpenEnvResponse(opened=_describe(adapter))
                 self._write_attributes(self.opened)
             except Exception:
@@ -79,6 +80,8 @@ class PrivateEnv:
                 seed, options = map(decode_value, (request.reset.seed, request.reset.options))
                 named = options if isinstance(options, dict) else {"options": options}
                 admit(self._id, {str(key): named[key] for key in named}, {})
+                if isinstance(seed, int):  # As in a match, and the client cannot reach them.
+                    self._generators.seed(seed)
                 return partial(env.reset, seed=seed, options=options)
             case "step":
                 return partial(env.step, decode_value(request.step))

@@ -13,22 +13,31 @@ from marl.description import EnvDescription
 from marl.errors import InputError, UnsupportedError
 from marl.spaces import Space
 from marl_server.envs.adapters import Agent, EnvAdapter, Info
+from marl_server.envs.isolation import GlobalGenerators
 
 
 class Renderer:
     """Replays and renders one episode at a time. It implements `StepListener`."""
 
     def __init__(
-        self, env: EnvDescription, build: Callable[..., EnvAdapter], *, rebuild: bool = False
+        self,
+        env: EnvDescription,
+        build: Callable[..., EnvAdapter],
+        *,
+        rebuild: bool = False,
+        seeds_globals: bool = False,
     ) -> None:
-        """`build` takes the env's keyword arguments. With `rebuild`, each episode calls it."""
+        """`build` takes the env's keyword arguments. With `rebuild`, each episode calls it.
+
+        With `seeds_globals`, this process's global generators are seeded as in a match.
+        """
         try:
             self._build = partial(build, {**env.kwargs, "render_mode": "rgb_array"})
             self._adapter = self._build()
         except InputError:  # The env may render without having that argument.
             self._build = partial(build, env.kwargs)
             self._adapter = self._build()
-        self._env, self._rebuild = env, rebuild
+        self._env, self._rebuild, self._seeds_globals = env, rebuild, seeds_globals
         self._metadata = getattr(self._adapter.env, "metadata", None) or {}
         self.fps = float(self._metadata.get("render_fps") or 10)
         self.returns: dict[str, float] = {}
@@ -42,6 +51,8 @@ class Renderer:
             self.close()
             self._adapter = self._build()
         self.returns, self._to_move, self._frame = dict.fromkeys(self._env.seats, 0.0), {}, None
+        if self._seeds_globals:
+            GlobalGenerators(self._adapter.env).seed(seed)
         self._adapter.reset(seed, self)
 
     def step(self, actions: Mapping[str, Any]) -> None:
@@ -76,6 +87,9 @@ class Renderer:
 
     def on_reward(self, agent: Agent, reward: Any) -> None:
         self.returns[str(agent)] += np.asarray(reward).item()
+
+    def on_warning(self, cause: str, text: str) -> None:
+        """The match that played the episode has given it."""
 
     def on_observation(
         self, agent: Agent, observation: Any, terminated: bool, truncated: bool, info: Info

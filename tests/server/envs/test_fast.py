@@ -233,9 +233,9 @@ def test_it_steps_aside_for_an_untested_argument(kwargs):
 
 
 @pytest.mark.parametrize("package", [mpe2, pettingzoo])
-def test_it_steps_aside_for_an_untested_version(package, monkeypatch):
+def test_it_stays_for_an_untested_version_that_plays_alike(package, monkeypatch):
     monkeypatch.setattr(package, "__version__", "99.0.0")
-    assert not describe(EnvConfig(SPREAD)).fast
+    assert all(describe(EnvConfig(id)).fast for id in FORMS)
 
 
 @pytest.mark.parametrize(

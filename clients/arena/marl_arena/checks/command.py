@@ -50,7 +50,7 @@ def run_checks(
             raise InputError(f"{'--kw' if kw else '--only'} needs an ENV")
         yield from check_client(name, timeout)
         return
-    config = EnvConfig(env, kw, ServerOptions().factories(env), fast=False)
+    config = EnvConfig(env, kw, ServerOptions().factories(env), fast=False, diagnoses=True)
     description, findings = check_env(config, max_steps, timeout)
     yield from findings
     if name is None:

@@ -4,27 +4,31 @@ import asyncio
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box
 
-from marl import actions, batch, spaces
+from marl import batch, spaces
 from marl.batch import Batch
 from marl.description import EnvDescription
 from marl.errors import ArenaError, NotFoundError
 from marl.rows import Rows
 from marl.spaces import Space
 from marl_arena.checks.findings import Finding, skipped
-from marl_server.envs.interface import Actions, EnvConfig, EpisodeSchedule, StepResult
+from marl_arena.console import listed
+from marl_server.envs.columns import blank
+from marl_server.envs.interface import EnvConfig, EpisodeSchedule, StepResult, random_actions
 from marl_server.limits import Limits
 from marl_server.workers.local import LocalWorker
 
 _EPISODES, _ENOUGH_STEPS = 10, 2_000
 _BUILD_SECONDS = 120.0
-_LATER_RULES = ("steps", "observations", "endings", "seeds")
+_LATER_RULES = ("steps", "observations", "endings", "seeds", "copies", "rewards")
+_PAIR_TICKS, _STALL_TRIES = 200, 4
+_FAR_FROM_UNIT = 1_000
 
 
 @dataclass
@@ -38,6 +42,11 @@ class _EpisodeLog:
     endless: int | None = None
     out_of_space: str | None = None
     """The first observation that was outside its space."""
+    warnings: dict[str, str] = field(default_factory=dict)
+    acted: set[str] = field(default_factory=set)
+    is_rewarded: bool = False
+    largest: float = 0.0
+    """The size of the largest number that was observed, outside images."""
 
 
 class _EnvTester:
@@ -65,7 +74,7 @@ class _EnvTester:
             rng = np.random.default_rng(episode)
             _record(log, env, result, episode)
             for _ in range(self._max_steps):
-                result = await self._call(self._timeout, "step", _random_actions(env, result, rng))
+                result = await self._call(self._timeout, "step", random_actions(env, result, rng))
                 _record(log, env, result, episode)
                 if result.finished:
                     log.lengths.append(int(result.finished.length[0]))
@@ -76,6 +85,34 @@ class _EnvTester:
             if episode and sum(log.lengths) >= _ENOUGH_STEPS:
                 break
         await self._call(self._timeout, "close")
+
+    async def play_pair(self, env: EnvDescription, log: _EpisodeLog) -> None:
+        """Begin episodes 0 and 1 in two copies, which step in turn, with the actions of `play`."""
+        schedule = EpisodeSchedule(0, 2, np.arange(2), 2)
+        results = [await self._call(_BUILD_SECONDS, "open", self._config, schedule)] * 2
+        rngs = [np.random.default_rng(episode) for episode in range(2)]
+        for tick in range(_PAIR_TICKS):
+            episode = tick % 2
+            own = {seat: r[r.episode == episode] for seat, r in results[episode].rows.items()}
+            _record(log, env, results[episode], episode)
+            chosen = random_actions(env, StepResult(own), rngs[episode])
+            results[episode] = await self._call(self._timeout, "step", chosen)
+        await self._call(self._timeout, "close")
+
+    async def can_stall(self, env: EnvDescription) -> bool:
+        """Whether an episode goes on and on if the same random choice is made in every step."""
+        schedule = EpisodeSchedule(0, 1, np.zeros(1, np.int64), 1)
+        with suppress(ArenaError):  # Faults are for the other rules.
+            for choice in range(0 if env.has_time_limit else _STALL_TRIES):
+                result = await self._call(_BUILD_SECONDS, "open", self._config, schedule)
+                for _ in range(self._max_steps):
+                    if not (chosen := random_actions(env, result, np.random.default_rng(choice))):
+                        break
+                    result = await self._call(self._timeout, "step", chosen)
+                await self._call(self._timeout, "close")
+                if not result.finished:
+                    return True
+        return False
 
     async def _call(self, seconds: float, method: str, *arguments: object) -> Any:
         self._worker = self._worker or await LocalWorker.start(self._limits.worker_bytes)
@@ -122,8 +159,11 @@ async def _check(
         findings += [
             Finding("steps", "pass", "random legal actions raise nothing, and break no rule"),
             _observations(log),
-            _endings(log),
-            _seeds(log, again),
+            _endings(log, can_stall=log.endless is None and await first.can_stall(env)),
+            seeds := _seeds(log, again),
+            await _copies(second, env, log, repeats=seeds.status == "pass"),
+            _rewards(log),
+            *_notes(env, log),
         ]
     return env, [*findings, _sides(env)]
 
@@ -132,21 +172,16 @@ def _skip(rules: tuple[str, ...], needed: str) -> list[Finding]:
     return [skipped(rule, needed) for rule in rules]
 
 
-def _random_actions(
-    env: EnvDescription, result: StepResult, rng: np.random.Generator
-) -> dict[str, Actions]:
-    return {
-        rows.seat: Actions(
-            rows.copy, actions.sample(env.seats[rows.seat].action_space, len(rows), rows.mask, rng)
-        )
-        for rows in filter(None, map(Rows.acting, result.rows.values()))
-    }
-
-
 def _record(log: _EpisodeLog, env: EnvDescription, result: StepResult, episode: int) -> None:
+    log.warnings |= result.warnings
     for name, both in result.rows.items():  # A step that ends an episode also begins the next.
         if not (rows := both[both.episode == episode]):
             continue
+        log.acted.update([name] * bool(rows.acts[0]))
+        log.is_rewarded |= bool(rows.reward[0])
+        for array in batch.arrays(rows.observation):
+            if array.dtype.kind in "fi":
+                log.largest = max(log.largest, np.abs(array[np.isfinite(array)]).max(initial=0))
         where = f"episode {episode}, move {rows.move[0]}"
         shown = {
             "observation": rows.observation,
@@ -159,7 +194,9 @@ def _record(log: _EpisodeLog, env: EnvDescription, result: StepResult, episode: 
             log.traces[episode].append((f"{where}: {name}'s {what}", hashlib.sha1(data).digest()))
         space = env.seats[name].observation_space
         problems = (
-            [] if _is_blank(rows) else [*_outside(f"{name}'s observation", space, rows.observation)]
+            []
+            if _is_blank(rows, space)
+            else [*_outside(f"{name}'s observation", space, rows.observation)]
         )
         if env.state_space is not None:
             problems += _outside("the state", env.state_space, rows.state)
@@ -167,9 +204,12 @@ def _record(log: _EpisodeLog, env: EnvDescription, result: StepResult, episode: 
             log.out_of_space = f"{where}: {problems[0]}"
 
 
-def _is_blank(rows: Rows) -> bool:
-    """The server gives zeros to an agent that was removed with no last observation."""
-    return rows.terminated[0] and not any(map(np.count_nonzero, batch.arrays(rows.observation)))
+def _is_blank(rows: Rows, space: Space) -> bool:
+    """The server gives a blank to an agent that was removed with no last observation."""
+    pairs = zip(
+        spaces.flatten(space, rows.observation), spaces.flatten(space, blank(space)), strict=True
+    )
+    return rows.terminated[0] and all(np.array_equal(given[0], none) for given, none in pairs)
 
 
 def _outside(what: str, space: Space, values: Batch) -> Iterator[str]:
@@ -187,18 +227,24 @@ def _outside(what: str, space: Space, values: Batch) -> Iterator[str]:
 
 
 def _observations(log: _EpisodeLog) -> Finding:
-    if log.out_of_space:
-        return Finding("observations", "fail", log.out_of_space)
+    if fault := log.warnings.get("cast") or log.out_of_space:
+        return Finding("observations", "fail", fault)
     return Finding("observations", "pass", "all are finite, and within their spaces")
 
 
-def _endings(log: _EpisodeLog) -> Finding:
+def _endings(log: _EpisodeLog, *, can_stall: bool) -> Finding:
     if log.endless is not None:
         detail = (
-            f"episode {log.endless} had not ended after --max-steps. Truncate long episodes: "
-            "an evaluation or a tournament waits for every one."
+            f"episode {log.endless} had not ended after --max-steps. Truncate long episodes, or "
+            "give --max-episode-steps: an evaluation or a tournament waits for every one."
         )
         return Finding("endings", "fail", detail)
+    if can_stall:
+        detail = (
+            "random episodes end, but one that repeats an action had not after --max-steps. A "
+            "trained policy may do that, so truncate long episodes, or give --max-episode-steps."
+        )
+        return Finding("endings", "note", detail)
     count, least, most = len(log.lengths), min(log.lengths), max(log.lengths)
     steps = f"{least:,}" if least == most else f"{least:,} to {most:,}"
     return Finding("endings", "pass", f"{count} episodes ended, after {steps} steps")
@@ -207,15 +253,87 @@ def _endings(log: _EpisodeLog) -> Finding:
 def _seeds(log: _EpisodeLog, again: _EpisodeLog) -> Finding:
     if not again.traces:
         return skipped("seeds", "endings")
+    if what := _first_difference(log, again):
+        detail = (
+            f"{what} differs when the seed and actions are given again to a new env. "
+            "Draw only from the seed of reset(), and keep nothing from earlier episodes."
+        )
+        return Finding("seeds", "fail", detail)
+    return Finding("seeds", "pass", "a seed and actions give the same episode in another process")
+
+
+def _first_difference(log: _EpisodeLog, again: _EpisodeLog) -> str | None:
     for episode, trace in again.traces.items():
         for (what, digest), repeat in zip(log.traces[episode], trace, strict=False):
             if (what, digest) != repeat:
-                detail = (
-                    f"{what} differs when the seed and actions are given again to a new env. "
-                    "Draw only from the seed of reset(), and keep nothing from earlier episodes."
-                )
-                return Finding("seeds", "fail", detail)
-    return Finding("seeds", "pass", "a seed and actions give the same episode in another process")
+                return what
+    return None
+
+
+async def _copies(
+    tester: _EnvTester, env: EnvDescription, alone: _EpisodeLog, *, repeats: bool
+) -> Finding:
+    pair = _EpisodeLog()
+    try:
+        await tester.play_pair(env, pair)
+    except ArenaError as error:
+        return Finding("copies", "fail", f"with two copies in one process: {error}")
+    warnings = alone.warnings | pair.warnings
+    if statistics := [text for cause, text in warnings.items() if cause.startswith("statistics")]:
+        return Finding("copies", "fail", "\n".join(statistics))
+    if text := warnings.get("global generator"):
+        return Finding("copies", "note", f"{text} A match gives each episode its own state of it.")
+    suspects = [
+        warnings[cause] for cause in ("same instance", "class attribute") if cause in warnings
+    ]
+    if repeats and (what := _first_difference(alone, pair)):
+        detail = f"{what} differs while another copy is in play. Keep an episode's state on self."
+        return Finding("copies", "fail", "\n".join([detail, *suspects]))
+    if suspects:
+        return Finding("copies", "note", "\n".join(suspects))
+    if not repeats:
+        return skipped("copies", "seeds")
+    return Finding("copies", "pass", "two copies in one process do not disturb each other")
+
+
+def _rewards(log: _EpisodeLog) -> Finding:
+    if text := log.warnings.get("rewards"):
+        return Finding("rewards", "fail", text)
+    if text := log.warnings.get("last alone"):
+        return Finding("rewards", "note", f"{text}. A match counts last(), as PettingZoo does.")
+    if not log.is_rewarded:
+        detail = "every reward was 0 in random play, so a learner may have nothing to learn from"
+        return Finding("rewards", "note", detail)
+    return Finding("rewards", "pass", "returns add up as in upstream's own loop")
+
+
+def _notes(env: EnvDescription, log: _EpisodeLog) -> Iterator[Finding]:
+    """What breaks no rule, and may yet surprise."""
+    if idle := [seat for seat in env.seats if seat not in log.acted]:
+        yield Finding("seats", "note", f"{listed(idle)} never acted in random play")
+    if text := log.warnings.get("action_masks"):
+        yield Finding("masks", "note", text)
+    elif any(seat.advisory_mask for seat in env.seats.values()):
+        yield Finding("masks", "note", "its mask is only advice: an action outside it is legal")
+    if log.largest > _FAR_FROM_UNIT:
+        detail = (
+            f"observations reach a size of {log.largest:.3g}. The built-in learners normalise "
+            "them, and a learner of your own should."
+        )
+        yield Finding("scale", "note", detail)
+    if huge := [seat for seat in env.seats.values() if _has_huge_bounds(seat.action_space)]:
+        space = spaces.brief(huge[0].action_space)
+        detail = f"{huge[0].name}'s actions, {space}, have huge bounds, and count as unbounded"
+        yield Finding("bounds", "note", detail)
+
+
+def _has_huge_bounds(space: Space) -> bool:
+    boxes = [leaf.space for leaf in spaces.leaves(space) if leaf.dtype.kind == "f"]
+    return any(
+        (box.bounded_below & box.bounded_above & ~spaces.bounded(box)).any()
+        for box in boxes
+        if isinstance(box, Box)
+    )
 
 
 def _sides(env: EnvDescription) -> Finding:

@@ -114,6 +114,8 @@ def _show_env(env: "EnvDescription", json: bool) -> None:
     print(f"{env.id} ({env.api})")
     rows = ((name, *seat.values()) for name, seat in seats.items())
     output.table(("seat", "observations", "actions", "masked"), rows)
+    if any(seat.advisory_mask for seat in env.seats.values()):
+        print("masks: only advice, so an action outside one is legal too")
     print(f"roles: {' | '.join(map(' '.join, env.roles))}")
     print(f"sides: {' | '.join(map(' '.join, env.sides))}{'' if env.sides_known else ' (assumed)'}")
     print(f"state: {state or 'none'}")

@@ -13,6 +13,12 @@ def as_json(result: Any) -> None:
     print(json.dumps(result, default=dataclasses.asdict))
 
 
+def number(value: float) -> str:
+    from marl_arena.console import significant  # Too heavy for `marl --help`.
+
+    return significant(value)
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Plain columns that are never wrapped or cut, so that grep finds a whole line."""
     lines = [list(header), *([str(cell) for cell in row] for row in rows)]
@@ -26,7 +32,7 @@ def evaluation(result: "Evaluation") -> None:
     estimates = [*result.returns.items(), *[("total", result.total)] * (len(result.returns) > 1)]
     table(
         ("seat", "mean return", "95% interval"),
-        ((seat, f"{estimate.mean:.2f}", _interval(estimate)) for seat, estimate in estimates),
+        ((seat, number(estimate.mean), _interval(estimate)) for seat, estimate in estimates),
     )
 
 
@@ -49,7 +55,7 @@ def comparison(result: "Comparison") -> None:
             name,
             len(group.runs),
             f"{group.steps:,}",
-            f"{group.final.mean:.2f}",
+            number(group.final.mean),
             _interval(group.final),
         )
         for name, group in result.groups.items()
@@ -68,4 +74,6 @@ def _pace(steps: int, seconds: float) -> str:
 
 
 def _interval(estimate: "Estimate") -> str:
-    return "-" if estimate.low is None else f"{estimate.low:.2f} to {estimate.high:.2f}"
+    if estimate.low is None or estimate.high is None:
+        return "-"
+    return f"{number(estimate.low)} to {number(estimate.high)}"

@@ -21,6 +21,7 @@ def evaluate(
         Path | None, Option(metavar="FILE", help="Write each episode's seed and actions, as JSONL.")
     ] = None,
     kw: options.Kw = None,
+    max_episode_steps: options.MaxEpisodeSteps = None,
     set: options.Set = None,
     device: options.Device = None,
     copies: options.Copies = None,
@@ -41,6 +42,7 @@ def evaluate(
         episodes=episodes,
         record=record,
         kw=options.values("--kw", kw),
+        max_episode_steps=max_episode_steps,
         set=options.values("--set", set),
         device=options.devices(device),
         copies=copies,
@@ -129,5 +131,5 @@ def watch(
         output.as_json(film)
         return
     print(f"{film.env}: {film.steps:,} steps")
-    output.table(("seat", "return"), ((seat, f"{r:.2f}") for seat, r in film.returns.items()))
+    output.table(("seat", "return"), ((seat, output.number(r)) for seat, r in film.returns.items()))
     print(f"the picture is in {film.out}")

@@ -48,12 +48,13 @@ class HostedMatch:
         connection: OperatorConnection,
         settings: pb.MatchSettings,
         specs: Sequence[AgentSpec],
+        warnings: console.Warnings,
         snapshot: Mapping[str, bytes] | None = None,
     ) -> None:
         """Given the files of a `snapshot`, the match goes on from there."""
         self.name = settings.name
         settings.players.extend(encode_groups(spec.seats for spec in specs))
-        self._connection, self._specs = connection, specs
+        self._connection, self._specs, self._warnings = connection, specs, warnings
         self._matches = MatchClient(connection)
         restarts = _RESTARTS if settings.training else 0
         self._policy = PlayerRestarts(self._matches, self.name, restarts)
@@ -86,12 +87,13 @@ class HostedMatch:
         voided, warned = self.status.voided, False
         for status in self._matches.watch(self.name):
             self.status = status
+            self._warnings.update(status.warnings)
             if status.voided > voided and not (warned or status.end.reason == End.REASON_FAILED):
                 console.say(f"an episode is void, and the match goes on: {status.void_reason}")
                 warned = True
             yield self.results()
             # The server would wait for one that has died to rejoin, but we know that it will not.
-            if self._policy.error and not self._matches.get(self.name).HasField("end"):
+            if self._policy.error and not self.refresh().HasField("end"):
                 raise self._policy.error
         if self.status.end.reason == End.REASON_LEFT:
             self._supervisor.wait(_EXIT_SECONDS)
@@ -100,9 +102,11 @@ class HostedMatch:
         if self.status.end.reason != End.REASON_FINISHED:
             raise ArenaError(self.status.end.detail)
 
-    def refresh(self) -> None:
+    def refresh(self) -> pb.Match:
         """Bring `status` up to date: `follow` lags while its caller is busy."""
         self.status = self._matches.get(self.name)
+        self._warnings.update(self.status.warnings)
+        return self.status
 
     def results(self) -> list[pb.ReadResultsResponse]:
         pages = list(self._matches.results(self.name, self._cursor))

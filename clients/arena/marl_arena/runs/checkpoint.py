@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from marl import spaces
 from marl.agent import Setup
-from marl.description import EnvDescription, Seat, alike
+from marl.description import EnvDescription, Seat, carries_over
 from marl.errors import InputError, NotFoundError
 from marl.learners import ALGORITHMS
 from marl.system.files import make_folder, replacing, sync, writing
@@ -76,7 +76,7 @@ class Checkpoint:
         """The agent that plays these seats, if it fits them and may be run."""
         saved, held = self.find_first(setup)
         for seat in setup.seats.values() if saved.agent in ALGORITHMS else ():
-            if not alike(seat, held):
+            if not carries_over(held, seat):
                 raise InputError(
                     f"the weights of {self.name} do not fit seat {seat.name}: they are for "
                     f"{_spaces(held)}, and the seat has {_spaces(seat)}"

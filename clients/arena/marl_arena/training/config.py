@@ -33,6 +33,8 @@ class TrainOptions(ServerOptions):
     out: str | None = None
     checkpoint_every: int | None = None
     eval_every: int = 1_000_000
+    eval_episodes: int = 100
+    max_episode_steps: int | None = None
     copies: int | None = None
     workers: int | None = None
     no_fast: bool = False

@@ -14,18 +14,22 @@ from marl_arena.runs.checkpoint import Checkpoint
 from marl_arena.runs.tensorboard import TensorBoardLogger
 from marl_arena.training.plan import TrainingPlan
 from marl_client.services import match_settings
+from marl_server.envs.interface import ENDLESS_STEPS
 
 # The best checkpoint is chosen on other episodes than it is tested on, to avoid selection bias.
 _VALIDATION_SEED = 1 << 61
 
 
 class CheckpointEvaluator:
-    def __init__(self, plan: TrainingPlan, progress: bool) -> None:
-        self._plan, self._run, self._progress = plan, plan.run, progress
+    def __init__(self, plan: TrainingPlan, warnings: console.Warnings, progress: bool) -> None:
+        self._plan, self._run, self._warnings, self._progress = plan, plan.run, warnings, progress
+        self._episodes = plan.options.eval_episodes
+        self.longest_episode = 0
+        """The steps of the longest that has ended in training."""
 
     def score_due(self, learners: Sequence[LearnerSummary]) -> None:
         """Score each checkpoint, short of the last step, that reached a multiple of the period."""
-        if not (period := self._plan.options.eval_every):
+        if not (self._episodes and (period := self._plan.options.eval_every)):
             return
         scored, budget = self._run.scores(), self._plan.settings.steps
         for before, step in pairwise([0, *self._run.steps()]):
@@ -35,11 +39,12 @@ class CheckpointEvaluator:
     def evaluate_last(self, learners: Sequence[LearnerSummary]) -> Evaluation | None:
         """Evaluate the last checkpoint. It is also scored, if earlier ones were."""
         last = self._run.checkpoint(self._run.steps()[-1])
-        if not _playable(last):
+        if not (self._episodes and _playable(last)):
             return None
         if self._progress:
-            episodes = evaluation.EPISODES
-            console.say(f"saved {self._run.path}; evaluating it on {episodes} unseen episodes")
+            console.say(
+                f"saved {self._run.path}; evaluating it on {self._episodes:,} unseen episodes"
+            )
         self.score_due(learners)
         if (scored := self._run.scores()) and last.step not in scored:
             self._score(last, learners)
@@ -62,7 +67,7 @@ class CheckpointEvaluator:
         TensorBoardLogger(self._run).add_score(checkpoint.step, score)
         if self._progress:
             against = " against random" if opposed else ""
-            console.say(f"step {checkpoint.step:,} scores {score:.2f}{against}")
+            console.say(f"step {checkpoint.step:,} scores {console.significant(score)}{against}")
 
     def _play(
         self, checkpoint: Checkpoint, seats: Sequence[str], seed: int, folder: Path
@@ -77,9 +82,20 @@ class CheckpointEvaluator:
             players.append(replace(frozen, agent=agent, device=spec.device, trusted=True))
         if rest := lineup.free_seats(env, players):
             players.append(AgentSpec(tuple(rest), names.parse("random")))
-        settings = match_settings(episodes=evaluation.EPISODES, seed=seed)
+        settings = match_settings(episodes=self._episodes, seed=seed)
         settings.workers, settings.no_fast = plan.settings.workers, plan.settings.no_fast
-        return evaluation.play(plan.connection, env, players, settings, folder, None, False)
+        cut_off = None if env.has_time_limit else max(ENDLESS_STEPS, 2 * self.longest_episode)
+        return evaluation.play(
+            plan.connection,
+            env,
+            players,
+            settings,
+            folder,
+            None,
+            self._progress,
+            warnings=self._warnings,
+            cut_off=cut_off,
+        )
 
 
 def _playable(checkpoint: Checkpoint) -> bool:

@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from marl.description import EnvDescription, alike, select_seats
+from marl.description import EnvDescription, carries_over, select_seats
 from marl.errors import InputError
 from marl.learners import ALGORITHMS
 from marl.learners.settings.requirements import is_readable
 from marl.system.files import locked
 from marl.v1 import match_pb2 as pb
-from marl.wire.envs import encode_env, encode_groups
+from marl.wire.envs import decode_groups, encode_described, encode_groups
+from marl.wire.play import encode_request
 from marl_arena import evaluation
 from marl_arena.agents import lineup, names
 from marl_arena.agents.lineup import AgentSpec
@@ -28,12 +29,25 @@ from marl_arena.runs.checkpoint import Checkpoint, SavedAgent
 from marl_arena.runs.run import Run
 from marl_arena.training.config import TrainOptions
 from marl_client.client import as_list
-from marl_client.services import MatchClient, describe, match_settings
-from marl_server.matches.teams import require_alike
+from marl_client.services import MatchClient, describe, match_settings, require_whole
+from marl_server.matches.player import Roster
+from marl_server.matches.teams import agree, require_alike
 
 _COPIES = 16
 _CHECKPOINT_PERIODS = (10_000, 20_000, 50_000, 100_000, 200_000)
-_FIXED = ("env", "algo", "seat", "group", "team", "no_share", "kw", "out", "copies", "seed")
+_FIXED = (
+    "env",
+    "algo",
+    "seat",
+    "group",
+    "team",
+    "no_share",
+    "kw",
+    "out",
+    "copies",
+    "seed",
+    "max_episode_steps",
+)
 _RECORDED = ("steps", "seed", "copies", "no_fast", "checkpoint_every", "eval_every")
 
 
@@ -63,7 +77,7 @@ def new(options: TrainOptions) -> Iterator[TrainingPlan]:
     path, factories = Run.new_path(options.out, options.env), options.factories(options.env)
 
     with connect(options, factories) as connection:
-        env = describe(connection, options.env, options.kw)
+        env = describe(connection, options.env, options.kw, options.max_episode_steps)
         specs = lineup.from_flags(env, options.seat, options.group)
         if options.algo:
             specs += lineup.from_algo(options.algo, env, lineup.free_seats(env, specs))
@@ -95,6 +109,7 @@ def _match_settings(options: TrainOptions, name: str) -> pb.MatchSettings:
     for key, period in periods.items():
         if not (hasattr(period, "__index__") and 0 <= period < 2**63):
             raise InputError(f"{key} must be a whole number of steps, or 0, not {period!r}")
+    require_whole("eval_episodes", options.eval_episodes, 0, evaluation.MOST_EPISODES + 1)
     settings.snapshot_every.extend(filter(None, periods.values()))
     return settings
 
@@ -115,7 +130,7 @@ def complete(
     default = min((algorithm.copies for algorithm in algorithms), default=_COPIES)
     default = 1 if lineup.has_human(specs) else default
     settings.copies = settings.copies or evaluation.limit_copies(default, env)
-    settings.env.CopyFrom(encode_env(env.id, env.kwargs))
+    settings.env.CopyFrom(encode_described(env))
     settings.grant_state = is_readable(env.state_space) and any(a.uses_state for a in algorithms)
     joint = [name for spec in specs if lineup.wants_joint_table(spec) for name in spec.seats]
     if joint and env.api == "aec":
@@ -131,6 +146,24 @@ def complete(
             require_alike([env.seats[name] for name in seats])
     rest = [name for name in joint if not any(name in seats for seats in named)]
     settings.teams.extend(encode_groups(filter(None, [*named, rest])))
+    _require_agreement(env, specs, decode_groups(settings.teams))
+
+
+def _require_agreement(
+    env: EnvDescription, specs: Sequence[AgentSpec], teams: Sequence[Sequence[str]]
+) -> None:
+    """Refuse built-in teammates that want unlike tables, as the server would once they joined."""
+    roster = Roster(env, teams)
+    for spec in specs:
+        roster.admit(spec.seats, reserved=True)
+    requests = {
+        spec.seats[0]: encode_request(lessons, spec.parsed.view())
+        for spec in specs
+        if spec.parsed and (lessons := spec.parsed.lessons())
+    }
+    for team in roster.teams():
+        if own := {seat: requests[seat] for seat in team if seat in requests}:
+            agree(own, [env.seats[seat] for seat in team], env.api)
 
 
 def _run_settings(
@@ -142,7 +175,7 @@ def _run_settings(
         "seed": settings.seed,
         "copies": settings.copies,
         "no_fast": settings.no_fast,
-        **_periods(options),
+        **_changeable(options),
         "teams": [list(team.names) for team in settings.teams],
         "players": [
             {"seats": spec.seats, "agent": spec.agent.text, "settings": spec.settings}
@@ -151,10 +184,12 @@ def _run_settings(
     }
 
 
-def _periods(options: TrainOptions) -> dict[str, int | None]:
-    """The periods of checkpoints and evaluations, as a run stores them."""
-    every = None if options.checkpoint_every is None else int(options.checkpoint_every)
-    return {"checkpoint_every": every, "eval_every": int(options.eval_every)}
+def _changeable(options: TrainOptions) -> dict[str, int | None]:
+    """The options for checkpoints and evaluations, which `--resume` may change."""
+    given = {
+        key: getattr(options, key) for key in ("checkpoint_every", "eval_every", "eval_episodes")
+    }
+    return {key: None if value is None else int(value) for key, value in given.items()}
 
 
 @contextmanager
@@ -173,7 +208,7 @@ def resumed(folder: str | os.PathLike[str], options: TrainOptions) -> Iterator[T
             check_cluster(connection, settings, specs)
             complete(settings, run.env, specs, teams)
             MatchClient(connection).discard(settings.name)  # It may have outlived a killed command.
-            changes = {"steps": settings.steps, **_periods(options)}
+            changes = {"steps": settings.steps, **_changeable(options)}
             run = replace(run, settings={**run.settings, **changes})
             run.write_settings()
             run.prune()
@@ -203,6 +238,7 @@ def _stored_options(
         )
     with run.reading_settings():
         recorded = {key: run.settings[key] for key in _RECORDED}
+        recorded["eval_episodes"] = run.settings.get("eval_episodes", evaluation.EPISODES)
         TrainOptions.model_validate(recorded)
         players = [
             SavedAgent(list(player["seats"]), str(player["agent"]), dict(player["settings"]))
@@ -251,5 +287,5 @@ def _stored_specs(
 
 def _require_same_seats(run: Run, env: EnvDescription) -> None:
     then, now = run.env.seats, env.seats
-    if list(then) != list(now) or not all(alike(then[name], now[name]) for name in then):
+    if list(then) != list(now) or not all(carries_over(then[name], now[name]) for name in then):
         raise InputError(f"{env.id} no longer has the seats and spaces that {run.path} is for")

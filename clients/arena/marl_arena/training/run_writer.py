@@ -27,6 +27,7 @@ class RunWriter:
         self._tensorboard = TensorBoardLogger(plan.run)
         self._saved = match.status.steps
         self._divergence: tuple[int, str] | None = None
+        self.longest_episode = 0
 
     def follow(self, pages: Iterable[pb.ReadResultsResponse]) -> bool:
         """Write new results, and the snapshot if the server holds one. Returns whether it did."""
@@ -75,6 +76,8 @@ class RunWriter:
             metrics.append(self._run.metrics, metrics.lines_of(page, seats))
             self._tensorboard.add_page(page)
             for episodes in page.episodes:
+                longest = int(decode_tensor(episodes.length).max())
+                self.longest_episode = max(self.longest_episode, longest)
                 for seat, returns in zip(seats, decode_tensor(episodes.returns).T, strict=True):
                     self._bar.add_returns(seat, returns)
             self._divergence = self._divergence or _divergence(page)

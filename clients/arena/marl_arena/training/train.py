@@ -1,7 +1,7 @@
 """`marl train`: play a training match, and store it as a run."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from marl.errors import ArenaError
@@ -13,6 +13,7 @@ from marl_arena.agents.lineup import Agents, AgentSpec, Devices
 from marl_arena.launch.match import HostedMatch
 from marl_arena.results import LearnerSummary, TeamSummary, Training
 from marl_arena.runs import plots
+from marl_arena.runs.checkpoint import Checkpoint
 from marl_arena.training.config import TrainOptions
 from marl_arena.training.evaluator import CheckpointEvaluator
 from marl_arena.training.plan import TrainingPlan, new, resumed
@@ -30,11 +31,13 @@ def train(
     team: Iterable[str | Iterable[str]] | None = None,
     no_share: bool | None = None,
     kw: Mapping[str, Any] | None = None,
+    max_episode_steps: int | None = None,
     set: Mapping[str, Any] | None = None,
     device: Devices | None = None,
     out: str | os.PathLike[str] | None = None,
     checkpoint_every: int | None = None,
     eval_every: int | None = None,
+    eval_episodes: int | None = None,
     copies: int | None = None,
     workers: int | None = None,
     no_fast: bool | None = None,
@@ -60,9 +63,12 @@ def train(
     env = None if env is None else os.fspath(env)
     options = TrainOptions.of(locals())
     with new(options) if resume is None else resumed(resume, options) as plan:
-        evaluator = CheckpointEvaluator(plan, progress)
-        status = _play(plan, evaluator, progress)
+        warnings = console.Warnings(progress)
+        evaluator = CheckpointEvaluator(plan, warnings, progress)
+        status = _play(plan, evaluator, warnings, progress)
         learners = _learners(plan.specs, status)
+        for reason in _why_nothing_was_learnt(status, learners, plan.checkpoint):
+            warnings.add(reason)
         evaluation = evaluator.evaluate_last(learners)
         return Training(
             run=str(plan.run.path),
@@ -74,14 +80,17 @@ def train(
             teams=[TeamSummary(list(team.seats), team.rows) for team in status.teams],
             evaluation=evaluation,
             best=plan.run.best(),
+            warnings=warnings.texts,
         )
 
 
-def _play(plan: TrainingPlan, evaluator: CheckpointEvaluator, progress: bool) -> pb.Match:
+def _play(
+    plan: TrainingPlan, evaluator: CheckpointEvaluator, warnings: console.Warnings, progress: bool
+) -> pb.Match:
     run, budget = plan.run, plan.settings.steps
     snapshot = plan.checkpoint.snapshot() if plan.checkpoint else None
     with (
-        HostedMatch(plan.connection, plan.settings, plan.specs, snapshot) as match,
+        HostedMatch(plan.connection, plan.settings, plan.specs, warnings, snapshot) as match,
         deferred_interrupt() as interrupted,
     ):
         del snapshot  # It is as large as the tables.
@@ -96,6 +105,7 @@ def _play(plan: TrainingPlan, evaluator: CheckpointEvaluator, progress: bool) ->
                     for pages in match.follow():
                         status = match.status
                         if writer.follow(pages) and not (interrupted.is_set() or match.stopped):
+                            evaluator.longest_episode = writer.longest_episode
                             evaluator.score_due(_learners(plan.specs, status))
                         bar.show(status.steps, status.steps - begun, status.seconds)
                         if interrupted.is_set():
@@ -105,6 +115,7 @@ def _play(plan: TrainingPlan, evaluator: CheckpointEvaluator, progress: bool) ->
                         writer.finish_early()
                     raise
                 writer.finish()
+                evaluator.longest_episode = writer.longest_episode
         if steps := run.steps():
             plots.draw(run)
             if interrupted.is_set():
@@ -134,3 +145,26 @@ def _learners(specs: Sequence[AgentSpec], status: pb.Match) -> list[LearnerSumma
             device = about.get("device")
             learners.append(LearnerSummary(list(spec.seats), algo, pid, device, updates))
     return learners
+
+
+def _why_nothing_was_learnt(
+    status: pb.Match, learners: Sequence[LearnerSummary], resumed_from: Checkpoint | None
+) -> Iterator[str]:
+    """The server knows of moves and rewards only since the match was resumed."""
+    idle, unrewarded = list(status.idle_seats), list(status.unrewarded_seats)
+    since = f" since step {resumed_from.step:,}" if resumed_from else ""
+    if not status.started:
+        idle = unrewarded = []
+    if idle:
+        yield f"{console.listed(idle)} never acted{since}, so nothing was learnt there"
+    active = [learner for learner in learners if not set(idle).issuperset(learner.seats)]
+    if stalled := [f"{one.algo} in {one.seats[0]}" for one in active if not one.updates]:
+        yield (
+            f"no update was made by {console.listed(stalled)}, so nothing was learnt: "
+            f"{status.steps:,} steps are too few for a rollout or the warmup. Give more --steps."
+        )
+    unpaid = [seat for one in active if set(unrewarded).issuperset(one.seats) for seat in one.seats]
+    if len(unrewarded) == len(status.seats):
+        yield f"every reward was 0{since}, so there was nothing to learn from"
+    elif unpaid:
+        yield f"every reward of {console.listed(unpaid)} was 0{since}, so nothing was learnt there"

@@ -92,14 +92,21 @@ FORMS = {
 
 
 def fast_rules(builder: EnvBuilder) -> Rules | None:
-    """The env's fast form, if it is known to give the same results with these arguments."""
+    """The env's fast form, if it was tested with these arguments. See also `untested_versions`."""
     form = FORMS.get(builder.entry.id)
     if form is None or not builder.entry.upstream:
-        return None
-    if any(module.__version__ not in tested for module, tested in _TESTED_VERSIONS.items()):
         return None
     domains = {**form.arguments, **form.inert}
     given = builder.kwargs
     if not all(name in domains and value in domains[name] for name, value in given.items()):
         return None
     return form.make(**{name: given[name] for name in given.keys() & form.arguments.keys()})
+
+
+def untested_versions() -> str:
+    """The installed versions that the fast forms were not tested against, or ""."""
+    return " and ".join(
+        f"{module.__name__} {module.__version__}"
+        for module, tested in _TESTED_VERSIONS.items()
+        if module.__version__ not in tested
+    )

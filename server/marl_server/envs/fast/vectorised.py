@@ -71,7 +71,7 @@ class VectorisedCopies:
         grant_state: bool = False,
     ) -> None:
         self._rules = rules
-        self._seats = list(env.seats)
+        self._seats, self._cut_off = list(env.seats), env.max_episode_steps
         self._schedule = schedule
         self._grant_info = grant_info
         self._grant_state = grant_state and env.state_space is not None
@@ -141,6 +141,8 @@ class VectorisedCopies:
         truncated = length >= (self._rules.time_limit or np.inf)
         if not self._rules.truncates_when_terminal:
             truncated &= ~terminated
+        if self._cut_off:
+            truncated |= (length >= self._cut_off) & ~terminated
         copy, episode = self._copy[slots], self._episode[slots]
         return _TimeSteps(copy, episode, length, state, reward, terminated, truncated)
 
