@@ -14,7 +14,7 @@ from marl.actions import choices
 from marl.batch import Array, Batch
 from marl.description import Seat
 from marl.errors import ArenaError
-from marl.learners.common.normaliser import Normaliser
+from marl.learners.common.normaliser import Normaliser, has_unit_range
 from marl.learners.settings.base import Settings
 from marl.learners.settings.requirements import inputs
 from marl.replay.transitions import Transitions
@@ -109,11 +109,12 @@ class Encoder:
             for position, leaf in seen.items()
             if isinstance(leaf, Box) and leaf.dtype == np.uint8
         }
-        self._normalisers = {
-            position: Normaliser(np.zeros((3, flatdim(leaf))))
+        self._unscaled = {
+            position: leaf
             for position, leaf in seen.items()
-            if normalise and position not in self._brightest and _is_unscaled(leaf)
+            if isinstance(leaf, Box) and position not in self._brightest and not _is_board(leaf)
         }
+        self._normalisers = {i: Normaliser(box) for i, box in self._unscaled.items() if normalise}
 
     @classmethod
     def of(cls, seat: Seat, settings: Settings, device: str) -> Self:
@@ -163,11 +164,12 @@ class Encoder:
 
     def restore(self, state: Mapping[str, Array]) -> None:
         """Weights that come without statistics were trained on raw numbers, and keep to them."""
+        saved = {i: state[name] for i in self._unscaled if (name := f"{STATISTICS}{i}") in state}
         self._normalisers = {
-            int(name.removeprefix(STATISTICS)): Normaliser(moments)
-            for name, moments in state.items()
-            if name.startswith(STATISTICS)
+            i: self._normalisers.get(i) or Normaliser(self._unscaled[i]) for i in saved
         }
+        for position, moments in saved.items():
+            self._normalisers[position].restore(moments)
 
     def _checked(self, observation: Batch) -> dict[int, Array]:
         """The arrays that are read, each as [rows, numbers], by their leaves' positions."""
@@ -191,10 +193,8 @@ class Encoder:
         return tensor(normalise(values) if normalise else values, self._device)
 
 
-def _is_unscaled(space: Space) -> bool:
-    if not isinstance(space, Box):
-        return False
-    return space.low.dtype.kind == "f" or bool((space.low < -1).any() or (space.high > 1).any())
+def _is_board(space: Box) -> bool:
+    return space.low.dtype.kind != "f" and bool(has_unit_range(space).all())
 
 
 class ActionScale:

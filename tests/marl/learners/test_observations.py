@@ -36,7 +36,7 @@ def trained(algorithm, **settings):
 def test_running_statistics_are_those_of_all_the_values():
     values, normaliser = (
         np.random.default_rng(0).normal(1e6, 3, (90, 2)),
-        Normaliser(np.zeros((3, 2))),
+        Normaliser(Box(-np.inf, np.inf, (2,))),
     )
     for part in np.split(values, [1, 30]):
         normaliser.fit(part)
@@ -46,9 +46,15 @@ def test_running_statistics_are_those_of_all_the_values():
 
 
 def test_a_constant_feature_becomes_zero_and_an_outlier_is_clipped():
-    normaliser = Normaliser(np.zeros((3, 2)))
+    normaliser = Normaliser(Box(-np.inf, np.inf, (2,)))
     normaliser.fit(np.array([[0.1, -1], [0.1, 1], [0.1, 0]]))
     np.testing.assert_allclose(normaliser(np.array([[0.1, 1e9]])), [[0, 10]], atol=1e-12)
+
+
+def test_a_number_with_a_unit_range_is_only_stretched_and_only_if_it_hardly_varies():
+    normaliser, values = Normaliser(Box(0, 1, (2,))), np.array([[0.2, 0.499], [0.8, 0.501]])
+    normaliser.fit(values)
+    np.testing.assert_allclose(normaliser(values), [[0.2, 0.4], [0.8, 0.6]])
 
 
 @pytest.mark.parametrize(("low", "high"), [(9e4, 9.01e4), (-1e-6, 1e-6)])

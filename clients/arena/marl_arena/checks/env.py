@@ -89,6 +89,7 @@ class _EnvTester:
     async def play_pair(self, env: EnvDescription, log: _EpisodeLog) -> None:
         """Begin episodes 0 and 1 in two copies, which step in turn, with the actions of `play`."""
         schedule = EpisodeSchedule(0, 2, np.arange(2), 2)
+        env = replace(env, state_space=None)  # It is not granted here.
         results = [await self._call(_BUILD_SECONDS, "open", self._config, schedule)] * 2
         rngs = [np.random.default_rng(episode) for episode in range(2)]
         for tick in range(_PAIR_TICKS):
