@@ -9,11 +9,13 @@ import numpy as np
 
 from marl.batch import Array, codes_to_text, text_to_codes
 from marl.errors import InputError, LimitError, OutOfOrderError
-from marl.replay.samplers import PrioritisedSampler, Sampler, UniformSampler
-from marl.replay.storage import BufferSnapshot, read
+from marl.replay.samplers import PrioritisedSampler, Sampler, UniformSampler, chunks
+from marl.replay.storage import BufferSnapshot, Content, TensorReader
 
 Admit: TypeAlias = Callable[[int, int], None]
 """Called with the capacity and the bytes per row before allocating. Raises to refuse them."""
+
+_COLUMNS, _SAMPLER = "columns/", "sampler/"
 
 
 class ReplaySample(NamedTuple):
@@ -48,6 +50,8 @@ class ReplayBuffer:
         """All the rows ever added, and so the next row's id."""
         self.changes = 0
         """Rises whenever rows or priorities are given."""
+        self.row_bytes = 0
+        """The size of one row; 0 until the columns are fixed."""
         self.full_bytes = 0
         """The memory that it takes when it is full; 0 until the columns are fixed."""
         self._admit = admit
@@ -58,30 +62,28 @@ class ReplayBuffer:
     def __len__(self) -> int:
         return min(self.inserted, self.capacity)
 
-    @property
-    def row_bytes(self) -> int:
-        """The size of one row; 0 until the columns are fixed."""
-        return _row_bytes(self._columns)
+    def drawn_bytes(self, count: int) -> int:
+        """The size of a sample of so many rows, with its ids and probabilities."""
+        return count * (self.row_bytes + (16 if self.priority_exponent else 8))
 
-    def add(self, columns: Mapping[str, Array]) -> None:
-        """Copy in rows, evicting the oldest. If they are refused, nothing changes."""
+    def prepare(self, columns: Mapping[str, Array]) -> int:
+        """Check rows as `add` does, and fix the columns if these are the first. Counts the rows."""
         count = _count_rows(columns)
         if self._columns:
             self._check_fit(columns)
         else:
             self._allocate(columns)
+        return count
+
+    def add(self, columns: Mapping[str, Array]) -> None:
+        """Copy in rows, evicting the oldest. If they are refused, nothing changes."""
+        count = self.prepare(columns)
         kept = min(count, self.capacity)
         start = (self.inserted + count - kept) % self.capacity
         before_end = min(kept, self.capacity - start)
-        for name, column in self._columns.items():
-            if self._snapshot:
-                self._snapshot.preserve(f"columns/{name}", start, start + before_end)
-                self._snapshot.preserve(f"columns/{name}", 0, kept - before_end)
-            rows = columns[name][count - kept :]
-            column[start : start + before_end] = rows[:before_end]
-            if before_end < kept:
-                column[: kept - before_end] = rows[before_end:]
-        self._sampler.add(np.arange(start, start + kept) % self.capacity)
+        self._write(columns, count - kept, start, start + before_end)
+        if before_end < kept:
+            self._write(columns, count - kept + before_end, 0, kept - before_end)
         self.inserted += count
         self.changes += 1
 
@@ -90,16 +92,24 @@ class ReplayBuffer:
             raise OutOfOrderError("the table is empty: add rows before sampling")
         slots, probabilities = self._sampler.draw(count, len(self), rng)
         columns = {name: column.take(slots, axis=0) for name, column in self._columns.items()}
-        oldest = self.inserted - len(self)
-        return ReplaySample(columns, oldest + (slots - oldest) % self.capacity, probabilities)
+        if oldest := self.inserted - len(self):  # The slots become the ids, in place.
+            slots -= oldest
+            slots %= self.capacity
+            slots += oldest
+        return ReplaySample(columns, slots, probabilities)
 
     def update_priorities(self, ids: Array, values: Array) -> None:
         """Rows that the table does not hold are ignored. A uniform table ignores them all."""
         check_priorities(ids, values)
-        held = (ids >= self.inserted - len(self)) & (ids < self.inserted)
-        slots = ids[held].astype(np.int64) % self.capacity
-        self._sampler.update(slots, values[held].astype(np.float64))
-        self.changes += bool(self.priority_exponent)
+        if not self.priority_exponent:
+            return
+        if snapshot := self._snapshot:
+            snapshot.preserve(f"{_SAMPLER}weights", 0, self.capacity)
+        for some in chunks(len(ids)):
+            held = (ids[some] >= self.inserted - len(self)) & (ids[some] < self.inserted)
+            slots = ids[some][held].astype(np.int64) % self.capacity
+            self._sampler.update(slots, values[some][held].astype(np.float64))
+        self.changes += 1
 
     def to_bytes(self) -> bytes:
         """A safetensors file of the filled slots. Equal tables give equal bytes."""
@@ -109,37 +119,58 @@ class ReplayBuffer:
     def snapshot(self, notes: Mapping[str, Any] | None = None) -> Iterator[BufferSnapshot]:
         """A snapshot that another thread can write out while this one goes on adding rows.
 
-        Only one may be open. The `notes` are plain data, for the file's header.
+        Only one may be open. Meanwhile a change may block until the writing has caught up. The
+        `notes` are plain data, for the file's header.
         """
-        self._snapshot = self._take_snapshot({"notes": notes} if notes else {})
+        self._snapshot = snapshot = self._take_snapshot({"notes": notes} if notes else {})
         try:
-            yield self._snapshot
+            yield snapshot
         finally:
             self._snapshot = None
+            snapshot.close()
 
     @staticmethod
-    def from_bytes(data: bytes | memoryview, admit: Admit | None = None) -> "ReplayBuffer":
+    def from_bytes(data: Content, admit: Admit | None = None) -> "ReplayBuffer":
         """Load a saved buffer. It gives the same samples as the original."""
         try:
-            header, tensors = read(data)
+            file = TensorReader(data)
+            file.verify()
+            header = file.header()
             table = ReplayBuffer(header["capacity"], header["priority_exponent"], admit)
-            columns = _under("columns/", tensors)
-            columns |= {name: codes_to_text(columns[name]) for name in header["text"]}
-            if columns:
-                table.add(columns)
-                table._sampler.load(_under("sampler/", tensors))
-            filled, table.inserted = table.inserted, int(header["inserted"])
-            if filled != len(table):
-                raise ValueError(f"it has {filled} rows instead of {len(table)}")
+            table.inserted = int(header["inserted"])
+            table._load(file, header["text"])
         except (LookupError, RecursionError, TypeError, ValueError) as error:
             raise InputError(f"the saved table is damaged: {error}") from None
         return table
 
-    def _take_snapshot(self, more: Mapping[str, Any]) -> BufferSnapshot:
-        sampler = self._sampler.save(len(self))
-        tensors = {f"sampler/{name}": array.copy() for name, array in sampler.items()}
+    def _load(self, file: TensorReader, text: list[str]) -> None:
+        like = {
+            name.removeprefix(_COLUMNS): np.zeros((0, *file.shape(name)[1:]), file.dtype(name))
+            for name in file.names
+            if name.startswith(_COLUMNS)
+        }
+        like |= {name: codes_to_text(like[name]) for name in text}
+        if like:
+            self._allocate(like)
+            for name, column in self._columns.items():
+                file.read_into(_COLUMNS + name, text_to_codes(column[: len(self)]))
+            self._sampler.load(file, _SAMPLER, len(self))
+        elif self.inserted:
+            raise ValueError("it has rows, but no columns")
+
+    def _write(self, columns: Mapping[str, Array], first: int, start: int, stop: int) -> None:
+        """Fill these slots with the rows from `first` on."""
+        if snapshot := self._snapshot:
+            for name in (*(_COLUMNS + name for name in columns), f"{_SAMPLER}weights"):
+                snapshot.preserve(name, start, stop)
         for name, column in self._columns.items():
-            tensors[f"columns/{name}"] = text_to_codes(column[: len(self)])
+            column[start:stop] = columns[name][first : first + stop - start]
+        self._sampler.add(start, stop)
+
+    def _take_snapshot(self, more: Mapping[str, Any]) -> BufferSnapshot:
+        tensors = {_SAMPLER + name: array for name, array in self._sampler.save(len(self)).items()}
+        for name, column in self._columns.items():
+            tensors[_COLUMNS + name] = text_to_codes(column[: len(self)])
         header = {
             "capacity": self.capacity,
             "priority_exponent": self.priority_exponent,
@@ -171,7 +202,8 @@ class ReplayBuffer:
                 f"a table of {self.capacity:,} rows needs {self.capacity * row_bytes:,} bytes, "
                 "which the system refuses. Lower the capacity."
             ) from None
-        self._columns, self.full_bytes = columns, self.capacity * row_bytes
+        self._columns = columns
+        self.row_bytes, self.full_bytes = _row_bytes(like), self.capacity * row_bytes
 
     def _check_fit(self, columns: Mapping[str, Array]) -> None:
         if columns.keys() != self._columns.keys():
@@ -201,8 +233,9 @@ def check_priorities(ids: Array, values: Array) -> None:
         raise InputError(f"the ids of rows are integers, not {ids.dtype}")
     if values.dtype.kind not in "biuf":
         raise InputError(f"priorities are numbers, not {values.dtype}")
-    if not (good := np.isfinite(values) & (values >= 0)).all():
-        raise InputError(f"a priority must be finite and at least 0, not {values[~good][0]}")
+    for extreme in (values.min(initial=0), values.max(initial=0)):
+        if not 0 <= extreme < math.inf:
+            raise InputError(f"a priority must be finite and at least 0, not {extreme}")
 
 
 def _count_rows(columns: Mapping[str, Array]) -> int:
@@ -225,7 +258,3 @@ def _is_lossless(array: Array, dtype: np.dtype[Any]) -> bool:
 
 def _row_bytes(columns: Mapping[str, Array]) -> int:
     return sum(array.itemsize * math.prod(array.shape[1:]) for array in columns.values())
-
-
-def _under(prefix: str, tensors: Mapping[str, Array]) -> dict[str, Array]:
-    return {name.removeprefix(prefix): a for name, a in tensors.items() if name.startswith(prefix)}

@@ -1,15 +1,23 @@
 """Uniform and prioritised sampling. A sampler sees the buffer's slots, not their contents."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 from typing import Protocol
 
 import numpy as np
 
 from marl.batch import Array
+from marl.replay.storage import TensorReader
+
+_CHUNK_ROWS = 1 << 13
+
+
+def chunks(count: int) -> Iterator[slice]:
+    """Cuts rows into spans whose temporary arrays are small: a draw has 300 bytes of them a row."""
+    return (slice(at, min(at + _CHUNK_ROWS, count)) for at in range(0, count, _CHUNK_ROWS))
 
 
 class Sampler(Protocol):
-    def add(self, slots: Array) -> None:
+    def add(self, start: int, stop: int) -> None:
         """Note that these slots hold new rows."""
 
     def update(self, slots: Array, priorities: Array) -> None: ...
@@ -19,13 +27,14 @@ class Sampler(Protocol):
 
     def save(self, filled: int) -> dict[str, Array]: ...
 
-    def load(self, state: Mapping[str, Array]) -> None: ...
+    def load(self, file: TensorReader, prefix: str, filled: int) -> None:
+        """Read what `save` gave, whose names have this prefix in the file."""
 
 
 class UniformSampler:
     """Gives every row the same chance."""
 
-    def add(self, slots: Array) -> None:
+    def add(self, start: int, stop: int) -> None:
         pass
 
     def update(self, slots: Array, priorities: Array) -> None:
@@ -37,7 +46,7 @@ class UniformSampler:
     def save(self, filled: int) -> dict[str, Array]:
         return {}
 
-    def load(self, state: Mapping[str, Array]) -> None:
+    def load(self, file: TensorReader, prefix: str, filled: int) -> None:
         pass
 
 
@@ -55,8 +64,9 @@ class PrioritisedSampler:
         self._tree = SumTree(capacity)
         self._highest = 1.0
 
-    def add(self, slots: Array) -> None:
-        self._tree.put(slots, self._highest)
+    def add(self, start: int, stop: int) -> None:
+        for some in chunks(stop - start):
+            self._tree.put(np.arange(start + some.start, start + some.stop), self._highest)
 
     def update(self, slots: Array, priorities: Array) -> None:
         # The floor is too small to be drawn beside a real weight, and makes all zeros uniform.
@@ -72,9 +82,11 @@ class PrioritisedSampler:
     def save(self, filled: int) -> dict[str, Array]:
         return {"weights": self._tree.weights[:filled], "highest": np.array([self._highest])}
 
-    def load(self, state: Mapping[str, Array]) -> None:
-        self._tree.put(np.arange(len(state["weights"])), state["weights"])
-        self._highest = state["highest"].item()
+    def load(self, file: TensorReader, prefix: str, filled: int) -> None:
+        file.read_into(f"{prefix}weights", weights := self._tree.weights[:filled])
+        for some in chunks(filled):
+            self._tree.put(np.arange(some.start, some.stop), weights[some].copy())
+        self._highest = file.read(f"{prefix}highest").item()
 
 
 class SumTree:
@@ -108,12 +120,19 @@ class SumTree:
         """Slots in proportion to their weights, and the chance of each."""
         running = self._top.cumsum()
         total = running[-1]
-        nodes = running.searchsorted(rng.random(count) * total, side="right")
+        nodes, chances, spans = np.empty(count, np.int64), np.empty(count), list(chunks(count))
+        for some in spans:
+            nodes[some] = running.searchsorted(rng.random(some.stop - some.start) * total, "right")
+        # A level at a time, so that the spans do not change which random number a row gets.
         for level in reversed(self._levels):
-            running = level.take(nodes, axis=0).cumsum(axis=1, dtype=np.float64)
-            target = rng.random((count, 1)) * running[:, -1:]
-            nodes = nodes * self._FAN + (running > target).argmax(axis=1)
-        return nodes, self.weights[nodes].astype(np.float64) / total
+            for some in spans:
+                running = level.take(nodes[some], axis=0).cumsum(axis=1, dtype=np.float64)
+                target = rng.random((len(running), 1)) * running[:, -1:]
+                nodes[some] = nodes[some] * self._FAN + (running > target).argmax(axis=1)
+        for some in spans:
+            chances[some] = self.weights[nodes[some]]
+        chances /= total
+        return nodes, chances
 
 
 def _without_runs(values: Array) -> Array:

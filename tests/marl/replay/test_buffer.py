@@ -1,6 +1,7 @@
 import io
 import json
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
@@ -10,8 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from marl.errors import InputError, LimitError, OutOfOrderError
-from marl.replay import storage
+from marl.replay import samplers, storage
 from marl.replay.buffer import ReplayBuffer
+from tests.e2e.commands import wait_until
 from tests.marl.examples import assert_same
 
 either_sampler = pytest.mark.parametrize("exponent", [0.0, 0.6], ids=["uniform", "prioritised"])
@@ -230,3 +232,48 @@ def test_safetensors_and_the_table_read_each_others_files_in_every_dtype():
         np.testing.assert_array_equal(tensors[f"columns/{code}"], column, strict=True)
     theirs = safetensors.numpy.save(tensors, {"table": json.dumps(storage.read_header(data))})
     assert ReplayBuffer.from_bytes(theirs).to_bytes() == data
+
+
+def test_cutting_work_into_chunks_changes_no_draw(monkeypatch):
+    def drawn():
+        table = ReplayBuffer(70_000, 0.6)
+        table.add({"x": np.arange(100_000)})
+        ids = np.random.default_rng(1).integers(100_000, size=5000)
+        table.update_priorities(ids, np.linspace(0, 9, 5000))
+        return tuple(draw(ReplayBuffer.from_bytes(table.to_bytes()), 3000))
+
+    monkeypatch.setattr(samplers, "_CHUNK_ROWS", 10**9)
+    whole = drawn()
+    monkeypatch.setattr(samplers, "_CHUNK_ROWS", 700)
+    assert_same(drawn(), whole)
+
+
+def test_a_writer_that_outruns_a_save_waits_for_it(monkeypatch):
+    monkeypatch.setattr(storage, "_PIECE_BYTES", 1000)
+    monkeypatch.setattr(storage, "_LEAST_COPIED_BYTES", 0)
+    table = ReplayBuffer(1000)
+    table.add({"x": np.zeros((1000, 100), np.uint8)})
+    before, copies = table.to_bytes(), []
+
+    class Watching(io.BytesIO):
+        def write(self, data):
+            copies.append(len(pending._copies))
+            return super().write(data)
+
+    with ThreadPoolExecutor() as pool, table.snapshot() as pending:
+        adding = pool.submit(table.add, {"x": np.ones((1000, 100), np.uint8)})
+        wait_until(lambda: len(pending._copies) == 5)
+        assert not adding.done()
+        pending.write(file := Watching())
+    assert (file.getvalue(), table.inserted) == (before, 2000)
+    assert max(copies) <= 5
+
+
+def test_a_save_that_fails_lets_a_waiting_writer_go_on(monkeypatch):
+    monkeypatch.setattr(storage, "_LEAST_COPIED_BYTES", 0)
+    table, rows = ReplayBuffer(4), {"x": np.zeros((4, 1 << 20), np.uint8)}
+    table.add(rows)
+    with ThreadPoolExecutor() as pool, table.snapshot() as pending:
+        pool.submit(table.add, rows)
+        wait_until(lambda: pending._copies)
+    assert table.inserted == 8
