@@ -6,7 +6,9 @@ from typing import Any, Generic, TypeVar
 from google.protobuf.message import DecodeError, Message
 
 from marl.errors import InputError, LimitError
+from marl.replay.storage import Content
 from marl.v1.match_pb2 import FileChunk
+from marl.wire import handles
 
 PART_BYTES = 1 << 20
 MESSAGE_BYTES = (1 << 31) - 1  # The most that protobuf can parse.
@@ -16,15 +18,31 @@ M = TypeVar("M", bound=Message)
 
 def split(message: M) -> Iterator[M]:
     """The message itself or, if it is large, its parts. Its type must have a `part` field."""
-    data = message.SerializeToString()
-    if len(data) <= PART_BYTES:
-        yield message
+    pieces = handles.serialise(message)
+    left = sum(map(len, pieces))
+    if left <= PART_BYTES:
+        yield message if len(pieces) == 1 else message.FromString(b"".join(pieces))
         return
-    for start in range(0, len(data), PART_BYTES):
-        piece: Any = type(message)()
-        piece.part.data = data[start : start + PART_BYTES]
-        piece.part.last = start + PART_BYTES >= len(data)
-        yield piece
+    for data in _recut(pieces):
+        left -= len(data)
+        part: Any = type(message)()
+        part.part.data, part.part.last = data, not left
+        yield part
+
+
+def _recut(pieces: list[handles.Buffer]) -> Iterator[bytes]:
+    """The same bytes, `PART_BYTES` at a time."""
+    gathered: list[memoryview] = []
+    room = PART_BYTES
+    for data in pieces:
+        piece = memoryview(data)
+        while len(piece) >= room:
+            yield b"".join([*gathered, piece[:room]])
+            gathered, room, piece = [], PART_BYTES, piece[room:]
+        gathered.append(piece)
+        room -= len(piece)
+    if room < PART_BYTES:
+        yield b"".join(gathered)
 
 
 class Joiner(Generic[M]):
@@ -33,31 +51,36 @@ class Joiner(Generic[M]):
     def __init__(self, check: Callable[[int], None] = lambda size: None) -> None:
         """`check` may refuse a message that has grown to so many bytes."""
         self._check = check
-        self._pieces: list[bytes] = []
+        self._data = bytearray()
         self._size = 0
 
-    def add(self, message: M) -> M | None:
-        """The whole message, or None while parts of it are still to come."""
+    def add(self, message: M, held: list[memoryview] | None = None) -> M | None:
+        """The whole message, or None while parts of it are still to come.
+
+        Given `held`, large fields are handles, which are valid while that list is kept.
+        """
         if not message.HasField("part"):
-            if self._pieces:
+            if self._size:
                 raise InputError("a message came between the parts of another")
             return message
         part = message.part  # type: ignore[attr-defined]
-        self._pieces.append(data := part.data)
-        self._size += len(data) or _EMPTY_PART_BYTES
+        self._size += len(data := part.data) or _EMPTY_PART_BYTES
         self._check(self._size)
         if self._size > MESSAGE_BYTES:
             raise LimitError(f"a message in parts is over {MESSAGE_BYTES} bytes")
+        self._data += data
         if not part.last:
             return None
-        whole, self._pieces, self._size = b"".join(self._pieces), [], 0
+        whole, self._data, self._size = memoryview(self._data), bytearray(), 0
         try:
-            return type(message).FromString(whole)
+            if held is None:
+                return message.FromString(whole)  # type: ignore[arg-type]
+            return handles.parse(type(message), whole, held)
         except DecodeError:
             raise InputError(f"the parts do not make a {type(message).__name__}") from None
 
 
-def to_chunks(files: Mapping[str, bytes]) -> Iterator[FileChunk]:
+def to_chunks(files: Mapping[str, Content]) -> Iterator[FileChunk]:
     for path, data in files.items():
         for start in range(0, len(data) or 1, PART_BYTES):
-            yield FileChunk(path=path, data=data[start : start + PART_BYTES])
+            yield FileChunk(path=path, data=bytes(data[start : start + PART_BYTES]))

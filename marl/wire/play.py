@@ -137,13 +137,19 @@ def decode_layout(table: pb.TeamTable) -> TableLayout:
     )
 
 
-def write_lessons(message: pb.Lessons | SampleResponse, sample: ReplaySample, count: int) -> None:
+def write_lessons(
+    message: pb.Lessons | SampleResponse,
+    sample: ReplaySample,
+    count: int,
+    held: list[memoryview] | None = None,
+) -> None:
+    """`held` is as in `write_tensor`."""
     message.count = count
     for name, column in sample.columns.items():
-        write_tensor(message.columns[name], text_to_codes(column))
-    write_tensor(message.ids, sample.ids)
+        write_tensor(message.columns[name], text_to_codes(column), held)
+    write_tensor(message.ids, sample.ids, held)
     if sample.probabilities is not None:
-        write_tensor(message.probabilities, sample.probabilities)
+        write_tensor(message.probabilities, sample.probabilities, held)
 
 
 class LessonReader:

@@ -9,7 +9,9 @@ from google.protobuf.internal.containers import MessageMap
 
 from marl.batch import Array
 from marl.errors import InputError
+from marl.replay.storage import as_bytes
 from marl.v1 import tensor_pb2 as pb
+from marl.wire import handles
 
 _DTYPES = {
     code: np.dtype(name.removeprefix("DTYPE_").lower()).newbyteorder("<")
@@ -32,11 +34,20 @@ def decode_dtype(code: pb.Dtype.ValueType) -> np.dtype[Any]:
     return _DTYPES[code]
 
 
-def write_tensor(tensor: pb.Tensor, array: Array) -> None:
-    """Fill a message in place, which avoids a copy of the data."""
+def write_tensor(tensor: pb.Tensor, array: Array, held: list[memoryview] | None = None) -> None:
+    """Fill a message in place, which avoids a copy of the data.
+
+    Given `held`, a large array is not copied at all: the message gets a handle, which is valid
+    while that list is kept.
+    """
     tensor.dtype = code = encode_dtype(array.dtype)
     tensor.shape.extend(array.shape)
-    tensor.data = array.astype(_DTYPES[code], copy=False).tobytes()
+    array = array.astype(_DTYPES[code], copy=False)
+    if held is None or array.nbytes < handles.LEAST_BYTES:
+        tensor.data = array.tobytes()
+    else:
+        held.append(view := as_bytes(array).data)
+        tensor.data = handles.refer(view)
 
 
 def encode_tensor(array: Array) -> pb.Tensor:
@@ -46,8 +57,9 @@ def encode_tensor(array: Array) -> pb.Tensor:
 
 
 def decode_tensor(tensor: pb.Tensor) -> Array:
-    """A writable array."""
-    dtype, shape, data = decode_dtype(tensor.dtype), tensor.shape[:], bytearray(tensor.data)
+    """A writable array. If the tensor has a handle, it shares that memory."""
+    dtype, shape, given = decode_dtype(tensor.dtype), tensor.shape[:], handles.resolve(tensor.data)
+    data = bytearray(given) if isinstance(given, bytes) else given
     if len(data) != (size := math.prod(shape) * dtype.itemsize):
         raise InputError(f"a {dtype} tensor of shape {shape} needs {size} bytes, not {len(data)}")
     try:
@@ -56,9 +68,13 @@ def decode_tensor(tensor: pb.Tensor) -> Array:
         raise InputError(f"a tensor cannot have the shape {shape}: {error}") from None
 
 
-def write_tensors(tensors: MessageMap[str, pb.Tensor], arrays: Mapping[str, Array]) -> None:
+def write_tensors(
+    tensors: MessageMap[str, pb.Tensor],
+    arrays: Mapping[str, Array],
+    held: list[memoryview] | None = None,
+) -> None:
     for name, array in arrays.items():
-        write_tensor(tensors[name], array)
+        write_tensor(tensors[name], array, held)
 
 
 def decode_tensors(tensors: Mapping[str, pb.Tensor]) -> dict[str, Array]:
