@@ -37,6 +37,7 @@ class MatchSettings(google.protobuf.message.Message):
     NO_FAST_FIELD_NUMBER: builtins.int
     SNAPSHOT_EVERY_FIELD_NUMBER: builtins.int
     GRACE_SECONDS_FIELD_NUMBER: builtins.int
+    FOLLOWED_FIELD_NUMBER: builtins.int
     name: builtins.str
     """At most 100 letters, digits, '_', '-' and '.'."""
     copies: builtins.int
@@ -60,6 +61,11 @@ class MatchSettings(google.protobuf.message.Message):
     """Steps the upstream env even where a fast form applies. The results are the same."""
     grace_seconds: builtins.float
     """How long a player that drops may take to rejoin; 30 if absent."""
+    followed: builtins.bool
+    """Promises a reader that calls `ReadResults` from cursor to cursor until the match ends. No result
+    is then dropped until a call has asked from a later cursor. While those that are unread are over
+    the server's `results_bytes`, the match waits between two ticks.
+    """
     @property
     def env(self) -> marl.v1.env_pb2.Env: ...
     @property
@@ -98,9 +104,10 @@ class MatchSettings(google.protobuf.message.Message):
         no_fast: builtins.bool = ...,
         snapshot_every: collections.abc.Iterable[builtins.int] | None = ...,
         grace_seconds: builtins.float | None = ...,
+        followed: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_grace_seconds", b"_grace_seconds", "env", b"env", "grace_seconds", b"grace_seconds"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_grace_seconds", b"_grace_seconds", "copies", b"copies", "env", b"env", "episodes", b"episodes", "grace_seconds", b"grace_seconds", "grant_info", b"grant_info", "grant_state", b"grant_state", "name", b"name", "no_fast", b"no_fast", "players", b"players", "record", b"record", "seed", b"seed", "snapshot_every", b"snapshot_every", "steps", b"steps", "teams", b"teams", "training", b"training", "workers", b"workers"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_grace_seconds", b"_grace_seconds", "copies", b"copies", "env", b"env", "episodes", b"episodes", "followed", b"followed", "grace_seconds", b"grace_seconds", "grant_info", b"grant_info", "grant_state", b"grant_state", "name", b"name", "no_fast", b"no_fast", "players", b"players", "record", b"record", "seed", b"seed", "snapshot_every", b"snapshot_every", "steps", b"steps", "teams", b"teams", "training", b"training", "workers", b"workers"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_grace_seconds", b"_grace_seconds"]) -> typing.Literal["grace_seconds"] | None: ...
 
 global___MatchSettings = MatchSettings
@@ -495,7 +502,7 @@ class ReadResultsResponse(google.protobuf.message.Message):
     cursor: builtins.int
     """Where the next page begins."""
     more: builtins.bool
-    """Whether that page is there already."""
+    """Whether to ask for that page at once: it is there already, or a `followed` match waits for the call."""
     @property
     def episodes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Episodes]: ...
     @property
@@ -525,7 +532,7 @@ class Episodes(google.protobuf.message.Message):
 
     @typing.final
     class Info(google.protobuf.message.Message):
-        """Numbers that were in one seat's last info."""
+        """Numbers that were in one seat's last info. Their names are bounded as those of metrics are."""
 
         DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -632,7 +639,8 @@ class FileChunk(google.protobuf.message.Message):
       tickets.json           the players' tickets: keep it secret
       tables/T.safetensors   team T's table
       players/P/NAME         what player P gave in `Saved.state`
-      shared/P.safetensors   what player P last gave in `Act.shared`
+      shared/P.safetensors   what player P last gave in `Act.shared`; a tensor called "__metadata__" has
+                             another name there, which match.json gives
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
@@ -738,11 +746,13 @@ class RestoreMatchRequest(google.protobuf.message.Message):
     STEPS_FIELD_NUMBER: builtins.int
     SNAPSHOT_EVERY_FIELD_NUMBER: builtins.int
     WORKERS_FIELD_NUMBER: builtins.int
+    FOLLOWED_FIELD_NUMBER: builtins.int
     name: builtins.str
     """The new match's name."""
     steps: builtins.int
     """The new budget, counting the steps already taken; 0 keeps the snapshot's."""
     workers: builtins.int
+    followed: builtins.bool
     @property
     def chunk(self) -> global___FileChunk: ...
     @property
@@ -757,9 +767,10 @@ class RestoreMatchRequest(google.protobuf.message.Message):
         steps: builtins.int = ...,
         snapshot_every: collections.abc.Iterable[builtins.int] | None = ...,
         workers: builtins.int = ...,
+        followed: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["chunk", b"chunk"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["chunk", b"chunk", "name", b"name", "snapshot_every", b"snapshot_every", "steps", b"steps", "workers", b"workers"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["chunk", b"chunk", "followed", b"followed", "name", b"name", "snapshot_every", b"snapshot_every", "steps", b"steps", "workers", b"workers"]) -> None: ...
 
 global___RestoreMatchRequest = RestoreMatchRequest
 

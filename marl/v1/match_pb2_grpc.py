@@ -140,8 +140,9 @@ class MatchServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ReadResults(self, request, context):
-        """Reads finished episodes and metrics a page at a time, without loss. A match keeps the latest
-        `results_bytes` of them; a cursor from before those gets RESOURCE_EXHAUSTED, which names the first.
+        """Reads finished episodes and metrics a page at a time. A match keeps the latest `results_bytes` of
+        them; a cursor from before those gets RESOURCE_EXHAUSTED, which names the first. A reader that must
+        lose none makes the match `followed`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -151,6 +152,7 @@ class MatchServiceServicer(object):
         """Saves a training match between two ticks and streams the files. One that has finished gives the
         snapshot that it ended with. FAILED_PRECONDITION if it has not begun, or ended early. While
         the match holds a periodic snapshot, even after it has ended, this collects that one instead.
+        ABORTED if the server's disk has no room for it; the match plays on.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -69,8 +69,9 @@ class MatchServiceStub:
         marl.v1.match_pb2.ReadResultsRequest,
         marl.v1.match_pb2.ReadResultsResponse,
     ]
-    """Reads finished episodes and metrics a page at a time, without loss. A match keeps the latest
-    `results_bytes` of them; a cursor from before those gets RESOURCE_EXHAUSTED, which names the first.
+    """Reads finished episodes and metrics a page at a time. A match keeps the latest `results_bytes` of
+    them; a cursor from before those gets RESOURCE_EXHAUSTED, which names the first. A reader that must
+    lose none makes the match `followed`.
     """
 
     SnapshotMatch: grpc.UnaryStreamMultiCallable[
@@ -80,6 +81,7 @@ class MatchServiceStub:
     """Saves a training match between two ticks and streams the files. One that has finished gives the
     snapshot that it ended with. FAILED_PRECONDITION if it has not begun, or ended early. While
     the match holds a periodic snapshot, even after it has ended, this collects that one instead.
+    ABORTED if the server's disk has no room for it; the match plays on.
     """
 
     ReleaseSnapshot: grpc.UnaryUnaryMultiCallable[
@@ -146,8 +148,9 @@ class MatchServiceAsyncStub:
         marl.v1.match_pb2.ReadResultsRequest,
         marl.v1.match_pb2.ReadResultsResponse,
     ]
-    """Reads finished episodes and metrics a page at a time, without loss. A match keeps the latest
-    `results_bytes` of them; a cursor from before those gets RESOURCE_EXHAUSTED, which names the first.
+    """Reads finished episodes and metrics a page at a time. A match keeps the latest `results_bytes` of
+    them; a cursor from before those gets RESOURCE_EXHAUSTED, which names the first. A reader that must
+    lose none makes the match `followed`.
     """
 
     SnapshotMatch: grpc.aio.UnaryStreamMultiCallable[
@@ -157,6 +160,7 @@ class MatchServiceAsyncStub:
     """Saves a training match between two ticks and streams the files. One that has finished gives the
     snapshot that it ended with. FAILED_PRECONDITION if it has not begun, or ended early. While
     the match holds a periodic snapshot, even after it has ended, this collects that one instead.
+    ABORTED if the server's disk has no room for it; the match plays on.
     """
 
     ReleaseSnapshot: grpc.aio.UnaryUnaryMultiCallable[
@@ -237,8 +241,9 @@ class MatchServiceServicer(metaclass=abc.ABCMeta):
         request: marl.v1.match_pb2.ReadResultsRequest,
         context: _ServicerContext,
     ) -> typing.Union[marl.v1.match_pb2.ReadResultsResponse, collections.abc.Awaitable[marl.v1.match_pb2.ReadResultsResponse]]:
-        """Reads finished episodes and metrics a page at a time, without loss. A match keeps the latest
-        `results_bytes` of them; a cursor from before those gets RESOURCE_EXHAUSTED, which names the first.
+        """Reads finished episodes and metrics a page at a time. A match keeps the latest `results_bytes` of
+        them; a cursor from before those gets RESOURCE_EXHAUSTED, which names the first. A reader that must
+        lose none makes the match `followed`.
         """
 
     @abc.abstractmethod
@@ -250,6 +255,7 @@ class MatchServiceServicer(metaclass=abc.ABCMeta):
         """Saves a training match between two ticks and streams the files. One that has finished gives the
         snapshot that it ended with. FAILED_PRECONDITION if it has not begun, or ended early. While
         the match holds a periodic snapshot, even after it has ended, this collects that one instead.
+        ABORTED if the server's disk has no room for it; the match plays on.
         """
 
     @abc.abstractmethod

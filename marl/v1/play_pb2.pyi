@@ -854,7 +854,10 @@ class Progress(google.protobuf.message.Message):
     """Gradient steps."""
     @property
     def metrics(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
-        """Such as losses. They are logged under the player's first seat, at the match's current step."""
+        """Such as losses. They are logged under the player's first seat, at the match's current step.
+        A name of over 200 characters is shortened, and a player's names after its first 1,000 are left
+        out; `Match.warnings` then says so.
+        """
 
     def __init__(
         self,

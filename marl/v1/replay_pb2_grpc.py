@@ -125,7 +125,8 @@ class ReplayServiceServicer(object):
     def Remember(self, request_iterator, context):
         """Adds rows, all or none, and answers once they can be sampled. Send one request, whole or as
         parts. INVALID_ARGUMENT if the rows do not fit the table's columns; RESOURCE_EXHAUSTED if they
-        are the first, and all tables, when full, would be larger than the server allows.
+        are the first, and all tables, when full, would be larger than the server allows, or
+        while too many rows are in transit (`transit_bytes`).
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -134,7 +135,8 @@ class ReplayServiceServicer(object):
     def Sample(self, request, context):
         """Draws batches, with replacement. Each response is drawn when the one before it has been handed
         to the transport, so a slow reader holds back only its own stream. FAILED_PRECONDITION if the
-        table is empty; RESOURCE_EXHAUSTED for a batch over the server's `lesson_bytes`.
+        table is empty; RESOURCE_EXHAUSTED for a batch over the server's `lesson_bytes`, or one that does
+        not fit in `transit_bytes` beside the others that are being sent.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -63,7 +63,8 @@ class ReplayServiceStub:
     ]
     """Adds rows, all or none, and answers once they can be sampled. Send one request, whole or as
     parts. INVALID_ARGUMENT if the rows do not fit the table's columns; RESOURCE_EXHAUSTED if they
-    are the first, and all tables, when full, would be larger than the server allows.
+    are the first, and all tables, when full, would be larger than the server allows, or
+    while too many rows are in transit (`transit_bytes`).
     """
 
     Sample: grpc.UnaryStreamMultiCallable[
@@ -72,7 +73,8 @@ class ReplayServiceStub:
     ]
     """Draws batches, with replacement. Each response is drawn when the one before it has been handed
     to the transport, so a slow reader holds back only its own stream. FAILED_PRECONDITION if the
-    table is empty; RESOURCE_EXHAUSTED for a batch over the server's `lesson_bytes`.
+    table is empty; RESOURCE_EXHAUSTED for a batch over the server's `lesson_bytes`, or one that does
+    not fit in `transit_bytes` beside the others that are being sent.
     """
 
     UpdatePriorities: grpc.UnaryUnaryMultiCallable[
@@ -124,7 +126,8 @@ class ReplayServiceAsyncStub:
     ]
     """Adds rows, all or none, and answers once they can be sampled. Send one request, whole or as
     parts. INVALID_ARGUMENT if the rows do not fit the table's columns; RESOURCE_EXHAUSTED if they
-    are the first, and all tables, when full, would be larger than the server allows.
+    are the first, and all tables, when full, would be larger than the server allows, or
+    while too many rows are in transit (`transit_bytes`).
     """
 
     Sample: grpc.aio.UnaryStreamMultiCallable[
@@ -133,7 +136,8 @@ class ReplayServiceAsyncStub:
     ]
     """Draws batches, with replacement. Each response is drawn when the one before it has been handed
     to the transport, so a slow reader holds back only its own stream. FAILED_PRECONDITION if the
-    table is empty; RESOURCE_EXHAUSTED for a batch over the server's `lesson_bytes`.
+    table is empty; RESOURCE_EXHAUSTED for a batch over the server's `lesson_bytes`, or one that does
+    not fit in `transit_bytes` beside the others that are being sent.
     """
 
     UpdatePriorities: grpc.aio.UnaryUnaryMultiCallable[
@@ -195,7 +199,8 @@ class ReplayServiceServicer(metaclass=abc.ABCMeta):
     ) -> typing.Union[marl.v1.replay_pb2.RememberResponse, collections.abc.Awaitable[marl.v1.replay_pb2.RememberResponse]]:
         """Adds rows, all or none, and answers once they can be sampled. Send one request, whole or as
         parts. INVALID_ARGUMENT if the rows do not fit the table's columns; RESOURCE_EXHAUSTED if they
-        are the first, and all tables, when full, would be larger than the server allows.
+        are the first, and all tables, when full, would be larger than the server allows, or
+        while too many rows are in transit (`transit_bytes`).
         """
 
     @abc.abstractmethod
@@ -206,7 +211,8 @@ class ReplayServiceServicer(metaclass=abc.ABCMeta):
     ) -> typing.Union[collections.abc.Iterator[marl.v1.replay_pb2.SampleResponse], collections.abc.AsyncIterator[marl.v1.replay_pb2.SampleResponse]]:
         """Draws batches, with replacement. Each response is drawn when the one before it has been handed
         to the transport, so a slow reader holds back only its own stream. FAILED_PRECONDITION if the
-        table is empty; RESOURCE_EXHAUSTED for a batch over the server's `lesson_bytes`.
+        table is empty; RESOURCE_EXHAUSTED for a batch over the server's `lesson_bytes`, or one that does
+        not fit in `transit_bytes` beside the others that are being sent.
         """
 
     @abc.abstractmethod

@@ -4,11 +4,12 @@ import os
 from collections.abc import Mapping
 from typing import Annotated, Self
 
+import psutil
 from pydantic import BaseModel, ByteSize, ConfigDict, Field, ValidationError
 
 from marl.errors import InputError, LimitError, suggestion
 
-_MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+_MEMORY = psutil.virtual_memory().total
 _MIB, _GIB = 1 << 20, 1 << 30
 
 Count = Annotated[int, Field(ge=1, lt=2**31)]
@@ -27,7 +28,12 @@ class Limits(BaseModel):
     streams: Count = Field(4096, description="the open streams of all clients")
     ticket_streams: Count = Field(16, description="the open streams of one ticket")
     table_bytes: Bytes = Field(ByteSize(_MEMORY // 2), description="all tables, when full")
-    lesson_bytes: Bytes = Field(ByteSize(_GIB), description="one turn's lessons, or one batch")
+    lesson_bytes: Bytes = Field(
+        ByteSize(1536 * _MIB), description="one turn's lessons, or one batch"
+    )
+    transit_bytes: Bytes = Field(
+        ByteSize(_MEMORY // 3), description="all rows on their way into and out of tables"
+    )
     results_bytes: Bytes = Field(ByteSize(256 * _MIB), description="the results that a match keeps")
     worker_bytes: Bytes = Field(ByteSize(4 * _GIB), description="the memory of one worker")
     startup_seconds: Seconds = Field(20, description="building one copy of an env")

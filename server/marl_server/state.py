@@ -29,7 +29,7 @@ class ServerState:
         self.options = options
         self.limits = limits = options.limits
         self.pool = WorkerPool(limits, RayWorker.start) if options.ray else WorkerPool(limits)
-        self.tables = TableRegistry(limits)
+        self.tables = TableRegistry(limits, options.data)
         self.matches = MatchRegistry(self.pool, self.tables, options.factories)
         self.tournaments = TournamentRegistry(self.pool, options.factories, options.data)
         self.streams = 0

@@ -18,6 +18,7 @@ from marl.v1.tensor_pb2 import Part
 from marl.wire.tensors import encode_tensor
 from marl_server.limits import Limits
 from marl_server.tables.registry import WRITERS, TableRegistry
+from marl_server.tables.table import Table
 from tests.client.test_rejoining import Student, relay
 
 
@@ -217,7 +218,7 @@ def test_remember_takes_exactly_one_whole_request(table, stub):
 
 
 def test_a_teams_table_is_the_matchs_to_remove():
-    tables, teams = TableRegistry(Limits()), ReplayBuffer(1)
+    tables, teams = TableRegistry(Limits()), Table(ReplayBuffer(1))
     tables.publish("duo", {"agent_0": teams})
     with pytest.raises(OutOfOrderError, match="belongs to a match"):
         asyncio.run(tables.delete("duo/agent_0"))
@@ -228,11 +229,11 @@ def test_a_teams_table_is_the_matchs_to_remove():
 
 def test_only_the_longest_silent_writer_is_forgotten():
     tables = TableRegistry(Limits())
-    table = asyncio.run(tables.create("memory", capacity=1))
+    table = asyncio.run(tables.create("memory", capacity=1)).buffer
 
     def is_added(writer, sequence):
         before = table.inserted
-        tables.remember("memory", {"x": np.zeros(1)}, writer, sequence)
+        asyncio.run(tables.remember("memory", {"x": np.zeros(1)}, writer, sequence))
         return table.inserted > before
 
     assert all(is_added(str(writer), 5) for writer in range(WRITERS))

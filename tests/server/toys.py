@@ -4,7 +4,7 @@ import os
 import time
 
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete
 from pettingzoo import ParallelEnv
 
 from tests.toy_envs import Counter, Turns
@@ -12,7 +12,7 @@ from tests.toy_envs import Counter, Turns
 ENVS = {
     **{name: f"tests.toy_envs:{name}" for name in ("Counter", "Faulty", "Echo", "Relay", "Turns")},
     **{name: f"tests.server.toys:{name}" for name in ("Squads", "Dice", "Probe", "Wide", "Wordy")},
-    **{name: f"tests.server.toys:{name}" for name in ("Brittle", "Shaky", "Greedy")},
+    **{name: f"tests.server.toys:{name}" for name in ("Brittle", "Shaky", "Greedy", "Named")},
 }
 
 
@@ -42,6 +42,24 @@ class Squads(ParallelEnv):
 
     def _observations(self):
         return {agent: number for number, agent in enumerate(self.possible_agents)}
+
+
+class Named(Squads):
+    """Has these names for its first seat, its observation's key, and a number in its infos."""
+
+    def __init__(self, seat="first", key="key", info=None):
+        self.possible_agents, self.key, self.info = [seat, "other"], key, info or key
+        self.metadata = {}
+
+    def observation_space(self, agent):
+        return Dict({self.key: Discrete(2)})
+
+    def step(self, actions):
+        *results, infos = super().step(actions)
+        return *results, {agent: {self.info: 1.0} for agent in infos}
+
+    def _observations(self):
+        return {agent: {self.key: 1} for agent in self.possible_agents}
 
 
 class Dice(Counter):

@@ -4,20 +4,24 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from functools import cached_property
 
 from marl.description import EnvDescription
 from marl.errors import AccessError, ArenaError, InputError, LimitError, OutOfOrderError, TakenError
 from marl.v1 import match_pb2
 from marl.v1 import play_pb2 as pb
-from marl.wire.envs import decode_groups, encode_description, encode_seat
+from marl.v1.env_pb2 import EnvDescription as EncodedEnv
+from marl.v1.env_pb2 import Seat as EncodedSeat
+from marl.wire import handles
+from marl.wire.envs import decode_groups, encode_description
 from marl.wire.spaces import encode_leaves, encode_space
 from marl_server import logs
 from marl_server.envs.interface import EpisodeSchedule, StepResult
 from marl_server.limits import Limits
+from marl_server.matches.match_teams import Teams
 from marl_server.matches.player import Player, Roster, derive_seed
 from marl_server.matches.results import EpisodeResults
 from marl_server.matches.snapshots import Snapshot, SnapshotRequests
-from marl_server.matches.teams import Teams
 from marl_server.matches.tick_loop import TickLoop
 from marl_server.tables.registry import TableRegistry
 from marl_server.workers.runners import EnvRunner
@@ -41,7 +45,8 @@ class Match:
         self.roster = Roster(env, decode_groups(settings.teams))
         self.reserved = [self.roster.admit(p.names, reserved=True) for p in settings.players]
         self.teams = Teams(settings, env, self.roster, tables, limits)
-        self.ticks = TickLoop(settings, env, schedule, runner, EpisodeResults(limits))
+        results = EpisodeResults(limits, followed=settings.followed)
+        self.ticks = TickLoop(settings, env, schedule, runner, results)
         self.end: pb.End | None = None
         self.ended = asyncio.Event()
         self.used_at = time.monotonic()
@@ -75,7 +80,7 @@ class Match:
         if whole and self.env.api == "aec" and any(p.whole for p in self.roster.players if p.send):
             raise InputError("a turn-based match can have only one player that joins `whole`")
         player = who if isinstance(who, Player) else self.roster.admit(who, reserved=False)
-        if player not in self.roster.players:
+        if player not in self.roster:
             raise AccessError("the ticket is no longer valid: its player has left")
         if player.send:
             raise TakenError(f"seat {player.name} is taken: a client has joined with its ticket")
@@ -97,7 +102,7 @@ class Match:
             return
         if not self.settings.training:
             ready.ClearField("lessons")
-        player.ready = ready
+        self.roster.set_ready(player, ready)
         self.teams.check_request(player)
         player.about = about
         if self.roster.all_ready:
@@ -107,10 +112,11 @@ class Match:
     def leave(self, player: Player, how: str) -> None:
         self.used_at = time.monotonic()
         if self._task or self.end:
-            player.send = None
+            player.send, player.held = None, []
             self.stop(pb.End.REASON_LEFT, f"{', '.join(player.seats)} {how}")
         else:
             self.roster.vacate(player)
+            self.teams.forget_requests()
 
     def stop(self, reason: pb.End.Reason.ValueType, detail: str) -> None:
         if self.end:
@@ -123,6 +129,7 @@ class Match:
         for player in self.roster.players:
             player.tell(pb.PlayResponse(end=self.end))
         self._runner.close()
+        self.teams.end_lessons()
         self._snapshots.answer(None)
         self.ended.set()
         logs.ended("match", self.settings.name, self.end)
@@ -130,6 +137,7 @@ class Match:
     def drain(self) -> None:
         """End after this tick, and keep a snapshot as a match that reaches its budget does."""
         self._draining = True
+        self.ticks.results.changed.set()
 
     async def snapshot(self, *, keep: bool = False) -> Snapshot:
         """The periodic snapshot that is held, or else a new one. With `keep`, it stays held."""
@@ -142,6 +150,7 @@ class Match:
             if not keep:
                 self.release_snapshot(snapshot.steps)
             return snapshot
+        self.ticks.results.changed.set()  # The match may be waiting for this very caller to read.
         if not self.end and (snapshot := await self._snapshots.request()):
             return snapshot
         assert self.end
@@ -177,28 +186,36 @@ class Match:
             episodes=self.ticks.episodes,
             voided=self.ticks.voided,
             void_reason=self.ticks.void_reason,
-            warnings=self.ticks.warnings,
+            warnings=self.ticks.warnings | self.ticks.results.warnings,
             idle_seats=self.ticks.idle,
             unrewarded_seats=self.ticks.unrewarded,
             seconds=now - self._began_at if self._task else 0.0,
             held_snapshot=held.steps if held else 0,
         )
 
+    @cached_property
+    def _encoded_env(self) -> EncodedEnv:
+        return encode_description(self.env)
+
+    @cached_property
+    def _encoded_seats(self) -> dict[str, EncodedSeat]:
+        return {seat.name: seat for seat in self._encoded_env.seats}
+
     def _start(self, player: Player) -> pb.Start:
-        team = self.roster.team_of(player)
+        team, seats = self.roster.team_of(player), self._encoded_seats
         state_space = self.ticks.state_space
         return pb.Start(
             match=self.settings.name,
-            env=encode_description(self.env),
-            seats=map(encode_seat, player.seats.values()),
-            teammates=[encode_seat(self.env.seats[s]) for s in team if s not in player.seats],
+            env=self._encoded_env,
+            seats=[seats[name] for name in player.seats],
+            teammates=[seats[name] for name in team if name not in player.seats],
             state_space=None if state_space is None else encode_space(state_space),
             state_leaves=None if state_space is None else encode_leaves(state_space),
             copies=self.settings.copies,
             training=self.settings.training,
             seed=derive_seed(self.settings.seed, f"player {player.name}"),
             ticket=player.ticket,
-            state=player.state,
+            state={name: handles.refer(data) for name, data in player.state.items()},
             steps=self.settings.steps,
             grace_seconds=self.settings.grace_seconds,
         )
@@ -223,15 +240,25 @@ class Match:
         actions = await ticks.ask(self._first)
         while actions and ticks.steps < budget and not self._draining:
             if self._snapshots.wanted(ticks.steps):
-                await self._snapshots.wait_for_release()
-                await ticks.save()
-                self._snapshots.give(await self._capture())
-            actions = await ticks.ask(await ticks.step(actions))
+                await self._take_snapshot()
+            if not ticks.results.full:
+                actions = await ticks.ask(await ticks.step(actions))
+            elif not (self._snapshots.requested or self._draining):
+                ticks.results.changed.clear()
+                await ticks.results.changed.wait()
         if ticks.voided and not (actions or ticks.episodes):
             raise ArenaError(f"every episode was voided. The last: {ticks.void_reason}")
         await ticks.void()
         if self.settings.training:
             await ticks.save()
+
+    async def _take_snapshot(self) -> None:
+        await self._snapshots.wait_for_release()
+        await self.ticks.save()
+        try:
+            self._snapshots.give(await self._capture())
+        except ArenaError as error:
+            self._snapshots.fail(self.ticks.steps, error)
 
     async def _capture(self) -> Snapshot:
         ticks = self.ticks

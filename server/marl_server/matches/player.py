@@ -1,10 +1,12 @@
 """A match's players: the seats that each holds, its open turn, and the checks on its answer."""
 
 import asyncio
+import bisect
 import hashlib
 import re
 import secrets
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from marl.actions import ActionError
@@ -15,6 +17,7 @@ from marl.errors import InputError, OutOfOrderError, TakenError
 from marl.replay.buffer import check_priorities
 from marl.rows import Rows
 from marl.v1 import play_pb2 as pb
+from marl.wire import handles
 from marl.wire.play import decode_decision
 from marl.wire.tensors import decode_tensor, decode_tensors
 
@@ -64,11 +67,13 @@ class Player:
     ready: pb.Ready | None = None
     about: dict[str, str] = field(default_factory=dict)
     """From its last `Ready`."""
-    state: dict[str, bytes] = field(default_factory=dict)
+    state: dict[str, handles.Buffer] = field(default_factory=dict)
     """From its last `Saved`."""
     updates: int = 0
     extras: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """The row shapes of the extras that its team stores."""
+    held: list[memoryview] = field(default_factory=list)
+    """What the handles in its open turn stand for. A client that rejoins is sent it again."""
 
     _turn: _OpenTurn | None = None
     _answered: int | None = None
@@ -109,6 +114,7 @@ class Player:
             return
         self._turn.answer.set_result(answer)
         self._turn, self._answered = None, act.tick
+        self.held.clear()
 
     def save(self, tick: int) -> asyncio.Future[pb.Progress]:
         self._saving = saving = asyncio.get_running_loop().create_future()
@@ -121,7 +127,7 @@ class Player:
         for name in saved.state:
             if not NAME.fullmatch(name):
                 raise InputError(f"{name!r} cannot name saved state: {NAME_RULE}")
-        self.state = dict(sorted(saved.state.items()))
+        self.state = {name: handles.resolve(saved.state[name]) for name in sorted(saved.state)}
         self._saving.set_result(saved.progress)
         self._saving = None
 
@@ -157,49 +163,84 @@ class Player:
 
 
 class Roster:
-    """A match's players and teams."""
+    """A match's players and teams. Admitting a player costs no more among many than among few."""
 
     def __init__(self, env: EnvDescription, teams: Iterable[Iterable[str]]) -> None:
         self._env = env
-        self._teams = _complete(env, [select_seats(globs, list(env.seats)) for globs in teams])
+        self._named = _complete(env, [self._select(globs) for globs in teams])
         self.players: list[Player] = []
         """In order of their first seats, so that nothing depends on who came first."""
+        self._holders: dict[str, Player] = {}
+        self._ready: set[str] = set()
+        self._merge()
+
+    def __contains__(self, player: Player) -> bool:
+        return self._holders.get(player.name) is player
 
     def admit(self, globs: Sequence[str], *, reserved: bool) -> Player:
         """A new player for the seats that match or, given no globs, for all that are free."""
-        taken = {seat for player in self.players for seat in player.seats}
-        free = [seat for seat in self._env.seats if seat not in taken]
-        names = select_seats(globs, list(self._env.seats)) if globs else free or self._env.seats
-        if clash := [name for name in names if name in taken]:
-            others = f"Free: {', '.join(free)}." if free else "No seat is free."
+        names = self._select(globs) if globs else self._free() or self._env.seats
+        if clash := [name for name in names if name in self._holders]:
+            others = f"Free: {', '.join(free)}." if (free := self._free()) else "No seat is free."
             raise TakenError(f"seat {clash[0]} is taken. {others}")
         player = Player({name: self._env.seats[name] for name in names}, reserved)
-        self.players.append(player)
-        self.players.sort(key=lambda player: player.seats[player.name].index)
+        bisect.insort(self.players, player, key=lambda player: player.seats[player.name].index)
+        self._holders |= dict.fromkeys(names, player)
+        if len({self._positions[name] for name in names}) > 1:
+            self._merge()
         return player
+
+    def set_ready(self, player: Player, ready: pb.Ready) -> None:
+        player.ready = ready
+        self._ready.update(player.seats)
 
     def vacate(self, player: Player) -> None:
         """Free a player's seats for another client. Only before the first tick."""
+        self._ready.difference_update(player.seats)
         player.send = player.ready = None
         if not player.reserved:
             self.players.remove(player)
+            for name in player.seats:
+                del self._holders[name]
+            if len(player.seats) > 1:
+                self._merge()
 
     @property
     def all_ready(self) -> bool:
-        ready = sum(len(player.seats) for player in self.players if player.ready is not None)
-        return ready == len(self._env.seats)
+        return len(self._ready) == len(self._env.seats)
+
+    def are_ready(self, seats: Names) -> bool:
+        return len(self._ready) >= len(seats) and self._ready.issuperset(seats)
+
+    def position(self, player: Player) -> int:
+        """Its team's place among `teams`."""
+        return self._positions[player.name]
 
     def team_of(self, player: Player) -> Names:
-        return next(team for team in self.teams() if player.name in team)
+        return self.teams[self.position(player)]
 
-    def teams(self) -> list[Names]:
-        """The match's teams, with those merged that have a player in common."""
-        teams = [set(team) for team in self._teams]
+    def members(self, team: Names) -> list[Player]:
+        return [*dict.fromkeys(self._holders[seat] for seat in team if seat in self._holders)]
+
+    def _merge(self) -> None:
+        """Work out `teams`: the match's own, with those merged that have a player in common."""
+        team_of = {seat: team for team in map(set, self._named) for seat in team}
         for player in self.players:
-            touched = [team for team in teams if not team.isdisjoint(player.seats)]
-            teams = [team for team in teams if team not in touched] + [set().union(*touched)]
-        ordered = [tuple(seat for seat in self._env.seats if seat in team) for team in teams]
-        return sorted(ordered, key=lambda team: self._env.seats[team[0]].index)
+            own = team_of[player.name]
+            for other in (team_of[seat] for seat in player.seats if seat not in own):
+                own |= other
+                team_of |= dict.fromkeys(other, own)
+        self.teams = _grouped(self._env.seats, lambda seat: id(team_of[seat]))
+        self._positions = _positions(self.teams)
+
+    def _select(self, globs: Iterable[str]) -> Names:
+        seats, wanted = self._env.seats, list(globs)
+        if all(name in seats for name in wanted):
+            return tuple(sorted(set(wanted), key=lambda name: seats[name].index))
+        return select_seats(wanted, list(seats))
+
+    def _free(self) -> list[str]:
+        return [seat for seat in self._env.seats if seat not in self._holders]
 
 
 def _complete(env: EnvDescription, named: list[Names]) -> list[Names]:
@@ -209,9 +250,18 @@ def _complete(env: EnvDescription, named: list[Names]) -> list[Names]:
         if twice := placed.intersection(team):
             raise InputError(f"seat {min(twice)} is in two teams")
         placed.update(team)
-    rest = [
-        tuple(seat for seat in role if seat in side and seat not in placed)
-        for role in env.roles
-        for side in env.sides
-    ]
-    return [team for team in named + rest if team]
+    role, side = _positions(env.roles), _positions(env.sides)
+    rest = (seat for seat in env.seats if seat not in placed)
+    return named + _grouped(rest, lambda seat: (role[seat], side[seat]))
+
+
+def _grouped(seats: Iterable[str], key: Callable[[str], Hashable]) -> list[Names]:
+    """In order of each group's first seat."""
+    groups = defaultdict[Hashable, list[str]](list)
+    for seat in seats:
+        groups[key(seat)].append(seat)
+    return [tuple(group) for group in groups.values()]
+
+
+def _positions(groups: Iterable[Names]) -> dict[str, int]:
+    return {seat: position for position, group in enumerate(groups) for seat in group}

@@ -1,7 +1,7 @@
 """The server's matches, by name and by ticket, and a client's way into one."""
 
 import asyncio
-import hmac
+import hashlib
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -26,6 +26,7 @@ from marl_server.envs.interface import EnvConfig, EpisodeSchedule
 from marl_server.limits import Limits
 from marl_server.matches.match import STOPPED, Match
 from marl_server.matches.player import NAME, NAME_RULE, Player
+from marl_server.matches.results import as_utf8
 from marl_server.matches.snapshots import Snapshot
 from marl_server.sessions.session import Outbox
 from marl_server.tables.registry import TableRegistry
@@ -43,6 +44,8 @@ class MatchRegistry:
         self._pool, self._tables, self._factories = pool, tables, factories
         self._matches: dict[str, Match] = {}
         self._opening: set[str] = set()
+        # By the ticket's digest, so that the time which a lookup takes tells nothing of a ticket.
+        self._holders: dict[bytes, tuple[Match, Player]] = {}
         self._limits, self._closed = pool.limits, False
         self._deleted = asyncio.Event()
         self._past = Counter[str]()  # Deleted matches' counts, less restored ones' starting counts.
@@ -69,11 +72,16 @@ class MatchRegistry:
             self._matches[name].used_at = time.monotonic()
 
     def holder(self, ticket: str) -> tuple[Match, Player]:
-        for match in self:
-            for player in match.roster.players:
-                if hmac.compare_digest(player.ticket.encode(), ticket.encode()):
-                    return match, player
+        if holder := self._holders.get(_digest(ticket)):
+            return holder
         raise AccessError("the secret is neither this server's token nor a ticket for its matches")
+
+    def update_ticket(self, match: Match, player: Player) -> None:
+        """Make a player's ticket valid or not, as it has joined or given up its seats."""
+        if self._matches.get(match.settings.name) is match and player in match.roster:
+            self._holders[_digest(player.ticket)] = match, player
+        elif self._holders.get(_digest(player.ticket)) == (match, player):
+            del self._holders[_digest(player.ticket)]
 
     async def create(self, settings: pb.MatchSettings, snapshot: Snapshot | None = None) -> Match:
         _check_settings(settings, self._limits)
@@ -86,6 +94,8 @@ class MatchRegistry:
             self._matches[name] = await self._open(settings, snapshot)
         finally:
             self._opening.remove(name)
+        for player in self._matches[name].reserved:
+            self.update_ticket(self._matches[name], player)
         if snapshot:
             self._past.subtract(_counts(self._matches[name]))
         if self._closed:
@@ -95,10 +105,9 @@ class MatchRegistry:
         return self._matches[name]
 
     async def restore(self, snapshot: Snapshot, name: str, steps: int) -> Match:
-        tickets = {player.ticket for player in snapshot.players}
-        for match in self:
-            if any(player.ticket in tickets for player in match.roster.players):
-                raise TakenError(f"match {match.settings.name!r} has the snapshot's tickets")
+        for player in snapshot.players:
+            if holder := self._holders.get(_digest(player.ticket)):
+                raise TakenError(f"match {holder[0].settings.name!r} has the snapshot's tickets")
         settings = snapshot.settings
         settings.name, settings.steps = name, steps or settings.steps
         _check_settings(settings, self._limits)
@@ -114,6 +123,8 @@ class MatchRegistry:
         match.stop(End.REASON_DELETED, why)
         match.teams.release_tables()
         self._past.update(_counts(self._matches.pop(name)))
+        for player in match.roster.players:
+            self.update_ticket(match, player)
         self._deleted.set()
         logs.event("match deleted", match=name, reason=why)
 
@@ -154,6 +165,9 @@ class MatchRegistry:
             voids=True,
         )
         env = await self._pool.describe(config)
+        for seat in env.seats:
+            if as_utf8(seat) != seat:
+                raise InputError(f"the env's agent {seat!r} needs a name that is valid Unicode")
         first = snapshot.unfinished if snapshot else np.arange(settings.copies, dtype=np.int64)
         schedule = EpisodeSchedule(settings.seed, settings.copies, first, settings.episodes or None)
         runner = start_runner(self._pool, env, settings.copies, settings.workers)
@@ -164,6 +178,10 @@ class MatchRegistry:
             runner.close()
             raise
         return match
+
+
+def _digest(ticket: str) -> bytes:
+    return hashlib.sha256(as_utf8(ticket).encode()).digest()
 
 
 def _counts(match: Match) -> dict[str, int]:
@@ -209,6 +227,7 @@ class MatchParticipant:
         else:
             raise InputError("a Join needs a match's name, or a ticket in the call's metadata")
         self._match, self._player = match, match.join(who, outbox.send, whole=join.whole)
+        self._matches.update_ticket(match, self._player)
 
     def receive(self, request: play_pb2.PlayRequest) -> None:
         if self._match.end:
@@ -222,6 +241,7 @@ class MatchParticipant:
 
     def leave(self, how: str, *, at_fault: bool) -> None:
         self._match.leave(self._player, how)
+        self._matches.update_ticket(self._match, self._player)
 
     def set_away(self, away: bool) -> None:
         self._player.away = away

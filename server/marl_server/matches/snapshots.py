@@ -4,19 +4,20 @@
 """
 
 import asyncio
+import itertools
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import safetensors
-import safetensors.numpy
 from google.protobuf import json_format
 
 from marl.batch import Array
-from marl.errors import InputError
+from marl.errors import ArenaError, InputError
+from marl.replay.storage import METADATA, BufferSnapshot, Content, TensorReader
 from marl.v1 import match_pb2 as pb
+from marl.wire.handles import LEAST_BYTES, Buffer
 
 VERSION = 1
 
@@ -29,7 +30,7 @@ class SavedPlayer:
     updates: int
     credit: float
     generator: Mapping[str, Any]
-    state: dict[str, bytes]
+    state: dict[str, Buffer]
     shared: dict[str, Array]
 
 
@@ -43,11 +44,11 @@ class Snapshot:
     unfinished: Array
     """Each copy's first unfinished episode."""
     players: list[SavedPlayer]
-    tables: dict[int, bytes]
-    """By the team's position."""
+    tables: dict[int, Content]
+    """By the team's position. They are on disk."""
 
-    def to_files(self) -> dict[str, bytes]:
-        plain = ("seats", "about", "updates", "credit", "generator")
+    def to_files(self) -> dict[str, Content]:
+        """Call it, and read the files a slice at a time, in a thread: both can take long."""
         match = {
             "version": VERSION,
             "settings": json_format.MessageToDict(self.settings, preserving_proto_field_name=True),
@@ -56,27 +57,30 @@ class Snapshot:
             "episodes": self.episodes,
             "voided": self.voided,
             "unfinished": self.unfinished.tolist(),
-            "players": [{name: getattr(player, name) for name in plain} for player in self.players],
+            "players": list(map(_fields, self.players)),
         }
         tickets = {"version": VERSION, "tickets": [player.ticket for player in self.players]}
-        files = {"match.json": json.dumps(match, indent=1).encode()}
+        files: dict[str, Content] = {"match.json": json.dumps(match, indent=1).encode()}
         files["tickets.json"] = json.dumps(tickets).encode()
         files |= {f"tables/{team}.safetensors": table for team, table in self.tables.items()}
         for number, player in enumerate(self.players):
             files |= {f"players/{number}/{name}": data for name, data in player.state.items()}
             if player.shared:
-                files[f"shared/{number}.safetensors"] = safetensors.numpy.save(player.shared)
+                alias = _alias(player.shared)
+                shared = {alias if n == METADATA else n: t for n, t in player.shared.items()}
+                files[f"shared/{number}.safetensors"] = BufferSnapshot({}, shared).to_bytes()
         return files
 
     @classmethod
-    def from_files(cls, files: Mapping[str, bytes]) -> Self:
+    def from_files(cls, files: Mapping[str, Content]) -> Self:
+        """Reads all the files but the tables, so call it in a thread."""
         try:
-            match = json.loads(files["match.json"])
+            match = json.loads(bytes(files["match.json"][:]))
             if match["version"] != VERSION:
                 raise InputError(
                     f"the snapshot has format {match['version']}, and this server reads {VERSION}"
                 )
-            tickets = json.loads(files["tickets.json"])["tickets"]
+            tickets = json.loads(bytes(files["tickets.json"][:]))["tickets"]
             tables = _within(files, "tables/")
             return cls(
                 settings=json_format.ParseDict(match["settings"], pb.MatchSettings()),
@@ -98,33 +102,54 @@ class Snapshot:
         except (
             ArithmeticError,
             AttributeError,
+            IndexError,
             RecursionError,
             TypeError,
             ValueError,
             json_format.Error,
-            safetensors.SafetensorError,
         ) as error:
             raise InputError(f"the snapshot is damaged: {error}") from None
 
 
+def _fields(player: SavedPlayer) -> dict[str, Any]:
+    plain = ("seats", "about", "updates", "credit", "generator")
+    fields = {name: getattr(player, name) for name in plain}
+    if METADATA in player.shared:
+        fields["shared_names"] = {_alias(player.shared): METADATA}
+    return fields
+
+
+def _alias(shared: Mapping[str, Array]) -> str:
+    """A free name for a tensor that has the one which safetensors keeps for itself."""
+    return next(name for n in itertools.count() if (name := f"{METADATA}{n}") not in shared)
+
+
 def _player(
-    files: Mapping[str, bytes], number: int, fields: Mapping[str, Any], ticket: str
+    files: Mapping[str, Content], number: int, fields: Mapping[str, Any], ticket: str
 ) -> SavedPlayer:
     np.random.default_rng().bit_generator.state = fields["generator"]  # Raises if it is damaged.
-    shared = files.get(f"shared/{number}.safetensors")
+    shown = pb.Match.Player(about=fields["about"], updates=int(fields["updates"]))  # So does this.
+    shared = {}
+    if content := files.get(f"shared/{number}.safetensors"):
+        file, names = TensorReader(content), fields.get("shared_names", {})
+        shared = {names.get(name, name): file.read(name) for name in file.names}
+    state = {name: data[:] for name, data in _within(files, f"players/{number}/").items()}
     return SavedPlayer(
         seats=[str(seat) for seat in fields["seats"]],
-        about=dict(fields["about"]),
-        updates=int(fields["updates"]),
+        about=dict(sorted(shown.about.items())),
+        updates=shown.updates,
         credit=float(fields["credit"]),
         generator=fields["generator"],
         ticket=str(ticket),
-        state=_within(files, f"players/{number}/"),
-        shared=safetensors.numpy.load(shared) if shared else {},
+        # A view travels by handle.
+        state={
+            n: data if len(data) < LEAST_BYTES else memoryview(data) for n, data in state.items()
+        },
+        shared=shared,
     )
 
 
-def _within(files: Mapping[str, bytes], folder: str) -> dict[str, bytes]:
+def _within(files: Mapping[str, Content], folder: str) -> dict[str, Content]:
     return {p.removeprefix(folder): data for p, data in files.items() if p.startswith(folder)}
 
 
@@ -139,7 +164,11 @@ class SnapshotRequests:
         self.held: Snapshot | None = None
 
     def wanted(self, steps: int) -> bool:
-        return steps >= self._due or bool(self._requests)
+        return steps >= self._due or self.requested
+
+    @property
+    def requested(self) -> bool:
+        return bool(self._requests)
 
     async def wait_for_release(self) -> None:
         """Wait until no snapshot is held: each is as large as the match's tables."""
@@ -151,6 +180,13 @@ class SnapshotRequests:
         if not self.answer(snapshot) and snapshot.steps >= self._due:
             self.held = snapshot
         self._due = self._next_after(snapshot.steps)
+
+    def fail(self, steps: int, error: ArenaError) -> None:
+        """Pass on why there is no snapshot. Only a periodic one is worth the match's end."""
+        if steps >= self._due:
+            raise error
+        for request in self._take_requests():
+            request.set_exception(error)
 
     def release(self, steps: int) -> None:
         if self.held and self.held.steps == steps:
@@ -164,11 +200,13 @@ class SnapshotRequests:
 
     def answer(self, snapshot: Snapshot | None) -> bool:
         """Resolve the open requests. Returns whether there were any."""
-        waiting = [request for request in self._requests if not request.done()]
-        self._requests.clear()
-        for request in waiting:
+        for request in (waiting := self._take_requests()):
             request.set_result(snapshot)
         return bool(waiting)
+
+    def _take_requests(self) -> list[asyncio.Future[Snapshot | None]]:
+        requests, self._requests = self._requests, []
+        return [request for request in requests if not request.done()]
 
     def _next_after(self, steps: int) -> float:
         multiples = ((steps // period + 1) * period for period in self._periods)

@@ -1,9 +1,9 @@
 """Teams, whose players share one replay buffer: its settings, its filling, and its lessons."""
 
-import asyncio
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -14,15 +14,14 @@ from marl.errors import InputError
 from marl.replay.adder import TableLayout, TransitionAdder
 from marl.replay.buffer import Admit, ReplayBuffer
 from marl.rows import Rows
-from marl.v1 import match_pb2
 from marl.v1 import play_pb2 as pb
 from marl.v1.match_pb2 import MatchSettings
+from marl.wire.parts import PART_BYTES
 from marl.wire.play import decode_layout, write_lessons
 from marl.wire.tensors import write_tensors
 from marl_server.limits import Limits
-from marl_server.matches.player import Answer, Player, Roster, derive_seed
-from marl_server.matches.snapshots import SavedPlayer, Snapshot
-from marl_server.tables.registry import TableRegistry
+from marl_server.matches.player import Answer, Player, derive_seed
+from marl_server.tables.table import Table
 
 _EXTRA_DIMENSIONS, _EXTRA_VALUES = 16, 2**24
 
@@ -112,6 +111,24 @@ def _requested(member: str, request: pb.LessonRequest, api: Api) -> TeamSettings
     return TeamSettings(table.capacity, table.warmup, table.priority_exponent, layout)
 
 
+def check_member(
+    player: Player, table: ReplayBuffer, api: Api, copies: int, limits: Limits
+) -> None:
+    """Raise if the player's own batch size and rate are not possible with its team's table."""
+    assert player.ready is not None
+    if player.ready.HasField("lessons"):
+        request = player.ready.lessons
+        _requested(player.name, request, api)
+        size = _most_lessons(player, request, copies) * table.drawn_bytes(request.batch_size)
+        what = f"at its batch_size and rate, {player.name}'s lessons in one turn are"
+        limits.require("lesson_bytes", size, f"{what} {size / 2**20:,.0f} MiB,")
+
+
+def _most_lessons(player: Player, request: pb.LessonRequest, transitions: int) -> float:
+    """That a player can earn in a tick in which each of its seats adds so many transitions."""
+    return max(1.0, float(np.ceil(request.rate * transitions * len(player.seats))))
+
+
 @dataclass
 class Member:
     """What a team keeps for one of its players."""
@@ -120,6 +137,8 @@ class Member:
     rng: np.random.Generator
     credit: float = 0.0
     """Lessons earned and not yet drawn."""
+    most_lessons: int = 0
+    """That `lesson_bytes` allows in a turn. The end of n-step trajectories can earn more."""
     shared: dict[str, Array] = field(default_factory=dict)
     """The tensors that it last gave for its teammates."""
     unseen: set[Player] = field(default_factory=set)
@@ -148,8 +167,10 @@ class TeamReplay:
             for player in players
             if player.ready is not None
         }
-        self.table: ReplayBuffer | None = None
+        self.table: Table | None = None
         self.extras: Mapping[str, tuple[int, ...]] = {}
+        self.transit_bytes = 0
+        """The most that its unfinished rows, and its members' lessons, can take at once."""
         requests = {
             player.name: player.ready.lessons
             for player in players
@@ -159,56 +180,52 @@ class TeamReplay:
             described = [env.seats[name] for name in seats]
             agreed = agree(requests, described, env.api)
             self.extras, self._warmup = agreed.layout.extras, agreed.warmup
-            self.table = ReplayBuffer(agreed.capacity, agreed.priority_exponent, admit)
-            self.table.add(TransitionAdder(agreed.layout, described, copies=0).no_rows())
-            self._check_lesson_bytes(self.table.row_bytes, copies, limits)
-            self._check_open_bytes(self.table.row_bytes, copies, agreed.layout, limits)
+            buffer = ReplayBuffer(agreed.capacity, agreed.priority_exponent, admit)
+            buffer.add(TransitionAdder(agreed.layout, described, copies=0).no_rows())
+            for player in self.members:
+                check_member(player, buffer, env.api, copies, limits)
+            self._count_bytes(buffer, described, copies, agreed.layout, limits)
+            self.table = Table(buffer)
             self._adder = TransitionAdder(agreed.layout, described, copies)
 
-    def restore(self, table: ReplayBuffer) -> None:
+    def restore(self, table: Table) -> None:
         """Use a snapshot's table, which must have the settings that the members ask for."""
         if self.table is None:
             return
         for name in ("capacity", "priority_exponent"):
-            if (saved := getattr(table, name)) != (wanted := getattr(self.table, name)):
+            if (saved := getattr(table.buffer, name)) != (own := getattr(self.table.buffer, name)):
                 raise InputError(
                     f"the saved table of {', '.join(self.seats)} has {name}={saved}, "
-                    f"but {name}={wanted} is asked for"
+                    f"but {name}={own} is asked for"
                 )
         # Each member adds extras, so the columns are known only when the last one is ready.
         if sum(len(player.seats) for player in self.members) == len(self.seats):
-            table.add(self._adder.no_rows())  # Raises if they differ.
+            table.buffer.prepare(self._adder.no_rows())  # Raises if they differ.
         self.table = table
 
-    def observe(self, rows: Mapping[str, Rows]) -> None:
+    async def observe(self, rows: Mapping[str, Rows]) -> None:
         """Add the transitions that a tick's rows complete, in seat order."""
-        if self.table is None or not (completed := self._adder.observe(rows)):
-            return
-        before = self.table.inserted
-        for columns in self._adder.columns(completed):
-            self.table.add(columns)
-        if (past_warmup := self.table.inserted - self._warmup) > 0:
-            # The tick that ends the warm-up counts in part, and equally for all members.
-            share = min(1.0, past_warmup / (self.table.inserted - before))
-            for player, member in self.members.items():
-                own = sum(len(completed[seat]) for seat in player.seats if seat in completed)
-                member.credit += member.request.rate * own * share
+        if self.table:
+            await self.table.use(partial(self._add, self.table.buffer, rows), *self._tick_size)
 
-    def write_turn(self, turn: pb.Turn, player: Player) -> None:
+    async def write_turn(self, turn: pb.Turn, player: Player) -> None:
         """Add the lessons that a player has earned, and what its teammates have shared."""
         member = self.members[player]
         if member.unseen:
             for teammate in filter(member.unseen.__contains__, self.members):
-                tensors = turn.shared.add(seat=teammate.name).tensors
-                write_tensors(tensors, self.members[teammate].shared)
+                shared = self.members[teammate].shared
+                held = _held(player, sum(tensor.nbytes for tensor in shared.values()))
+                write_tensors(turn.shared.add(seat=teammate.name).tensors, shared, held)
             member.unseen.clear()
         # The margin lets ten times 0.1 earn a whole lesson.
-        if self.table is not None and (count := int(member.credit + 1e-9)):
+        if self.table and (count := min(int(member.credit + 1e-9), member.most_lessons)):
             member.credit -= count
-            sample = self.table.sample(count * member.request.batch_size, member.rng)
-            write_lessons(turn.lessons, sample, count)
+            rows = count * member.request.batch_size
+            sample = await self.table.sample(rows, member.rng)
+            held = _held(player, self.table.buffer.drawn_bytes(rows))
+            write_lessons(turn.lessons, sample, count, held)
 
-    def accept(self, player: Player, answer: Answer) -> None:
+    async def accept(self, player: Player, answer: Answer) -> None:
         if answer.shared:
             self.share(player, answer.shared)
         if self.table is None:
@@ -216,7 +233,7 @@ class TeamReplay:
         for seat, decision in answer.decisions.items():
             self._adder.acted(seat, decision.actions, decision.extras)
         if answer.priorities:
-            self.table.update_priorities(*answer.priorities)
+            await self.table.update_priorities(*answer.priorities)
 
     def share(self, player: Player, tensors: dict[str, Array]) -> None:
         self.members[player].shared = tensors
@@ -231,125 +248,43 @@ class TeamReplay:
         )
         self.members[player].unseen.update(sharing)
 
-    def _check_open_bytes(self, row: int, copies: int, layout: TableLayout, limits: Limits) -> None:
-        """Each seat has up to `n_step` unfinished rows in each copy, however small the table."""
-        size = row * layout.n_step * copies * (1 if layout.joint else len(self.seats))
-        what = f"at n_step={layout.n_step}, the rows on their way into {self.seats[0]}'s table are"
-        limits.require("table_bytes", size, f"{what} {size / 2**20:,.0f} MiB,")
+    def _add(self, buffer: ReplayBuffer, rows: Mapping[str, Rows]) -> None:
+        if not (completed := self._adder.observe(rows)):
+            return
+        before = buffer.inserted
+        for columns in self._adder.columns(completed):
+            buffer.add(columns)
+        if (past_warmup := buffer.inserted - self._warmup) > 0:
+            # The tick that ends the warm-up counts in part, and equally for all members.
+            share = min(1.0, past_warmup / (buffer.inserted - before))
+            for player, member in self.members.items():
+                own = sum(len(completed[seat]) for seat in player.seats if seat in completed)
+                member.credit += member.request.rate * own * share
 
-    def _check_lesson_bytes(self, row: int, copies: int, limits: Limits) -> None:
-        for player, member in self.members.items():
-            lessons = max(1.0, member.request.rate * copies * len(player.seats))
-            size = lessons * member.request.batch_size * row
-            what = f"at its batch_size and rate, {player.name}'s lessons in one turn are"
-            limits.require("lesson_bytes", size, f"{what} {size / 2**20:,.0f} MiB,")
-
-
-class Teams:
-    """All of a match's teams. Their tables can be huge, so saving and restoring use a thread."""
-
-    def __init__(
+    def _count_bytes(
         self,
-        settings: MatchSettings,
-        env: EnvDescription,
-        roster: Roster,
-        tables: TableRegistry,
+        buffer: ReplayBuffer,
+        seats: Sequence[Seat],
+        copies: int,
+        layout: TableLayout,
         limits: Limits,
     ) -> None:
-        self._settings, self._env, self._roster = settings, env, roster
-        self._server_tables, self._limits = tables, limits
-        self._tables: Mapping[int, ReplayBuffer] = {}  # By the team's position.
-        self._team_of: dict[Player, TeamReplay] = {}
-        self._restored: dict[Player, SavedPlayer] = {}
-        self._saving = asyncio.Lock()
+        rows = copies * (1 if layout.joint else len(seats))
+        # An observation that a view shrinks is work at its own size.
+        leaves = (leaf for seat in seats for leaf in spaces.leaves(seat.observation_space))
+        observed = sum(leaf.dtype.itemsize * math.prod(leaf.shape) for leaf in leaves)
+        self._tick_size = rows, rows * buffer.row_bytes + copies * observed
+        # Each seat has up to `n_step` unfinished rows in each copy, however small the table.
+        self.transit_bytes = size = rows * layout.n_step * buffer.row_bytes
+        what = f"at n_step={layout.n_step}, the rows on their way into {self.seats[0]}'s table are"
+        limits.require("transit_bytes", size, f"{what} {size / 2**20:,.0f} MiB,")
+        for player, member in self.members.items():
+            if lesson := buffer.drawn_bytes(member.request.batch_size):
+                member.most_lessons = limits.lesson_bytes // lesson
+                earned = _most_lessons(player, member.request, copies * layout.n_step)
+                self.transit_bytes += int(min(earned, member.most_lessons)) * lesson
 
-    async def restore(self, snapshot: Snapshot, players: list[Player]) -> None:
-        """`players` are in the snapshot's order."""
-        tables = {
-            position: await asyncio.to_thread(ReplayBuffer.from_bytes, data)
-            for position, data in snapshot.tables.items()
-        }
-        budget = self._budget()  # Read after loading, since other tables may have grown meanwhile.
-        for table in tables.values():
-            budget(table.capacity, table.full_bytes // table.capacity)
-        self._restored = dict(zip(players, snapshot.players, strict=True))
-        for player, saved in self._restored.items():
-            player.ticket, player.state, player.updates = saved.ticket, saved.state, saved.updates
-            player.about = saved.about
-        self._publish(tables)
 
-    def check_request(self, player: Player) -> None:
-        """Raises if its team cannot have the table that the members who are ready ask for."""
-        self._team(self._roster.team_of(player), self._budget())
-
-    def form(self) -> list[TeamReplay]:
-        """Build the teams, once all the players are ready."""
-        budget = self._budget()
-        teams = [self._team(seats, budget) for seats in self._roster.teams()]
-        self._team_of = {player: team for team in teams for player in team.members}
-        for player, team in self._team_of.items():
-            player.extras = team.extras
-        for player, saved in self._restored.items():
-            team = self._team_of[player]
-            member = team.members[player]
-            member.credit, member.rng.bit_generator.state = saved.credit, saved.generator
-            if saved.shared:
-                team.share(player, saved.shared)
-        self._restored = {}
-        self._publish({n: team.table for n, team in enumerate(teams) if team.table is not None})
-        return teams
-
-    def resend_shared(self, player: Player) -> None:
-        if team := self._team_of.get(player):
-            team.resend_shared(player)
-
-    def table_of(self, player: Player) -> str:
-        return f"{self._settings.name}/{self._roster.team_of(player)[0]}"
-
-    def release_tables(self) -> None:
-        self._server_tables.publish(self._settings.name, {})
-
-    def status(self) -> list[match_pb2.Match.Team]:
-        return [
-            match_pb2.Match.Team(seats=seats, rows=len(self._tables.get(position, ())))
-            for position, seats in enumerate(self._roster.teams())
-        ]
-
-    async def save(self) -> tuple[list[SavedPlayer], dict[int, bytes]]:
-        """Call it between ticks. Clients may go on writing to the tables."""
-        players, tables = [self._saved(player) for player in self._roster.players], {}
-        async with self._saving:
-            for position, table in self._tables.items():
-                with table.snapshot() as snapshot:
-                    tables[position] = await asyncio.to_thread(snapshot.to_bytes)
-        return players, tables
-
-    def _saved(self, player: Player) -> SavedPlayer:
-        member = self._team_of[player].members[player]
-        return SavedPlayer(
-            seats=list(player.seats),
-            ticket=player.ticket,
-            about=player.about,
-            updates=player.updates,
-            credit=member.credit,
-            generator=member.rng.bit_generator.state,
-            state=player.state,
-            shared=member.shared,
-        )
-
-    def _team(self, seats: Names, budget: Admit) -> TeamReplay:
-        """The team of these seats, with the members that are ready so far."""
-        players = [player for player in self._roster.players if player.name in seats]
-        team = TeamReplay(self._env, seats, players, self._settings, self._limits, budget)
-        if (restored := self._tables.get(self._roster.teams().index(seats))) is not None:
-            team.restore(restored)
-        return team
-
-    def _budget(self) -> Admit:
-        return self._server_tables.budget(self._settings.name)
-
-    def _publish(self, tables: Mapping[int, ReplayBuffer]) -> None:
-        """Open the tables to clients, each named after its team's first seat."""
-        self._tables, teams = tables, self._roster.teams()
-        named = {seats[0]: tables[n] for n, seats in enumerate(teams) if n in tables}
-        self._server_tables.publish(self._settings.name, named)
+def _held(player: Player, size: int) -> list[memoryview] | None:
+    """Where to keep tensors of this size for a turn; None if copying them in is quicker."""
+    return player.held if size > PART_BYTES else None

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -20,13 +21,15 @@ from marl_server.matches.barrier import TickBarrier, merged
 from marl_server.matches.episode_tracker import EpisodeTracker
 from marl_server.matches.player import Answer, Player
 from marl_server.matches.records import ActionLog, RecordWriter
-from marl_server.matches.results import EpisodeResults
+from marl_server.matches.results import EpisodeResults, as_utf8
 from marl_server.matches.stand_in import RandomOpening, StandIn
 from marl_server.matches.teams import TeamReplay
 from marl_server.workers.runners import EnvRunner
 
 _UINT64_MAX = 2**64 - 1
 _REASON_LENGTH = 4000
+_SLICE_SECONDS = 0.005
+"""After this long at one tick's turns, other matches are let in."""
 
 
 class TickLoop:
@@ -60,10 +63,12 @@ class TickLoop:
         self._teams: Sequence[TeamReplay] = ()
         self._team_of: dict[Player, TeamReplay] = {}
         self._resigned: dict[str, Rows] = {}  # Void rows for the next turn.
+        self._unsent: dict[Player, list[Rows]] = {}  # This tick's, while lessons are drawn.
 
     def seat(self, players: Sequence[Player], teams: Sequence[TeamReplay]) -> None:
         self._teams = teams
-        self._team_of = {p: team for p in players for team in teams if p in team.members}
+        team_of = {player: team for team in teams for player in team.members}
+        self._team_of = {player: team_of[player] for player in players}
         if whole := [tuple(player.seats) for player in players if player.whole]:
             self._barrier = TickBarrier(whole, len(self.tracker.current), self._stand_in)
 
@@ -100,7 +105,8 @@ class TickLoop:
         """Add a step's result to the match's counters, results and records."""
         self.steps += result.steps
         if result.warnings:
-            self.warnings = result.warnings | self.warnings
+            given = {as_utf8(cause): as_utf8(text) for cause, text in result.warnings.items()}
+            self.warnings = given | self.warnings
         if self.idle or self.unrewarded:
             rows = result.rows
             self.idle = [s for s in self.idle if not (s in rows and rows[s].acts.any())]
@@ -129,6 +135,9 @@ class TickLoop:
 
     def abandon(self) -> None:
         """Send the last turn without waiting for answers. It has no lessons, as nobody is saved."""
+        for player, own in self._unsent.items():  # They may be final rows, which nothing repeats.
+            player.tell(self._turn(player, own))
+        self._unsent = {}
         self.tick += 1
         rows = self._void_rows()
         for player in self._team_of:
@@ -169,15 +178,13 @@ class TickLoop:
         return merged(resigned, rows) if resigned else rows
 
     async def _exchange(self, rows: Mapping[str, Rows]) -> dict[str, Actions]:
-        for team in self._teams:
-            team.observe(rows)
-        asked = self._send(rows)
+        asked = await self._send(rows)
         if not asked:
             await asyncio.sleep(0)  # Or stand-ins could starve the event loop.
         answers = [await answer for _, _, answer in asked]
         actions = {}
         for (player, acting, _), answer in zip(asked, answers, strict=True):
-            self._team_of[player].accept(player, answer)
+            await self._team_of[player].accept(player, answer)
             self._log(player, answer.progress)
             for seat, decision in answer.decisions.items():
                 actions[seat] = Actions(acting[seat].copy, decision.actions)
@@ -186,17 +193,22 @@ class TickLoop:
                     actions[seat] = Actions(*batch.take(actions[seat], ~decision.resign))
         return actions
 
-    def _send(
+    async def _send(
         self, rows: Mapping[str, Rows]
     ) -> list[tuple[Player, dict[str, Rows], asyncio.Future[Answer]]]:
         self.tick += 1
-        asked = []
-        for player, team in self._team_of.items():
-            if own := _own(player, rows):
-                response = self._turn(player, own)
-                team.write_turn(response.turn, player)
-                acting = {some.seat: some for some in map(Rows.acting, own) if some}
-                asked.append((player, acting, player.ask(response, acting)))
+        self._unsent = {player: own for player in self._team_of if (own := _own(player, rows))}
+        asked, pacer = [], _Pacer()
+        for team in self._teams:
+            await team.observe(rows)
+            await pacer.pause()
+        for player, own in list(self._unsent.items()):
+            await pacer.pause()
+            response = self._turn(player, own)
+            await self._team_of[player].write_turn(response.turn, player)
+            del self._unsent[player]
+            acting = {some.seat: some for some in map(Rows.acting, own) if some}
+            asked.append((player, acting, player.ask(response, acting)))
         return asked
 
     def _turn(self, player: Player, own: Sequence[Rows]) -> pb.PlayResponse:
@@ -215,6 +227,18 @@ class TickLoop:
         player.updates = min(player.updates + progress.updates, _UINT64_MAX)
         if progress.metrics:
             self.results.add_metrics(self.steps, player.name, progress.metrics)
+
+
+class _Pacer:
+    """Cuts a run of short pieces of work, one for each of many players, into slices."""
+
+    def __init__(self) -> None:
+        self._began = time.monotonic()
+
+    async def pause(self) -> None:
+        if time.monotonic() - self._began > _SLICE_SECONDS:
+            await asyncio.sleep(0)
+            self._began = time.monotonic()
 
 
 def _own(player: Player, rows: Mapping[str, Rows]) -> list[Rows]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import io
 import logging
 from collections import defaultdict
 from collections.abc import AsyncIterator
@@ -19,6 +18,7 @@ from marl_server.rpc.interceptor import AccessInterceptor, Context
 from marl_server.sessions.reconnection import ReconnectingSession, Reconnector
 from marl_server.sessions.session import DROPPED, Session
 from marl_server.state import ServerState
+from marl_server.tables.spool import Spool
 
 log = logging.getLogger(__name__)
 _WATCH_SECONDS = 0.25
@@ -28,6 +28,7 @@ _LINGER_SECONDS = 60.0
 class MatchService(MatchServiceServicer):
     def __init__(self, state: ServerState, access: AccessInterceptor) -> None:
         self._matches, self._access, self._limits = state.matches, access, state.limits
+        self._tables = state.tables
         self._sessions: dict[str, ReconnectingSession] = {}
 
     async def CreateMatch(
@@ -94,7 +95,8 @@ class MatchService(MatchServiceServicer):
         self, request: pb.SnapshotMatchRequest, context: Context
     ) -> AsyncIterator[pb.SnapshotMatchResponse]:
         snapshot = await self._matches.get(request.name).snapshot(keep=request.keep)
-        for chunk in to_chunks(snapshot.to_files()):
+        chunks = to_chunks(await asyncio.to_thread(snapshot.to_files))
+        while chunk := await asyncio.to_thread(lambda: next(chunks, None)):
             yield pb.SnapshotMatchResponse(chunk=chunk)
 
     async def ReleaseSnapshot(
@@ -107,17 +109,18 @@ class MatchService(MatchServiceServicer):
         self, request_iterator: AsyncIterator[pb.RestoreMatchRequest], context: Context
     ) -> pb.RestoreMatchResponse:
         first, size = None, 0
-        files: dict[str, io.BytesIO] = defaultdict(io.BytesIO)
+        files: dict[str, Spool] = defaultdict(self._tables.spool)
         async for request in request_iterator:
-            first = first or request
-            size += files[request.chunk.path].write(request.chunk.data) + len(request.chunk.path)
+            first, path, data = first or request, request.chunk.path, request.chunk.data
+            size += len(data) + len(path)
             # Its tables have a limit of their own.
             beyond_tables = size - self._limits.table_bytes
             self._limits.require("message_bytes", beyond_tables, "a snapshot's files are")
-        snapshot = Snapshot.from_files({path: file.getvalue() for path, file in files.items()})
+            await asyncio.to_thread(files[path].append, data)
+        snapshot = await asyncio.to_thread(Snapshot.from_files, dict(files))
         assert first
         snapshot.settings.snapshot_every[:] = first.snapshot_every
-        snapshot.settings.workers = first.workers
+        snapshot.settings.workers, snapshot.settings.followed = first.workers, first.followed
         match = await self._matches.restore(snapshot, first.name, first.steps)
         tickets = [player.ticket for player in match.roster.players]
         return pb.RestoreMatchResponse(match=match.status(), tickets=tickets)
@@ -127,8 +130,10 @@ async def _read(requests: AsyncIterator[PlayRequest], session: Session, limits: 
     joiner = Joiner[PlayRequest](limits.require_message)
     try:
         async for request in requests:
-            if whole := joiner.add(request):
+            held: list[memoryview] = []
+            if whole := joiner.add(request, held):
                 session.receive(whole)
+            held.clear()
             if session.closed:
                 return
     except ArenaError as error:

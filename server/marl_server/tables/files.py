@@ -1,6 +1,5 @@
 """The files in which a server keeps the tables that clients have created."""
 
-import mmap
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +9,7 @@ from marl.errors import ArenaError, InputError
 from marl.replay.buffer import Admit, ReplayBuffer
 from marl.replay.storage import BufferSnapshot, read_header
 from marl.system.files import make_folder, replacing, sync, writing
+from marl_server.tables.spool import FileContent
 
 _SUFFIX = ".safetensors"
 
@@ -38,8 +38,9 @@ class TableFiles:
         """The table, and the notes that were saved with it."""
         path = self.path(name)
         try:
-            data = _mapped(path)
-            return ReplayBuffer.from_bytes(data, admit), read_header(data).get("notes", {})
+            with path.open("rb") as file:
+                data = FileContent(file)
+                return ReplayBuffer.from_bytes(data, admit), read_header(data).get("notes", {})
         except (OSError, InputError) as error:
             why = error.strerror if isinstance(error, OSError) else str(error).rstrip(".")
             raise ArenaError(
@@ -58,10 +59,3 @@ class TableFiles:
         with writing(self.path(name)), suppress(FileNotFoundError):
             self.path(name).unlink()
             sync(self._folder)
-
-
-def _mapped(path: Path) -> memoryview:
-    """The file's bytes, memory-mapped so that the system can page them out."""
-    with path.open("rb") as file:
-        empty = not path.stat().st_size
-        return memoryview(b"" if empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))

@@ -8,15 +8,13 @@ import time
 from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-
-from pydantic import ByteSize
 
 from marl.batch import Array
 from marl.errors import (
     ArenaError,
     InputError,
-    LimitError,
     NotFoundError,
     OutOfOrderError,
     TakenError,
@@ -24,7 +22,10 @@ from marl.errors import (
 )
 from marl.replay.buffer import ReplayBuffer
 from marl_server.limits import Limits
+from marl_server.tables.budgets import MemoryBudget, TransitBudget
 from marl_server.tables.files import TableFiles
+from marl_server.tables.spool import Spool
+from marl_server.tables.table import Table
 
 WRITERS = 4096
 """How many writers each table remembers. The one that has been silent longest is forgotten."""
@@ -35,7 +36,7 @@ _NAME = re.compile(r"[A-Za-z0-9_.-]{1,100}")
 
 @dataclass
 class _Entry:
-    table: ReplayBuffer
+    table: Table
     match: str | None = None
     """The match that owns it."""
     sequences: OrderedDict[str, int] = field(default_factory=OrderedDict)
@@ -45,31 +46,30 @@ class _Entry:
     """The table's count of changes, as it is in its file."""
     file_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
+    def is_new(self, writer: str, sequence: int) -> bool:
+        return not writer or sequence > self.sequences.get(writer, -1)
 
-@dataclass
-class MemoryBudget:
-    """The bytes left for tables. Calling it, as an `Admit`, reserves some or raises."""
+    def add(self, columns: Mapping[str, Array], writer: str, sequence: int) -> None:
+        """Call it through `Table.use`, so that a save has both the rows and their sequence."""
+        if self.is_new(writer, sequence):
+            self.table.buffer.add(columns)
+            if writer:
+                self.sequences[writer] = sequence
+        if writer:
+            self.sequences.move_to_end(writer)
+        if len(self.sequences) > WRITERS:
+            self.sequences.popitem(last=False)
 
-    limits: Limits
-    taken: int
-
-    def __call__(self, capacity: int, row_bytes: int) -> None:
-        size, free = capacity * row_bytes, self.limits.table_bytes - self.taken
-        if size > free:
-            others = f" beside the {_size(self.taken)} of other tables" if self.taken else ""
-            fits = f" A capacity of {free // row_bytes} would fit." if free >= row_bytes else ""
-            raise LimitError(
-                f"a table of {capacity:,} rows needs {_size(size)}{others}, "
-                f"{self.limits.beyond('table_bytes')}{fits}"
-            )
-        self.taken += size
+    def notes(self) -> dict[str, object]:
+        return {"created": self.created, "writers": dict(self.sequences)}
 
 
 class TableRegistry:
     """Every table that clients can reach. Use it from one event loop."""
 
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
+    def __init__(self, limits: Limits, spool_folder: Path | None = None) -> None:
+        self.transit = TransitBudget(limits)
+        self._limits, self._spool_folder = limits, spool_folder
         self._entries: dict[str, _Entry] = {}
         self._files: TableFiles | None = None
         self._unloaded: dict[str, str] = {}  # Why each of these files was refused.
@@ -92,48 +92,51 @@ class TableRegistry:
 
     async def create(
         self, name: str, capacity: int, priority_exponent: float = 0.0, writer: str = ""
-    ) -> ReplayBuffer:
+    ) -> Table:
         """If this writer has created the table already, it is returned."""
         _check_name("a table's name", name)
-        entry = _Entry(ReplayBuffer(capacity, priority_exponent, self._admit))
+        entry = _Entry(Table(ReplayBuffer(capacity, priority_exponent, self._admit)))
         if writer:
             _check_name("a writer's id", writer)
             entry.sequences[writer] = -1
         # Shielded, since the file would be written even though the client has gone.
         return await asyncio.shield(self._add(name, entry, writer))
 
-    def get(self, name: str) -> ReplayBuffer:
+    def get(self, name: str) -> Table:
         return self._entry(name).table
 
     def list(self) -> dict[str, ReplayBuffer]:
         """The tables by name, oldest first."""
-        return {name: entry.table for name, entry in self._entries.items()}
+        return {name: entry.table.buffer for name, entry in self._entries.items()}
 
     async def delete(self, name: str) -> None:
         if (entry := self._entry(name)).match is not None:
             raise OutOfOrderError(f"table {name!r} belongs to a match, and is deleted with it")
         await asyncio.shield(self._remove(name, entry))
 
-    def remember(self, name: str, columns: Mapping[str, Array], writer: str, sequence: int) -> None:
+    async def remember(
+        self, name: str, columns: Mapping[str, Array], writer: str, sequence: int
+    ) -> Table:
         """Add rows, unless this writer already has with this sequence number or a later one."""
         entry = self._entry(name)
-        if not writer:
-            entry.table.add(columns)
-            return
-        _check_name("a writer's id", writer)
-        if sequence > entry.sequences.get(writer, -1):
-            entry.table.add(columns)
-            entry.sequences[writer] = sequence
-        entry.sequences.move_to_end(writer)
-        if len(entry.sequences) > WRITERS:
-            entry.sequences.popitem(last=False)
+        if writer:
+            _check_name("a writer's id", writer)
+        # The first rows claim the table's memory, and the budget belongs to the event loop.
+        rows = entry.table.buffer.prepare(columns) if entry.is_new(writer, sequence) else 0
+        add = partial(entry.add, columns, writer, sequence)
+        await entry.table.use(add, rows, rows * entry.table.buffer.row_bytes)
+        return entry.table
+
+    def spool(self) -> Spool:
+        """A temporary file for a part of a snapshot."""
+        return Spool(self._spool_folder)
 
     def budget(self, match: str = "") -> MemoryBudget:
         """The budget for new tables. This match's own are not counted, as they are replaced."""
         others = (entry for entry in self._entries.values() if entry.match != match)
-        return MemoryBudget(self._limits, sum(entry.table.full_bytes for entry in others))
+        return MemoryBudget(self._limits, sum(entry.table.buffer.full_bytes for entry in others))
 
-    def publish(self, match: str, tables: Mapping[str, ReplayBuffer]) -> None:
+    def publish(self, match: str, tables: Mapping[str, Table]) -> None:
         """Open a match's tables to clients, as MATCH/SEAT, replacing any that it had."""
         self._entries = {name: e for name, e in self._entries.items() if e.match != match}
         self._entries |= {f"{match}/{seat}": _Entry(table, match) for seat, table in tables.items()}
@@ -152,7 +155,7 @@ class TableRegistry:
             raise ArenaError(self._unloaded[name])
         self._unloaded.pop(name, None)
 
-    async def _add(self, name: str, entry: _Entry, writer: str) -> ReplayBuffer:
+    async def _add(self, name: str, entry: _Entry, writer: str) -> Table:
         async with self._naming:
             self._refuse_unloaded(name)
             if name not in self._entries:
@@ -179,7 +182,7 @@ class TableRegistry:
                 self._unloaded[name] = str(error)
             else:
                 sequences, created = OrderedDict(notes.get("writers", ())), notes.get("created", 0)
-                self._entries[name] = _Entry(table, None, sequences, created, table.changes)
+                self._entries[name] = _Entry(Table(table), None, sequences, created, table.changes)
         self._entries = dict(sorted(self._entries.items(), key=lambda item: item[1].created))
 
     async def _keep_saving(self) -> None:
@@ -195,7 +198,8 @@ class TableRegistry:
             try:
                 if entry := self._entries.get(name):
                     async with entry.file_lock:
-                        if self._entries.get(name) is entry and entry.saved != entry.table.changes:
+                        changed = entry.saved != entry.table.buffer.changes
+                        if changed and self._entries.get(name) is entry:
                             await self._save(name, entry)
             except ArenaError as error:
                 errors.append(ArenaError(f"the changes to table {name!r} are not saved: {error}"))
@@ -204,10 +208,8 @@ class TableRegistry:
 
     async def _save(self, name: str, entry: _Entry) -> None:
         if self._files:
-            changes = entry.table.changes
-            notes = {"created": entry.created, "writers": dict(entry.sequences)}
-            with entry.table.snapshot(notes) as snapshot:
-                await asyncio.to_thread(self._files.write, name, snapshot)
+            changes = entry.table.buffer.changes
+            await entry.table.save(partial(self._files.write, name), entry.notes)
             entry.saved = changes
 
 
@@ -216,7 +218,3 @@ def _check_name(what: str, name: str) -> None:
         raise InputError(
             f"{what} has 1 to 100 letters, digits, '_', '-' and '.', unlike {name[:200]!r}"
         )
-
-
-def _size(count: int) -> str:
-    return ByteSize(count).human_readable()

@@ -1,9 +1,13 @@
 """Budgets, early ends and resignations: each seat gets one final row per episode in them all."""
 
+import asyncio
+import threading
+
 import numpy as np
 import pytest
 
 from marl.agent import Decision
+from marl.replay.buffer import ReplayBuffer
 from marl.v1 import play_pb2 as pb
 from tests.server.in_process import lessons, ones, returns
 
@@ -139,3 +143,24 @@ def test_worker_is_reused_by_the_next_match(stage):
         return player.column("observation")
 
     assert worker() == worker()
+
+
+def test_a_match_that_ends_while_lessons_are_drawn_still_sends_that_ticks_final_rows(
+    stage, monkeypatch
+):
+    def slowly(*arguments, sample=ReplayBuffer.sample):
+        drawing.set()
+        assert deleted.wait(60)
+        return sample(*arguments)
+
+    drawing, deleted = threading.Event(), threading.Event()
+    monkeypatch.setattr(ReplayBuffer, "sample", slowly)
+    stage.create("Counter")
+    player = stage.seat(wants=lessons(batch_size=100_000, warmup=2))
+    for _ in range(3):
+        player.take_turn()
+    assert stage.wait(asyncio.to_thread(drawing.wait, 60))
+    stage.call(stage.matches.delete, "m")
+    deleted.set()
+    stage.play_out(player)
+    assert player.finals() == {0: "ended", 1: "void"}

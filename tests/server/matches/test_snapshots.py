@@ -5,11 +5,12 @@ import threading
 import numpy as np
 import pytest
 
-from marl.errors import InputError, OutOfOrderError, TakenError
+from marl.errors import ArenaError, InputError, OutOfOrderError, TakenError
 from marl.replay.storage import BufferSnapshot
 from marl.v1 import play_pb2 as pb
 from marl.wire.tensors import encode_tensor
 from marl_server.matches.snapshots import Snapshot
+from marl_server.tables import spool
 from tests.server.in_process import lessons, returns
 
 
@@ -18,7 +19,7 @@ def finish(stage, match, *players):
     stage.play_out(*players)
     files = stage.wait(match.snapshot()).to_files()
     stage.clear()
-    return files
+    return {path: content[:] for path, content in files.items()}
 
 
 def restore(stage, files, steps=0):
@@ -96,13 +97,13 @@ def test_a_kept_snapshot_is_held_until_its_own_step_is_released(stage):
 
 
 def test_other_matches_play_on_while_a_table_is_saved(stage, monkeypatch):
-    def slowly(snapshot, write=BufferSnapshot.to_bytes):
+    def slowly(snapshot, file, write=BufferSnapshot.write):
         assert played.wait(60)
-        return write(snapshot)
+        return write(snapshot, file)
 
     match, played = stage.create("Counter", steps=4), threading.Event()
     stage.play_out(stage.seat(wants=lessons()))
-    monkeypatch.setattr(BufferSnapshot, "to_bytes", slowly)
+    monkeypatch.setattr(BufferSnapshot, "write", slowly)
     request = stage.call(asyncio.create_task, match.snapshot())
     stage.create("CartPole-v1", name="other", steps=3, workers=0)
     stage.play_out(stage.seat(match="other"))
@@ -178,3 +179,25 @@ def test_saved_state_cannot_be_named_like_a_path(stage):
     player.state = {"../weights": b""}
     with pytest.raises(InputError, match="cannot name saved state"):
         stage.play_out(player)
+
+
+@pytest.fixture
+def no_disk(stage, monkeypatch, tmp_path):
+    monkeypatch.setattr(spool, "_MEMORY_BYTES", 1)
+    monkeypatch.setattr(stage.tables, "_spool_folder", tmp_path / "missing")
+
+
+def test_a_snapshot_that_the_disk_refuses_fails_its_call_and_not_the_match(stage, no_disk):
+    match = stage.create("Counter", steps=5)
+    player = stage.seat(wants=lessons())
+    request = stage.call(asyncio.create_task, match.snapshot())
+    stage.play_out(player)
+    with pytest.raises(ArenaError, match=r"cannot write a snapshot to .*missing"):
+        stage.wait(request)
+    assert player.end.reason == pb.End.REASON_FINISHED
+
+
+def test_a_periodic_snapshot_that_the_disk_refuses_ends_the_match_and_says_why(stage, no_disk):
+    stage.create("Counter", steps=5, snapshot_every=[2])
+    stage.play_out(player := stage.seat(wants=lessons()))
+    assert "cannot write a snapshot" in player.end.detail

@@ -13,7 +13,7 @@ def files(stage, monkeypatch):
     """A snapshot with one table, on a server that then has room for exactly that."""
     match = stage.create("Squads", steps=2)
     units = stage.seat("unit_0", "unit_1", wants=lessons()), stage.seat("unit_2")
-    size = stage.tables.get("m/unit_0").full_bytes
+    size = stage.tables.get("m/unit_0").buffer.full_bytes
     monkeypatch.setattr(stage.tables, "_limits", Limits(table_bytes=size))
     return finish(stage, match, *units)
 
@@ -31,3 +31,16 @@ def test_a_restored_table_counts_at_once_and_only_once(stage, files):
     first, second = (player.ticket for player in match.reserved)
     stage.play_out(stage.seat(ticket=first, wants=lessons()), stage.seat(ticket=second))
     assert match.status().steps == 4
+
+
+def test_lessons_beyond_the_limit_of_a_turn_come_in_later_turns(stage, monkeypatch):
+    def counts():
+        stage.create("Counter", steps=5)
+        stage.play_out(player := stage.seat(wants=lessons(n_step=3)))
+        size = stage.tables.get("m/agent_0").buffer.drawn_bytes(16)
+        stage.clear()
+        return [turn.lessons.count for turn in player.turns], size
+
+    at_once, size = counts()
+    monkeypatch.setattr(stage.matches, "_limits", Limits(lesson_bytes=size))
+    assert (at_once[:6], counts()[0][:6]) == ([0, 0, 0, 3, 0, 0], [0, 0, 0, 1, 1, 1])

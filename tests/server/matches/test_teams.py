@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from marl.agent import Decision
-from marl.errors import InputError, LimitError
+from marl.errors import AccessError, InputError, LimitError
 from marl.v1 import play_pb2 as pb
 from marl.wire.tensors import decode_tensor, decode_tensors, encode_tensor
 from tests.server.in_process import lessons, ones
@@ -187,7 +187,7 @@ def test_refused_ready_frees_the_seat(stage, wanted, error, reason):
 def test_a_small_table_is_no_way_round_the_limit_on_its_memory(stage, wish):
     stage.create("CartPole-v1", copies=65_536)
     wants = lessons(capacity=1, batch_size=1, rate=0, **wish)
-    with pytest.raises(LimitError, match=r"on their way .* over the limit table_bytes"):
+    with pytest.raises(LimitError, match=r"on their way .* over the limit transit_bytes"):
         stage.seat(wants=wants).receive()
 
 
@@ -210,3 +210,40 @@ def test_match_that_is_not_training_has_no_lessons_and_no_save(stage):
     stage.play_out(player := stage.seat(wants=lessons()))
     assert not any(turn.HasField("lessons") for turn in player.turns)
     assert "save" not in player.kinds
+
+
+def test_a_member_that_asks_for_its_teammates_table_is_still_checked_by_itself(stage):
+    stage.create("Squads")
+    stage.seat("unit_0", wants=lessons())
+    with pytest.raises(LimitError, match=r"unit_1's lessons .* over the limit lesson_bytes"):
+        stage.seat("unit_1", wants=lessons(batch_size=2**31)).receive()
+
+
+def test_a_request_that_left_with_its_player_vouches_for_nobody(stage):
+    stage.create("Squads")
+    stage.seat("unit_0", wants=lessons()).send(leave=pb.Leave())
+    stage.seat("unit_0", wants=lessons(capacity=5))
+    with pytest.raises(InputError, match="share a table"):
+        stage.seat("unit_1", wants=lessons()).receive()
+
+
+def test_teams_that_a_player_merged_come_apart_when_it_leaves(stage):
+    match = stage.create("Squads")
+    player = stage.join("unit_2", "unit_1")
+    assert [len(team.seats) for team in match.status().teams] == [3]
+    player.send(leave=pb.Leave())
+    assert [len(team.seats) for team in match.status().teams] == [2, 1]
+
+
+def test_a_ticket_is_valid_from_the_join_until_its_seats_or_its_match_go(stage):
+    match = stage.create("Squads", players=[["unit_0"]])
+    first, second = stage.join("unit_1"), stage.join("unit_2")
+    tickets = [first.start.ticket, second.start.ticket, match.reserved[0].ticket]
+    assert [stage.matches.holder(t)[1].name for t in tickets] == ["unit_1", "unit_2", "unit_0"]
+    first.send(leave=pb.Leave())
+    with pytest.raises(AccessError):
+        stage.matches.holder(tickets[0])
+    stage.clear()
+    for ticket in tickets:
+        with pytest.raises(AccessError):
+            stage.matches.holder(ticket)

@@ -164,5 +164,7 @@ def test_the_manual_lists_every_limit_as_it_is_declared():
     for name, field in Limits.model_fields.items():
         default = getattr(Limits(), name)
         shown = default.human_readable() if name.endswith("bytes") else f"{default:,g}"
-        shown = "half the machine's memory" if name == "table_bytes" else shown.replace(".0", " ")
+        shown = re.sub(r"(\.0)?(?=.iB)", " ", shown, count=1)
+        if share := {"table_bytes": "half", "transit_bytes": "a third of"}.get(name):
+            shown = f"{share} the machine's memory"
         assert f"| `{name}` | {shown} | {field.description} |" in page
