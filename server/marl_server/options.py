@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from marl.errors import InputError
-from marl.system import addresses
+from marl.system import addresses, certificates
 from marl_server.limits import Limits
 
 File: TypeAlias = str | os.PathLike[str]
@@ -61,4 +61,9 @@ class Options:
             ) from None
         except OSError as error:
             raise InputError(f"cannot read {cert} or {key}: {error.strerror}") from None
+        if unusable := certificates.unusable_key(cert.read_bytes()):
+            raise InputError(
+                f"{cert} has {unusable}, which gRPC cannot use. Make a certificate with "
+                f"{certificates.USABLE}, as `openssl req -newkey rsa:3072` does."
+            )
         return context

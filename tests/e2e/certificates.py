@@ -3,10 +3,12 @@
 import subprocess
 
 
-def self_signed(folder, name="server", host="IP:127.0.0.1"):
+def self_signed(folder, name="server", host="IP:127.0.0.1", kind="P-256", issuer=None):
+    """`kind` is a curve or an algorithm. An `issuer`, a certificate and its key, signs instead."""
     cert, key = folder / f"{name}.pem", folder / f"{name}.key"
-    kind = ("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes")
+    new_key = ("ec", "-pkeyopt", f"ec_paramgen_curve:{kind}") if kind.startswith("P-") else (kind,)
     names = ("-subj", f"/CN={name}", "-addext", f"subjectAltName={host}")
-    command = ("openssl", "req", "-x509", *kind, *names, "-out", cert, "-keyout", key)
-    subprocess.run(command, check=True, capture_output=True)
+    signer = ("-CA", issuer[0], "-CAkey", issuer[1]) if issuer else ()
+    command = ("openssl", "req", "-x509", "-newkey", *new_key, "-nodes", *names, *signer)
+    subprocess.run([*command, "-out", cert, "-keyout", key], check=True, capture_output=True)
     return cert, key

@@ -6,8 +6,10 @@ import pickle
 import shlex
 import signal
 import socket
+import ssl
 from contextlib import ExitStack
 from pathlib import Path
+from urllib.request import urlopen
 
 import pytest
 import safetensors.numpy
@@ -66,6 +68,41 @@ def test_each_way_of_getting_tls_wrong_is_named(secure, address, pems):
     ]:
         with pytest.raises(InputError, match=message):
             marl_server.serve(tls_cert=files[0], tls_key=files[1])
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        ("ed25519", "an Ed25519 key"),
+        ("P-521", "a P-521 key"),
+        ("ed448", "an Ed448 key"),
+        ("P-224", "a rare kind of key"),
+        ("rsa-pss", "a rare kind of key"),
+    ],
+)
+def test_a_key_that_grpc_cannot_use_is_refused_by_name_at_the_start(marl, tmp_path, kind, name):
+    cert, key = self_signed(tmp_path, kind=kind)
+    tls = ("--tls-cert", cert, "--tls-key", key, "--web", "127.0.0.1:0")
+    result = marl("tournament", COUNTER, "a=random", "b=random", *tls)
+    assert (result.status, f"{cert} has {name}, which gRPC cannot use" in result.err) == (2, True)
+    with pytest.raises(InputError, match="RSA, or ECDSA with P-256 or P-384"):
+        marl_server.serve(tls_cert=cert, tls_key=key)
+
+
+@pytest.mark.parametrize(("kind", "issuers"), [("rsa", "ed25519"), ("P-384", "P-521")])
+def test_only_the_servers_own_key_need_be_usable_in_a_chain(tmp_path, kind, issuers):
+    issuer = self_signed(tmp_path, "issuer", kind=issuers)
+    cert, key = self_signed(tmp_path, kind=kind, issuer=issuer)
+    cert.write_text(key.read_text() + cert.read_text() + issuer[0].read_text())
+    with (
+        marl_server.serve(tls_cert=cert, tls_key=key, web="127.0.0.1:0") as server,
+        marl_client.connect(server.address, tls_ca=issuer[0]) as client,
+    ):
+        assert len(client.create_table("t", 1)) == 0
+        trusting = ssl.create_default_context(cafile=issuer[0])
+        trusting.verify_flags &= ~ssl.VERIFY_X509_STRICT  # These have no key usage.
+        with urlopen(f"{server.web_url}health", context=trusting) as page:
+            assert page.read() == b"ok\n"
 
 
 def saved():
