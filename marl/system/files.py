@@ -1,10 +1,10 @@
 """Atomic, durable file writes, and folder locks."""
 
 import errno
-import fcntl
 import os
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -36,7 +36,7 @@ def replacing(path: Path, *, secret: bool = False) -> Iterator[IO[bytes]]:
         with os.fdopen(descriptor, "wb") as file:
             yield file
             file.flush()
-            os.fsync(descriptor)
+            _flush(descriptor)
         temporary.replace(path)
     except OSError as error:
         if error.errno not in _DISK_FAULTS:  # The block may do more than write.
@@ -61,13 +61,28 @@ def make_folder(path: Path) -> None:
 
 def sync(path: Path) -> None:
     """Make what has been written to a file, or renamed in a folder, outlast a power cut."""
-    with _opened(path) as descriptor:
-        os.fsync(descriptor)
+    if sys.platform != "win32":  # It opens no folder, and flushes only through a writer.
+        with _opened(path) as descriptor:
+            _flush(descriptor)
+
+
+def _flush(descriptor: int) -> None:
+    os.fsync(descriptor)
+    if sys.platform == "darwin":  # Its fsync stops at the drive's cache.
+        import fcntl
+
+        with suppress(OSError):  # A network's file system has no such call.
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
 
 
 @contextmanager
 def locked(folder: Path) -> Iterator[Path]:
     """Keep other commands and servers out. The lock ends with the process, however that ends."""
+    if sys.platform == "win32":  # Only `marl agent` writes there, and only to a new folder.
+        yield folder
+        return
+    import fcntl
+
     with _opened(folder) as descriptor:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

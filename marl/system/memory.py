@@ -1,6 +1,15 @@
-"""Tunes the allocator, and limits a process's memory."""
+"""Tunes the allocator, and limits a process's memory.
 
-import resource
+Clients import this too, and have neither psutil nor, on Windows, `resource`.
+"""
+
+import os
+import threading
+import time
+
+OUT_OF_MEMORY = 112
+"""The exit status of a process that has reached its cap."""
+_POLL_SECONDS = 0.05
 
 
 def keep_freed_memory() -> None:
@@ -15,9 +24,24 @@ def keep_freed_memory() -> None:
 def cap(size: int) -> tuple[int, int]:
     """Limit writable memory to `size` bytes, and return the previous limits.
 
-    Address space is not limited, since CUDA and JAX reserve it by the terabyte.
+    Address space is not limited, since CUDA and JAX reserve it by the terabyte. macOS refuses the
+    limit, so there the process exits with `OUT_OF_MEMORY` once that much is resident.
     """
+    import resource
+
     before = _, ceiling = resource.getrlimit(resource.RLIMIT_DATA)
     if size < (2**63 if ceiling == resource.RLIM_INFINITY else ceiling):
-        resource.setrlimit(resource.RLIMIT_DATA, (size, ceiling))
+        try:
+            resource.setrlimit(resource.RLIMIT_DATA, (size, ceiling))
+        except (OSError, ValueError):
+            threading.Thread(target=_exit_beyond, args=(size,), daemon=True).start()
     return before
+
+
+def _exit_beyond(size: int) -> None:
+    import psutil
+
+    process = psutil.Process()
+    while process.memory_info().rss <= size:
+        time.sleep(_POLL_SECONDS)
+    os._exit(OUT_OF_MEMORY)

@@ -9,6 +9,29 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+from marl.errors import UnsupportedError
+
+_OPEN_FILES = 10_240  # The most that every macOS allows.
+
+
+def require_posix(what: str) -> None:
+    """Our children need process groups, signals and inherited sockets, which Windows lacks."""
+    if sys.platform == "win32":
+        raise UnsupportedError(
+            f"{what} needs Linux or macOS; on Windows, use WSL. "
+            "`marl agent` and `python -m marl_client` can join a server from here."
+        )
+
+
+def allow_many_files() -> None:
+    """Raise the limit on open files. macOS's is 256, and each worker or player takes several."""
+    import resource
+
+    allowed, ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if ceiling == resource.RLIM_INFINITY else min(_OPEN_FILES, ceiling)
+    if allowed != resource.RLIM_INFINITY and allowed < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, ceiling))
+
 
 def python_command(module: str, *arguments: str) -> list[str]:
     """A new interpreter, since a fork hangs in gRPC and a spawn runs the user's script again."""
@@ -30,7 +53,8 @@ def python_environment(threads: int) -> dict[str, str]:
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    """The cores that this process may use. Only Linux can say that they are fewer than all."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Reaper:

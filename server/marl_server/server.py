@@ -6,9 +6,7 @@ import threading
 from collections.abc import Coroutine, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-import uvloop
-
-from marl.system import memory, references
+from marl.system import memory, processes, references
 from marl_server import logs
 from marl_server.limits import Limits
 from marl_server.options import File, Options, as_path
@@ -47,6 +45,8 @@ class Server:
                 await grpc.stop()
                 raise
 
+        processes.require_posix("a server")
+        processes.allow_many_files()
         if options.ray:
             ray_cluster.join(options.ray)
         memory.keep_freed_memory()
@@ -128,6 +128,8 @@ def _run(coroutine: Coroutine[Any, Any, T]) -> T:
 @functools.cache
 def _loop() -> asyncio.AbstractEventLoop:
     """One loop for all the servers of a process, because grpc.aio has one poller for them all."""
+    import uvloop  # Windows has none, and `marl agent` imports this file.
+
     loop = uvloop.new_event_loop()
     threading.Thread(target=loop.run_forever, name="marl-server", daemon=True).start()
     return loop

@@ -8,14 +8,21 @@ _SHARE = re.compile(r"([0-9]*\.?[0-9]+)gpu")
 
 
 def resolve(device: str, rank: int = 0) -> str:
-    """The device as "cpu" or "cuda:N". With "auto", learners take the GPUs in turn, by `rank`."""
+    """The device as "cpu", "mps" or "cuda:N". With "auto", learners take the CUDA GPUs by `rank`.
+
+    "auto" is never "mps", so that on a Mac one seed still gives one result.
+    """
     if device == "cpu":
         return device
+    if device in ("mps", "mps:0"):
+        if not _has_mps():
+            raise InputError("device mps is missing: torch finds no Apple GPU. Use --device cpu.")
+        return "mps"
     named = re.fullmatch(r"auto|cuda(?::([0-9]+))?", device)
     if _SHARE.fullmatch(device):
         raise InputError(f"the device {device} is a share, which only `marl train --ray` gives out")
     if named is None:
-        raise InputError(f"no device {device!r}. Use auto, cpu, cuda or cuda:N.")
+        raise InputError(f"no device {device!r}. Use auto, cpu, cuda, cuda:N or mps.")
     gpus = _count_gpus()
     if device == "auto":
         return f"cuda:{rank % gpus}" if gpus else "cpu"
@@ -43,3 +50,9 @@ def _count_gpus() -> int:
     import torch  # Takes seconds, which "cpu" and a misspelt name need not wait for.
 
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def _has_mps() -> bool:
+    import torch
+
+    return torch.backends.mps.is_available()

@@ -9,8 +9,9 @@ import time
 from typing import Any, Self
 
 from marl.errors import ArenaError
+from marl.system.memory import OUT_OF_MEMORY
 from marl.system.processes import Reaper, environment, python_command, python_environment
-from marl_server.workers.worker import HEADER, OUT_OF_MEMORY, WorkerLostError, frame
+from marl_server.workers.worker import HEADER, WorkerLostError, frame
 
 _STANDARD_ERROR = 2
 _START_SECONDS = 120.0

@@ -13,10 +13,9 @@ import numpy as np
 from marl.batch import Array
 from marl.errors import ArenaError
 from marl.rows import Rows, columns
+from marl.system.memory import OUT_OF_MEMORY as OUT_OF_MEMORY
 
 HEADER = struct.Struct("<Q")
-OUT_OF_MEMORY = 112
-"""The exit status of a worker that has reached its cap."""
 
 
 class WorkerLostError(ArenaError):

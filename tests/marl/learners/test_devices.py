@@ -57,9 +57,18 @@ def test_without_a_gpu_auto_is_the_cpu_and_cuda_is_refused(gpus):
         resolve("cuda")
 
 
+def test_apples_gpu_is_used_only_by_name_and_only_where_there_is_one(gpus, monkeypatch):
+    gpus(0)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    assert [resolve(name) for name in ("mps", "mps:0", "auto")] == ["mps", "mps", "cpu"]
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    with pytest.raises(InputError, match=r"no Apple GPU\. Use --device cpu"):
+        resolve("mps")
+
+
 @pytest.mark.parametrize("name", ["gpu", "cuda:", "cuda:-1", "cuda:0 ", ""])
 def test_a_bad_name_is_refused(name):
-    with pytest.raises(InputError, match="Use auto, cpu, cuda or cuda:N"):
+    with pytest.raises(InputError, match="Use auto, cpu, cuda, cuda:N or mps"):
         resolve(name)
 
 

@@ -16,8 +16,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
 from marl.agent import Agent, Setup
 from marl.errors import ArenaError, InputError
+from marl.system import processes
 from marl.system.processes import Reaper, environment, python_command, python_environment
 from marl.system.references import users_traceback
 from marl_arena.agents.lineup import AgentSpec
@@ -92,6 +95,8 @@ class AgentProcess(Process):
         tls_ca: Path | None = None,
     ) -> None:
         """`rank` spreads learners over the GPUs, and `threads` is its share of the cores."""
+        processes.require_posix("starting an agent's process")
+        processes.allow_many_files()
         super().__init__(spec.label, log_of(logs, name or spec.seats[0]))
         logs.mkdir(parents=True, exist_ok=True)
         self._scratch = tempfile.TemporaryDirectory(prefix="marl-")
@@ -129,9 +134,10 @@ class AgentProcess(Process):
 
     def state(self) -> ProcessState:
         code, stopped = self._process.poll(), False
-        with contextlib.suppress(ChildProcessError):
-            how = os.WSTOPPED | os.WNOHANG | os.WNOWAIT
-            stopped = code is None and os.waitid(os.P_PID, self._process.pid, how) is not None
+        if code is None:
+            # A program that has changed its user may not be asked.
+            with contextlib.suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+                stopped = psutil.Process(self._process.pid).status() == psutil.STATUS_STOPPED
         error = self._failure.read_text(errors="replace") if self._failure.exists() else None
         return ProcessState(code, stopped, error)
 
