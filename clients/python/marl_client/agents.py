@@ -2,8 +2,12 @@
 
 import functools
 import inspect
+import os
+import random
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from marl import spaces
 from marl.actions import ActionError
@@ -12,6 +16,7 @@ from marl.batch import Batch
 from marl.errors import InputError
 from marl.rows import Rows
 from marl.system import references
+from marl_client.names import AgentName
 
 
 class FunctionAgent(Agent):
@@ -50,6 +55,14 @@ def as_builder(agent: Callable[..., Any]) -> Callable[[Setup], Agent]:
 def load(reference: str) -> Callable[[Setup], Agent]:
     """The agent factory for `file.py:NAME` or `package.module:NAME`."""
     return as_builder(references.load(reference))
+
+
+def prepare_process(name: AgentName, seed: int) -> None:
+    """For a bot that has this process to itself: enter its folder, and seed global generators."""
+    if name.folder:
+        os.chdir(name.folder)
+    random.seed(seed)
+    np.random.seed(seed)
 
 
 def _accepts(function: Callable[..., Any], arguments: int) -> bool:

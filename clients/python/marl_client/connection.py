@@ -8,11 +8,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import grpc
-from grpc_health.v1 import health_pb2_grpc
-from grpc_health.v1.health_pb2 import HealthCheckRequest
 
 from marl.errors import ArenaError, InputError
-from marl.system import addresses, memory
+from marl.system import addresses, certificates, memory
 from marl.wire.errors import ERRORS
 
 Q = TypeVar("Q")
@@ -29,8 +27,10 @@ _OPTIONS = (
     ("grpc.http2.ping_timeout_ms", 20_000),
     ("grpc.http2.max_pings_without_data", 0),
 )
-_CONNECT_SECONDS, _REFUSED_SECONDS = 30.0, 0.5
+_CONNECT_SECONDS, _REFUSED_SECONDS, _HANDSHAKE_SECONDS = 30.0, 0.5, 2.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
+# gRPC's words for a stream that a proxy has cut. Its status is then that of a fault in the server.
+_CUT = ("RST_STREAM", "Stream removed", "No status received")
 
 
 class ConnectionLostError(ArenaError):
@@ -64,9 +64,10 @@ class Connection:
             self.channel = grpc.secure_channel(address, trusted, options)
         else:
             self.channel = grpc.insecure_channel(address, options)
-        check, request = health_pb2_grpc.HealthStub(self.channel).Check, HealthCheckRequest()
+        # Only that it answers matters, so the health service's own package is not needed.
+        check = self.channel.unary_unary("/grpc.health.v1.Health/Check", bytes, bytes)
         try:
-            self.retry(lambda: check(request, timeout=_CONNECT_SECONDS), _REFUSED_SECONDS)
+            self.retry(lambda: check(b"", timeout=_CONNECT_SECONDS), _REFUSED_SECONDS)
         except ArenaError as error:
             self.channel.close()
             raise NoServerError(self._why_unreachable(str(error))) from None
@@ -116,12 +117,18 @@ class Connection:
         status, detail = error.code().name, error.details() or ""
         if status in ERRORS:
             return ERRORS[status](detail)
-        if status in ("UNAVAILABLE", "CANCELLED", "DEADLINE_EXCEEDED"):
+        is_cut = any(words in detail for words in _CUT)
+        if is_cut or status in ("UNAVAILABLE", "CANCELLED", "DEADLINE_EXCEEDED"):
             return ConnectionLostError(f"lost the server at {self.address}: {detail}")
         return ArenaError(f"the server at {self.address} failed: {detail}")
 
     def _why_unreachable(self, detail: str) -> str:
         server, detail = f"the server at {self.address}", detail.lower()
+        if self.tls_ca and (key := _unusable_key_at(self.address)):  # As a proxy may have.
+            return (
+                f"the certificate of {server} has {key}, which gRPC cannot use. "
+                f"Its operator must make one with {certificates.USABLE}."
+            )
         if self.tls_ca and ("wrong_version" in detail or "handshake read" in detail):
             return f"{server} does not answer in TLS. If it has none, drop --tls-ca or MARL_TLS_CA."
         if self.tls_ca:  # gRPC tells only of the last address that it tried.
@@ -132,6 +139,15 @@ class Connection:
         if "closed" in detail or "reset" in detail:
             return f"{server} hangs up. If it uses TLS, give --tls-ca or MARL_TLS_CA."
         return f"no server answers at {self.address}. Start one with `marl serve`, or name another."
+
+
+def _unusable_key_at(address: str) -> str | None:
+    host, port = addresses.split(address)
+    try:
+        pem = ssl.get_server_certificate((host.strip("[]"), port), timeout=_HANDSHAKE_SECONDS)
+    except (OSError, UnicodeError):
+        return None
+    return certificates.unusable_key(pem.encode())
 
 
 def _read_certificates(path: Path) -> bytes:

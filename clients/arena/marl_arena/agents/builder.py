@@ -2,13 +2,9 @@
 
 import json
 import os
-import random
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from pathlib import Path
-
-import numpy as np
 
 from marl.agent import Agent, Decision, RandomAgent, Setup
 from marl.batch import Batch
@@ -116,9 +112,7 @@ class AgentBuilder:
 
     def _from_code(self, name: AgentName, setup: Setup) -> Agent:
         if self._own_process:
-            os.chdir(name.folder or Path.cwd())
-            random.seed(setup.seed)
-            np.random.seed(setup.seed)
+            agents.prepare_process(name, setup.seed)
         build = agents.load(name.target)
         # Looking for a GPU is slow, so it is done only for code that has imported torch.
         wanted = "cpu" if setup.device == "auto" and "torch" not in sys.modules else setup.device

@@ -1,35 +1,17 @@
 """Parses the notation that names an agent in every command."""
 
 import os
-import shlex
-import shutil
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Final, Literal
+from typing import Final
 
-from marl.errors import InputError, NotFoundError, suggestion
+from marl.errors import NotFoundError, suggestion
 from marl.learners import ALGORITHMS
-from marl.system import references
 from marl_arena.runs.checkpoint import Checkpoint
 from marl_arena.runs.run import Run
+from marl_client.names import AgentName as AgentName
+from marl_client.names import parse_bot
 
 _WORDS: Final = ("random", "remote", "human")
-
-
-@dataclass(frozen=True)
-class AgentName:
-    kind: Literal["random", "learner", "run", "code", "command", "remote", "human"]
-    text: str
-    """A spelling that names the same agent from any folder."""
-    target: str = ""
-    """For code, a reference that `marl.system.references` loads; for a command, its line."""
-    folder: str | None = None
-    """Where it runs, if that is not here."""
-
-    @property
-    def joins_by_itself(self) -> bool:
-        """Whether the user is given its ticket, and no process is started for it."""
-        return self.kind in ("remote", "human")
 
 
 def parse(agent: str | os.PathLike[str]) -> AgentName:
@@ -40,17 +22,14 @@ def parse(agent: str | os.PathLike[str]) -> AgentName:
             return AgentName(word, text)
     if text in ALGORITHMS:
         return AgentName("learner", text)
-    if text.startswith("cmd:"):
-        return _command(text)
-    if Run.is_named_by(text):
+    if not text.startswith("cmd:") and Run.is_named_by(text):
         return frozen(Run.checkpoint_named_by(text))
+    if bot := parse_bot(text):
+        return bot
     if text and (folder := Path(text).expanduser().absolute()).is_dir():
-        return _folder(folder)
-    if text.endswith(".py") or ":" in text:
-        reference = references.absolute(f"{text}:act" if text.endswith(".py") else text)
-        source = reference.rpartition(":")[0]
-        home = str(Path(source).parent) if source.endswith(".py") else None
-        return AgentName("code", reference, reference, home)
+        raise NotFoundError(
+            f"the folder {folder} is not a run, and has no bot.py or executable `run`"
+        )
     if os.sep in text:
         raise NotFoundError(f"no run, file or folder {text!r}")
     raise NotFoundError(f"no agent {text!r}.{suggestion(text, [*_WORDS, *ALGORITHMS])}")
@@ -72,22 +51,3 @@ def is_pinned_run(text: str) -> bool:
     """Whether an `AgentName.text` is RUN@STEP. The run need not exist any more."""
     path = Path(text)
     return path.is_absolute() and text.rpartition("@")[2].isdecimal() and not path.exists()
-
-
-def _command(text: str) -> AgentName:
-    line = text.removeprefix("cmd:")
-    try:
-        program, *_ = shlex.split(line)
-    except ValueError:
-        raise InputError(f"{text!r} has no command, or a quote that is not closed") from None
-    if not shutil.which(program):
-        raise NotFoundError(f"no program {program!r} is on PATH, or it is not executable")
-    return AgentName("command", text, line)
-
-
-def _folder(folder: Path) -> AgentName:
-    if (bot := folder / "bot.py").is_file():
-        return AgentName("code", str(folder), f"{bot}:act", str(folder))
-    if shutil.which(program := str(folder / "run")):
-        return AgentName("command", str(folder), shlex.quote(program), str(folder))
-    raise NotFoundError(f"the folder {folder} is not a run, and has no bot.py or executable `run`")
