@@ -63,6 +63,10 @@ std::string Channels::why_unreachable(const std::string& detail) const {
     return server + " does not answer in TLS. Leave out MARL_TLS_CA.";
   } else if (says("Handshake read")) {  // A plain server hung up, or a frozen one said nothing.
     return server + " does not answer in TLS, or at all. If it has no TLS, leave out MARL_TLS_CA.";
+  } else if (says("handshake failure") || says("HANDSHAKE_FAILURE")) {
+    return server +
+           " refuses the handshake. Its certificate may have a key that gRPC cannot use, "
+           "such as P-521 or Ed25519.";
   } else if (says("not in peer certificate")) {
     return server + " has a certificate for another host name";
   } else if (says("verify failed") || says("VERIFY_FAILED")) {

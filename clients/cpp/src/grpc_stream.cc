@@ -16,6 +16,15 @@ using Deadline = std::chrono::system_clock::time_point;
 constexpr char kMethod[] = "/marl.v1.MatchService/Play";
 constexpr std::chrono::seconds kClosingTime(5);
 
+// Whether a proxy has cut the stream, which gRPC reports as it does a fault in the server.
+bool is_cut(const grpc::Status& status) {
+  const auto says = [&](const char* words) {
+    return status.error_message().find(words) != std::string::npos;
+  };
+  return (status.error_code() == grpc::INTERNAL || status.error_code() == grpc::UNKNOWN) &&
+         (says("RST_STREAM") || says("Stream removed") || says("No status received"));
+}
+
 // gRPC's generic stub is asynchronous, so each operation is started and then awaited.
 class GrpcStream : public Stream {
  public:
@@ -46,7 +55,7 @@ class GrpcStream : public Stream {
       if (auto whole = assembler_.add(std::move(*piece))) return std::move(*whole);
     }
     const grpc::Status status = finish();
-    switch (status.error_code()) {
+    switch (is_cut(status) ? grpc::UNAVAILABLE : status.error_code()) {
       case grpc::OK:
         throw Dropped(channels_.server() + " closed the stream");
       case grpc::UNAVAILABLE:
