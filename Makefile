@@ -3,12 +3,25 @@ BIN := .venv/bin
 PROTOS := $(wildcard proto/marl/v1/*.proto)
 DEMO := mpe/simple_spread-v4 --kw N=2 --kw continuous_actions=true
 
+# Tests compile no package, and from Python 3.14 on neither Box2D nor grpcio-tools 1.68.1 has a wheel.
+before_3_14 = $(shell $(1) -c 'import sys; sys.exit(sys.version_info >= (3, 14))' 2>/dev/null && echo $(1))
+WITH_SISL := ,sisl
+FAMILIES = classic,butterfly,atari$(if $(call before_3_14,$(PYTHON)),$(WITH_SISL))
+PROTOC_PYTHON := $(or $(call before_3_14,$(PYTHON)), \
+  $(firstword $(foreach minor,13 12 11,$(call before_3_14,python3.$(minor)))))
+NO_PROTOC := the protocol's generator needs Python 3.11, 3.12 or 3.13 on PATH
+
 # What `make check` leaves out: tests that start commands, a browser or a compiler, or wait on clocks.
 SLOW := e2e benchmarks docs/test_pages.py marl/learners/test_compile.py marl/ratings/test_coverage.py \
   server/envs/test_upstream.py server/matches/test_faults.py server/rpc/test_limits.py \
   server/web/test_pages.py
 
-.PHONY: demo check test bench scores lint api proto freeze clients node cpp test-node test-cpp
+# What `make test-lowest` runs in the light install, and what it leaves out in the whole: tests of the
+# manual, the benchmarks, Ray and other libraries, whose tools need newer versions.
+SHARED := wire replay test_actions.py test_description.py test_references.py test_rows.py test_spaces.py
+NOT_LOWEST := docs benchmarks e2e/test_ray.py e2e/test_sb3.py server/web/test_pages.py
+
+.PHONY: demo check test test-lowest bench scores lint api proto freeze clients node cpp test-node test-cpp
 
 demo: .venv/installed
 	@echo "Before: two agents that act at random"
@@ -21,6 +34,13 @@ check: lint
 
 test: lint test-node test-cpp
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# The lowest versions that each pyproject.toml declares, on Python 3.11. It downloads 3 GB.
+test-lowest: .venv-lowest/installed .venv-lowest-client/installed
+	.venv-lowest-client/bin/pytest --quiet --noconftest $(SHARED:%=tests/marl/%)
+	.venv-lowest/bin/marl check --agent 'cmd:.venv-lowest-client/bin/python -I -m marl_client random'
+	.venv-lowest/bin/tensorboard --version
+	.venv-lowest/bin/pytest --numprocesses 2 --dist worksteal --quiet $(NOT_LOWEST:%=--ignore tests/%)
 
 clients: node cpp
 
@@ -56,16 +76,20 @@ bench: .venv/installed-bench
 scores: .venv/installed-dev
 	$(BIN)/python -m benchmarks.scores
 
-lint: .venv/installed-dev .venv-protoc/installed
+lint: .venv/installed-dev $(if $(PROTOC_PYTHON),.venv-protoc/installed)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/buf lint proto
 	$(BIN)/buf breaking proto --against proto/released.binpb
+ifeq ($(PROTOC_PYTHON),)
+	@echo "Skipped checking marl/v1: $(NO_PROTOC)"
+else
 	@fresh=$$(mktemp -d) && trap 'rm -r $$fresh' EXIT && $(call generate,$$fresh) && \
 	  diff -r -x __pycache__ -x __init__.py marl/v1 $$fresh/marl/v1 || \
 	  { echo "marl/v1 is out of date: run 'make proto'"; exit 1; }
+endif
 
 api: .venv/installed-dev
 	$(BIN)/python -m tests.docs.api
@@ -89,16 +113,33 @@ $(BIN)/python:
 	@touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/pip install --quiet -c constraints.txt torch -e '.[classic,butterfly,sisl,atari,ray,dev]'
+	$(BIN)/pip install --quiet -c constraints.txt torch -e '.[$(FAMILIES),ray,dev]'
 	@touch $@ .venv/installed
 
 .venv/installed-bench: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/pip install --quiet -c constraints.txt torch -e '.[classic,bench]'
 	@touch $@ .venv/installed
 
+# A new environment, in which each NAME>=VERSION of the first prerequisite is held to that version.
+define lowest_environment
+	$(PYTHON) -m venv --clear $(@D)
+	sed -nE 's/^  "([^"]+)>=([^";]+).*/\1==\2/p' $< > $(@D)/lowest.txt
+endef
+
+.venv-lowest/installed: pyproject.toml
+	$(lowest_environment)
+	$(@D)/bin/pip install --quiet -c $(@D)/lowest.txt -e '.[$(FAMILIES),test]'
+	@touch $@
+
+.venv-lowest-client/installed: clients/python/pyproject.toml
+	$(lowest_environment)
+	$(@D)/bin/pip install --quiet -c $(@D)/lowest.txt -e clients/python hypothesis psutil pytest pytest-timeout
+	@touch $@
+
 # Generated code refuses a runtime older than its generator, so the generator is an old one, in an
 # environment of its own.
 .venv-protoc/installed:
-	$(PYTHON) -m venv .venv-protoc
-	.venv-protoc/bin/pip install --quiet grpcio-tools==1.68.1 mypy-protobuf==3.6.0
+	@test -n "$(PROTOC_PYTHON)" || { echo "error: $(NO_PROTOC)"; exit 1; }
+	$(PROTOC_PYTHON) -m venv .venv-protoc
+	.venv-protoc/bin/pip install --quiet --only-binary :all: grpcio-tools==1.68.1 mypy-protobuf==3.6.0
 	@touch $@
