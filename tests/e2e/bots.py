@@ -63,6 +63,27 @@ class Tally(RandomAgent):
         self.moves = int(state["weights"])
 
 
+class Brittle(Tally):
+    """Raises at the step `at`, or with `scored` hangs in evaluation after making that file."""
+
+    def act(self, rows):
+        if not self.setup.training and "scored" in self.settings:
+            Path(self.settings["scored"]).touch()
+            threading.Event().wait()
+        if self.step >= self.settings.get("at", np.inf):
+            raise RuntimeError("it has snapped")
+        return super().act(rows)
+
+
+class Eccentric(Tally):
+    """Gives its metrics names that a file cannot hold as they are."""
+
+    NAMES = ("score\r", "a\nb,c", 'loss "$x^$"\0', "=1+1", "x" * 200_000, "x" * 200_001, "")
+
+    def remember(self, transitions):
+        return marl.Report(dict.fromkeys(self.NAMES, 1.0))
+
+
 class Mortal(Tally):
     """Sends itself the signal `by` at the step `at`, in its first life. It notes each start."""
 

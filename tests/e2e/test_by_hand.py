@@ -6,7 +6,8 @@ import signal
 import pytest
 
 import marl_arena
-from tests.e2e.commands import BOTS, QUICK, SPREAD, Command, run, wait_until
+from marl_arena.runs import metrics
+from tests.e2e.commands import BOTS, QUICK, SPREAD, Command, listening, run, wait_until
 
 pytestmark = pytest.mark.usefixtures("served")
 
@@ -65,3 +66,30 @@ def test_an_interrupted_agent_saves_its_run(marl, tmp_path, number):
         result = agent.result()
     assert result.status == 130, result.err
     assert marl_arena.load(tmp_path / "run").act([0.0]) in range(3)
+
+
+def test_an_agent_checkpoints_as_it_goes_and_when_its_own_code_fails(marl, tmp_path):
+    marl("match", "create", "counter", "--name", "brittle", "--copies", 2, "--json").json()
+    flags = ("--set", "at=50", "--checkpoint-every", 20, "--out", "run")
+    result = run("agent", f"{BOTS}:Brittle", "--match", "brittle", *flags)
+    assert (result.status, "it has snapped" in result.err) == (1, True)
+    saved = {
+        int(folder.name): sorted(path.name for path in (folder / "players/0").iterdir())
+        for folder in (tmp_path / "run/checkpoints").iterdir()
+    }
+    assert saved == {20: ["weights"], 40: ["weights"], 50: ["rest", "weights"]}
+
+
+def test_an_agent_saves_when_its_server_comes_back_without_its_match(tmp_path):
+    with listening() as server:
+        address = ("--server", server.address)
+        run("match", "create", "counter", "--name", "doomed", *address, "--json").json()
+        flags = ("--match", "doomed", "--checkpoint-every", 0, "--out", tmp_path, *address)
+        with Command("agent", f"{BOTS}:Tally", *flags) as agent:
+            wait_until(lambda: metrics.has_lines(tmp_path / "metrics.csv"))
+            server.stop(signal.SIGKILL)
+            with listening("--listen", server.address):
+                result = agent.result()
+    assert result.status != 0
+    (weights,) = tmp_path.glob("checkpoints/*/players/0/weights")
+    assert int(weights.read_text()) > 0

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 import marl_arena
-from tests.e2e.commands import BOTS, COUNTER, Command, wait_until
+from tests.e2e.commands import BOTS, COUNTER, Command, listening, wait_until
 
 pytestmark = pytest.mark.usefixtures("marl")
 
@@ -43,6 +43,21 @@ def test_ctrl_c_during_the_final_evaluation_keeps_the_run(tmp_path):
     assert "saved run" in result.err
     assert "Traceback" not in result.err
     assert (tmp_path / "run/checkpoints/48/manifest.json").exists()
+
+
+@pytest.mark.parametrize(("stopped", "status"), [("command", 130), ("server", 1)])
+def test_sigterm_while_a_checkpoint_is_scored_still_saves_the_last(stopped, status, tmp_path):
+    agent = ("--seat", f"*={BOTS}:Brittle", "--set", f"scored={tmp_path}/sign")
+    flags = ("--steps", 10**9, "--eval-every", 64, "--checkpoint-every", 0, "--out", "run")
+    with (
+        listening() as server,
+        Command("train", "counter", *agent, *flags, "--server", server.address) as training,
+    ):
+        wait_until((tmp_path / "sign").exists)
+        (training if stopped == "command" else server).terminate()
+        result = training.result()
+    assert (result.status, "Traceback" in result.err) == (status, False)
+    assert max(int(folder.name) for folder in (tmp_path / "run/checkpoints").iterdir()) > 128
 
 
 def test_a_killed_command_leaves_no_worker_agent_or_program_of_an_agents(tmp_path):

@@ -4,6 +4,7 @@ import shutil
 import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -18,8 +19,14 @@ RESUME = ("train", "--resume", "run", "--trust", "--json")
 Q_LEARNER = f"{ROOT}/examples/q_learner.py:QLearner"
 
 
+def logged_as(name):
+    """Its (step, value) pairs, of agent_0."""
+    lines = metrics.lines_in(Path("run/metrics.csv"))
+    return np.array([(step, value) for step, *key, value in lines if key == ["agent_0", name]])
+
+
 def episode_ends():
-    return metrics.read(Path("run/metrics.csv"))["return"]["agent_0"][::2, 0].tolist()
+    return logged_as("return")[::2, 0].tolist()
 
 
 def checkpoints():
@@ -108,7 +115,7 @@ def test_a_run_that_was_killed_while_saving_resumes(marl, served, monkeypatch, m
     assert (resumed["episodes"], resumed["teams"]) == (whole["episodes"], whole["teams"])
     assert checkpoints() == [320, 640, 960]
     assert files(320) == files(640) == {"manifest.json", "players/0/weights.safetensors"}
-    assert len(metrics.read(Path("run/metrics.csv"))["return"]["agent_0"]) == 960
+    assert len(logged_as("return")) == 960
 
 
 def test_a_users_algorithm_learns_in_a_team_and_a_finished_run_only_grows(marl, served):
@@ -138,7 +145,7 @@ def test_a_users_algorithm_learns_in_a_team_and_a_finished_run_only_grows(marl, 
 def test_a_resumed_learners_schedules_follow_the_new_total(marl, served):
     marl(*TALLY, "--steps", 30, "--json").json()
     marl(*RESUME, "--steps", 60).json()
-    steps, budgets = metrics.read(Path("run/metrics.csv"))["budget"]["agent_0"].T
+    steps, budgets = logged_as("budget").T
     assert (set(budgets[steps <= 30]), set(budgets[steps > 30])) == ({30}, {60})
 
 
@@ -170,3 +177,21 @@ def test_a_runs_network_is_code_that_needs_trust_or_naming(marl, served, tmp_pat
     with pytest.raises(InputError, match="trust=True"):
         marl_arena.load("run")
     assert marl("train", "--resume", "run", *network).status == 0
+
+
+def test_no_name_of_a_metric_damages_the_run(marl, served):
+    eccentric = ("--seat", f"*={BOTS}:Eccentric", "--copies", 2, "--out", "run", "--json")
+    marl("train", "counter", *eccentric, "--steps", 60, "--eval-episodes", 0).json()
+    marl(*RESUME, "--steps", 120).json()
+    assert marl("compare", "all=run", "--json").json()["groups"]["all"]["steps"] == 120
+    names = set(metrics.read(Path("run/metrics.csv")))
+    assert {r"score\r", r"a\nb,c", r'loss "$x^$"\x00', "'=1+1", ""} < names
+    assert len({name for name in names if name.startswith("xxx")}) == 2
+    assert max(map(len, names)) <= 200
+
+
+def test_metrics_that_the_first_release_wrote_with_such_names_are_read(tmp_path):
+    lines = ["step,seat,name,value", "1,a,score\r,2.0", f"1,a,{'x' * 200_000},3.0", "2,a,b,4.0\r"]
+    (path := tmp_path / "metrics.csv").write_bytes("\n".join([*lines, ""]).encode())
+    sums = [seats["a"].tolist() for seats in metrics.read(path).values()]
+    assert sums == [[[1, 2, 1]], [[1, 3, 1]], [[2, 4, 1]]]

@@ -1,10 +1,11 @@
 """`marl eval`: play a fixed set of episodes, and estimate each seat's return."""
 
+import heapq
 import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -113,23 +114,25 @@ def play(
     *,
     warnings: console.Warnings | None = None,
     cut_off: int | None = None,
+    on_poll: Callable[[], None] = lambda: None,
 ) -> Evaluation:
     """Play an evaluation match. Agents' logs go in `folder`, and the episodes in `records`.
 
     An episode of `cut_off` steps is taken to be endless, and the episodes after it are left out.
+    `on_poll` is called a few times a second, and may raise to end the evaluation.
     """
     settings.name = unique_name("eval")
     settings.env.CopyFrom(encode_described(env))
     settings.env.max_episode_steps = cut_off or settings.env.max_episode_steps
     settings.copies = min(settings.copies or limit_copies(_COPIES, env), settings.episodes)
     warnings = warnings or console.Warnings(progress)
-    played, lines = _PlayedEpisodes(settings.copies, cut_off), list[str]()
+    played = _PlayedEpisodes(settings.copies, cut_off, records)
     with HostedMatch(connection, settings, specs, warnings) as match:
         match.start_players(folder)
         with console.ProgressBar(settings.episodes, "episodes", env.seats, progress) as bar:
             for pages in match.follow():
+                on_poll()
                 for page in pages:
-                    lines += page.records
                     played.add(page)
                 bar.show(match.status.episodes, match.status.steps, match.status.seconds)
                 if played.are_enough:
@@ -141,9 +144,7 @@ def play(
             "steps and were cut off, so no more were played. Give --max-episode-steps.",
             cause="cut off",
         )
-    if records:
-        lines.sort(key=lambda line: json.loads(line)["episode"])
-        records.writelines(f"{line}\n".encode() for line in lines)
+    played.write_records(until=settings.episodes)
     return Evaluation(
         env=env.id,
         episodes=len(lengths),
@@ -163,13 +164,18 @@ class _PlayedEpisodes:
     have finished would favour short episodes, and differ from run to run.
     """
 
-    def __init__(self, copies: int, cut_off: int | None) -> None:
-        self._copies, self._cut_off = copies, cut_off
+    def __init__(self, copies: int, cut_off: int | None, records: IO[bytes] | None) -> None:
+        self._copies, self._cut_off, self._records = copies, cut_off, records
+        self._unwritten: list[tuple[int, str]] = []  # A heap, by episode.
         self._parts: list[tuple[Array, Array, Array]] = []
         self._rounds_done = np.zeros(copies, np.int64)
         self._rounds_wanted = np.inf
 
     def add(self, page: pb.ReadResultsResponse) -> None:
+        for line in page.records:
+            heapq.heappush(self._unwritten, (json.loads(line)["episode"], line))
+        # An episode's record may be a page behind its result, but not behind the next result.
+        self.write_records(until=(self._rounds_done.min() - 1) * self._copies)
         if not page.episodes:
             return
         columns = [(e.episode, e.length, e.returns) for e in page.episodes]
@@ -180,6 +186,11 @@ class _PlayedEpisodes:
         rounds = episode // self._copies + 1
         np.maximum.at(self._rounds_done, episode % self._copies, rounds)
         self._rounds_wanted = min([self._rounds_wanted, *rounds[length == self._cut_off]])
+
+    def write_records(self, until: int) -> None:
+        """Write those of the episodes before this one, in order."""
+        while self._records and self._unwritten and self._unwritten[0][0] < until:
+            self._records.write(f"{heapq.heappop(self._unwritten)[1]}\n".encode())
 
     @property
     def are_enough(self) -> bool:

@@ -23,6 +23,10 @@ Kw = Annotated[list[str] | None, _repeated("--kw", "KEY=VALUE", "An argument for
 MaxEpisodeSteps = Annotated[
     int | None, Option(metavar="N", help="Truncate every episode after this many steps.")
 ]
+CheckpointEvery = Annotated[
+    int | None,
+    Option(metavar="STEPS", help="By default 10,000 to 200,000, by the steps. 0 for never."),
+]
 Seat = Annotated[
     list[str] | None, _repeated("--seat", "GLOB=AGENT", "One process for each matching seat.")
 ]

@@ -71,6 +71,7 @@ def agent(
     set: options.Set = None,
     device: Annotated[str, Option(metavar="D", help="auto, cpu or cuda:N.")] = "auto",
     out: options.Out = None,
+    checkpoint_every: options.CheckpointEvery = None,
     trust: options.Trust = False,
     json: options.Json = False,
     **flags: Any,
@@ -86,6 +87,7 @@ def agent(
         settings=options.values("--set", set),
         device=device,
         out=out,
+        checkpoint_every=checkpoint_every,
         trust=trust,
         **flags,
     )

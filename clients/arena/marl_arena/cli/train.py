@@ -37,10 +37,7 @@ def train(
     set: options.Set = None,
     device: options.Device = None,
     out: options.Out = None,
-    checkpoint_every: Annotated[
-        int | None,
-        Option(metavar="STEPS", help="By default 10,000 to 200,000, by --steps. 0 for never."),
-    ] = None,
+    checkpoint_every: options.CheckpointEvery = None,
     eval_every: Annotated[
         int | None,
         Option(metavar="STEPS", help="To find RUN@best; by default 1,000,000. 0 for never."),

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from marl.errors import ArenaError
+from marl.errors import ArenaError, NotFoundError
 from marl.system.files import replacing
 from marl.system.processes import cores
 from marl.v1 import match_pb2 as pb
@@ -91,7 +91,11 @@ class HostedMatch:
             if status.voided > voided and not (warned or status.end.reason == End.REASON_FAILED):
                 console.say(f"an episode is void, and the match goes on: {status.void_reason}")
                 warned = True
-            yield self.results()
+            try:
+                pages = self.results()
+            except NotFoundError:  # It has been deleted, and its last status says why.
+                continue
+            yield pages
             # The server would wait for one that has died to rejoin, but we know that it will not.
             if self._policy.error and not self.refresh().HasField("end"):
                 raise self._policy.error

@@ -58,10 +58,10 @@ class LearningCurves:
     @classmethod
     def of(cls, runs: Sequence[Run], seat: str = "*") -> Self:
         series = [_returns(run, seat) for run in runs]
-        last = min(pairs[:, 0].max() for seats in series for pairs in seats)
+        last = min(sums[:, 0].max() for seats in series for sums in seats)
         span = last / _POINTS
         means = [
-            [metrics.means(pairs[pairs[:, 0] <= last], span) for pairs in seats] for seats in series
+            [metrics.means(sums[sums[:, 0] <= last], span) for sums in seats] for seats in series
         ]
         if not all(len(steps) for seats in means for steps, _ in seats):
             raise InputError(f"{runs[0].path} and the runs beside it have no steps in common")
@@ -105,7 +105,7 @@ def _runs(globs: Globs) -> list[Run]:
 
 
 def _returns(run: Run, seat: str) -> list[Array]:
-    """For each of the seats, its (step, return) pairs."""
+    """For each of the seats, its returns, as in a `metrics.Series`."""
     by_seat = metrics.read(run.metrics).get(metrics.RETURN, {})
     if not by_seat:
         raise InputError(f"{run.path} has no finished episode yet")

@@ -37,4 +37,5 @@ def reading_json(path: Path, version: int) -> Iterator[dict[str, Any]]:
 
 def as_cell(text: str) -> str:
     """Text for a CSV file, marked so that no spreadsheet takes it for a formula."""
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+    text = text.replace("\r", r"\r")  # The csv module quotes only the line end that it writes.
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t")) else text

@@ -2,9 +2,12 @@
 
 import codecs
 import csv
+import hashlib
 import math
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import repeat
 from pathlib import Path
 
@@ -18,8 +21,11 @@ from marl.wire.tensors import decode_tensor
 from marl_arena.runs.files import as_cell
 
 RETURN = "return"
+_LONGEST_NAME = 200
 
 Line = tuple[int, str, str, float]
+Series = dict[str, dict[str, Array]]
+"""By name and then by seat, rows of a step, the sum of its finite values, and their number."""
 
 
 def append(path: Path, lines: Iterable[Line]) -> None:
@@ -49,18 +55,47 @@ def reported(metrics: pb.Metrics) -> Iterable[Line]:
 
 
 def series(step: int, seat: str, name: str, values: Iterable[float]) -> Iterable[Line]:
-    return zip(repeat(step), repeat(as_cell(seat)), repeat(as_cell(name)), values, strict=False)
+    return zip(
+        repeat(step),
+        repeat(as_cell(label(seat))),
+        repeat(as_cell(label(name))),
+        values,
+        strict=False,
+    )
 
 
-def read(path: Path) -> dict[str, dict[str, Array]]:
-    """By name and then by seat, an array of (step, value) pairs."""
-    found: dict[str, dict[str, list[tuple[str, str]]]] = defaultdict(lambda: defaultdict(list))
-    for step, seat, name, value in _rows(path):
-        found[name][seat].append((step, value))
+@lru_cache(maxsize=1024)
+def label(name: str) -> str:
+    """A name that an env or an agent chose, as one printable line. Unequal names stay unequal."""
+    text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in name[: _LONGEST_NAME + 1])
+    if len(text) <= _LONGEST_NAME:
+        return text
+    digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]
+    return f"{text[: _LONGEST_NAME - 11]}...{digest}"
+
+
+def read(path: Path) -> Series:
+    return summed(lines_in(path))
+
+
+def summed(lines: Iterable[Line]) -> Series:
+    """A long run has millions of lines, and far fewer steps at which anything was logged."""
+    found: dict[str, dict[str, array[float]]] = defaultdict(lambda: defaultdict(lambda: array("d")))
+    for step, seat, name, value in lines:
+        sums = found[name][seat]
+        if not sums or sums[-3] != step:
+            sums.extend((step, 0, 0))
+        if math.isfinite(value):
+            sums[-2] += value
+            sums[-1] += 1
     return {
-        name: {seat: np.array(pairs, np.float64) for seat, pairs in seats.items()}
+        label(name): {label(seat): np.reshape(sums, (-1, 3)) for seat, sums in seats.items()}
         for name, seats in found.items()
     }
+
+
+def has_lines(path: Path) -> bool:
+    return next(lines_in(path), None) is not None
 
 
 def cut(path: Path, step: int) -> None:
@@ -68,28 +103,32 @@ def cut(path: Path, step: int) -> None:
     with replacing(path) as file:
         writer = csv.writer(codecs.getwriter("utf-8")(file), lineterminator="\n")
         writer.writerow(("step", "seat", "name", "value"))
-        writer.writerows(row for row in _rows(path) if int(row[0]) <= step)
+        writer.writerows(row for row in lines_in(path) if row[0] <= step)
 
 
-def _rows(path: Path) -> Iterator[list[str]]:
-    """The file's rows, without a last line that is half written."""
+def lines_in(path: Path) -> Iterator[Line]:
+    """The file's lines, without a last one that is half written."""
     if not path.exists():
         return
-    with path.open(newline="", encoding="utf-8", errors="replace") as file:
-        rows = csv.reader(line for line in file if line.endswith("\n"))
+    # An earlier version wrote names of any length, and left a carriage return in one unquoted.
+    csv.field_size_limit(2**31 - 1)
+    with path.open(newline="\n", encoding="utf-8", errors="replace") as file:
+        whole = (line[:-1].removesuffix("\r") for line in file if line.endswith("\n"))
+        rows = csv.reader(line.replace("\r", r"\r") + "\n" for line in whole)
         next(rows, None)
-        for row in filter(None, rows):
-            if len(row) != 4 or not row[0].isdecimal():
-                raise InputError(f"{path} is damaged: line {rows.line_num} is not a metric's")
-            yield row
+        try:
+            for step, seat, name, value in filter(None, rows):
+                yield int(step), seat, name, float(value)
+        except (csv.Error, ValueError):
+            raise InputError(f"{path} is damaged: line {rows.line_num} is not a metric's") from None
 
 
-def means(pairs: Array, span: float) -> tuple[Array, Array]:
-    """The mean step and value within each span of steps that has a finite value."""
-    steps, values = pairs[np.isfinite(pairs[:, 1])].T
+def means(sums: Array, span: float) -> tuple[Array, Array]:
+    """The mean step and value within each span of steps that has a value, in one of a `Series`."""
+    steps, totals, counts = sums[sums[:, 2] > 0].T
     _, spans = np.unique(np.ceil(steps / span), return_inverse=True)
-    counts = np.bincount(spans)
-    return np.bincount(spans, steps) / counts, np.bincount(spans, values) / counts
+    count = np.bincount(spans, counts)
+    return np.bincount(spans, steps * counts) / count, np.bincount(spans, totals) / count
 
 
 def is_loss(name: str) -> bool:

@@ -76,7 +76,7 @@ def _plot(axes: "Axes", by_seat: Mapping[str, Array]) -> None:
     # Allies often earn the same, so each line is thinner than the one that it may lie on.
     widths = np.linspace(1.2, min(1.2 * len(by_seat) + 0.6, 4.0), len(by_seat))[::-1]
     lines = []
-    for pairs, width in zip(by_seat.values(), widths, strict=True):
-        points = metrics.means(pairs, max(pairs[:, 0].max(), 1) / _POINTS)
+    for sums, width in zip(by_seat.values(), widths, strict=True):
+        points = metrics.means(sums, max(sums[:, 0].max(), 1) / _POINTS)
         lines += axes.plot(*points, linewidth=width, marker="o", markersize=width + 1)
     legend(axes, lines, list(by_seat))

@@ -18,6 +18,7 @@ from marl.errors import InputError, NotFoundError, TakenError
 from marl.system.files import locked, writing
 from marl.v1 import env_pb2
 from marl.wire.envs import decode_description, encode_description
+from marl_arena.runs import metrics
 from marl_arena.runs.checkpoint import SCORE, Checkpoint, read_score
 from marl_arena.runs.files import reading_json, write_json
 
@@ -85,9 +86,16 @@ class Run:
             if (self.checkpoints / str(step) / "match.json").exists():
                 self.checkpoint(step).shrink()
 
+    def rewind(self, step: int) -> None:
+        """Drop the metrics and checkpoints after a step, from which its match goes on anew."""
+        metrics.cut(self.metrics, step)
+        for later in (each for each in self.steps() if each > step):
+            (self.checkpoints / str(later) / "manifest.json").unlink()
+            shutil.rmtree(self.checkpoints / str(later))
+
     def _discard_if_empty(self) -> None:
         """Remove a run that has no results, so its folder can be used again. Logs stay."""
-        if self.steps() or (self.metrics.exists() and self.metrics.read_bytes().count(b"\n") > 1):
+        if self.steps() or metrics.has_lines(self.metrics):
             return
         for name in (_SETTINGS, "metrics.csv", "tickets.csv"):
             (self.path / name).unlink(missing_ok=True)

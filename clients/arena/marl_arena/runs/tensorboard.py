@@ -2,15 +2,9 @@
 
 import io
 import time
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-import numpy as np
-
-from marl.batch import Array
 from marl.system.files import writing
-from marl.v1 import match_pb2 as pb
-from marl.wire.tensors import decode_tensor
 from marl_arena.runs import metrics
 from marl_arena.runs.run import Run
 
@@ -23,27 +17,11 @@ Point = tuple[int, str, float]
 
 class TensorBoardLogger:
     def __init__(self, run: Run) -> None:
-        self._folder, self._seats = run.events, list(run.env.seats)
+        self._folder = run.events
         self._span = max(1, run.settings["steps"] // _SPANS)
 
-    def add_page(self, page: pb.ReadResultsResponse) -> None:
-        series: dict[str, list[tuple[int, Array]]] = defaultdict(list)
-        for episodes in page.episodes:
-            for seat, returns in zip(self._seats, decode_tensor(episodes.returns).T, strict=True):
-                series[f"{metrics.RETURN}/{seat}"].append((episodes.step, returns))
-            for info in episodes.infos:
-                tag = f"{metrics.metric_name(info.name, 'info')}/{info.seat}"
-                series[tag].append((episodes.step, decode_tensor(info.values)))
-        for report in page.metrics:
-            for name, value in report.values.items():
-                tag = f"{metrics.metric_name(name, 'agent')}/{report.seat}"
-                series[tag].append((report.step, np.array([value])))
-        points: list[Point] = []
-        for tag, specs in series.items():
-            steps, values = zip(*specs, strict=True)
-            every_step = np.repeat(steps, list(map(len, values)))
-            points += _means(tag, np.column_stack([every_step, np.concatenate(values)]), self._span)
-        self.add(points)
+    def add_lines(self, lines: Iterable[metrics.Line]) -> None:
+        self.add(_means(metrics.summed(lines), self._span))
 
     def add_score(self, step: int, score: float) -> None:
         self.add([(step, _SCORE, score)])
@@ -75,13 +53,14 @@ def rewrite(run: Run) -> None:
     """Replace a run's events with what its metrics and scores now say."""
     for file in run.events.glob("events.*"):
         file.unlink()
-    points: list[Point] = [(step, _SCORE, score) for step, score in run.scores().items()]
-    for name, seats in metrics.read(run.metrics).items():
-        for seat, pairs in seats.items():
-            points += _means(f"{name}/{seat}", pairs, max(1, pairs[:, 0].max() // _SPANS))
-    TensorBoardLogger(run).add(points)
+    scores = [(step, _SCORE, score) for step, score in run.scores().items()]
+    TensorBoardLogger(run).add([*scores, *_means(metrics.read(run.metrics))])
 
 
-def _means(tag: str, pairs: Array, span: float) -> list[Point]:
-    steps, means = metrics.means(pairs, span)
-    return [(round(step), tag, mean) for step, mean in zip(steps, means, strict=True)]
+def _means(series: metrics.Series, span: float | None = None) -> Iterator[Point]:
+    """Without a `span`, each series has its own, by its length."""
+    for name, seats in series.items():
+        for seat, sums in seats.items():
+            steps, means = metrics.means(sums, span or max(1, sums[:, 0].max() // _SPANS))
+            for step, mean in zip(steps, means, strict=True):
+                yield round(step), f"{name}/{seat}", mean

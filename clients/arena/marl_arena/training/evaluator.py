@@ -1,5 +1,6 @@
 """Evaluates a run's checkpoints during training, to find its best, and the last one at the end."""
 
+import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -24,11 +25,16 @@ class CheckpointEvaluator:
     def __init__(self, plan: TrainingPlan, warnings: console.Warnings, progress: bool) -> None:
         self._plan, self._run, self._warnings, self._progress = plan, plan.run, warnings, progress
         self._episodes = plan.options.eval_episodes
+        self.interrupted = threading.Event()
+        """Once this is set, an evaluation ends with a KeyboardInterrupt."""
         self.longest_episode = 0
         """The steps of the longest that has ended in training."""
 
     def score_due(self, learners: Sequence[LearnerSummary]) -> None:
-        """Score each checkpoint, short of the last step, that reached a multiple of the period."""
+        """Score each checkpoint, short of the last step, that reached a multiple of the period.
+
+        One that is interrupted stays due.
+        """
         if not (self._episodes and (period := self._plan.options.eval_every)):
             return
         scored, budget = self._run.scores(), self._plan.settings.steps
@@ -95,7 +101,12 @@ class CheckpointEvaluator:
             self._progress,
             warnings=self._warnings,
             cut_off=cut_off,
+            on_poll=self._stop_if_interrupted,
         )
+
+    def _stop_if_interrupted(self) -> None:
+        if self.interrupted.is_set():
+            raise KeyboardInterrupt
 
 
 def _playable(checkpoint: Checkpoint) -> bool:

@@ -103,7 +103,7 @@ def _match_settings(options: TrainOptions, name: str) -> pb.MatchSettings:
     )
     every = options.checkpoint_every
     periods = {
-        "checkpoint_every": _default_period(options.steps) if every is None else every,
+        "checkpoint_every": default_period(options.steps) if every is None else every,
         "eval_every": options.eval_every,
     }
     for key, period in periods.items():
@@ -114,7 +114,7 @@ def _match_settings(options: TrainOptions, name: str) -> pb.MatchSettings:
     return settings
 
 
-def _default_period(steps: int) -> int:
+def default_period(steps: int) -> int:
     """A round number that gives up to ten checkpoints, or more in a long run."""
     return next((n for n in _CHECKPOINT_PERIODS if steps <= 10 * n), _CHECKPOINT_PERIODS[-1])
 
@@ -161,7 +161,7 @@ def _require_agreement(
         for spec in specs
         if spec.parsed and (lessons := spec.parsed.lessons())
     }
-    for team in roster.teams():
+    for team in roster.teams:
         if own := {seat: requests[seat] for seat in team if seat in requests}:
             agree(own, [env.seats[seat] for seat in team], env.api)
 

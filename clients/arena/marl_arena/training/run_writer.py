@@ -45,7 +45,7 @@ class RunWriter:
             self._save()
 
     def finish_early(self) -> None:
-        """Write the snapshot that a stopping server takes, if it can still be had."""
+        """Write a checkpoint before an error is raised, if one can still be had."""
         with suppress(ArenaError):
             self.finish()
         if self._saved:
@@ -73,8 +73,8 @@ class RunWriter:
     def _log(self, pages: Iterable[pb.ReadResultsResponse]) -> None:
         seats = list(self._run.env.seats)
         for page in pages:
-            metrics.append(self._run.metrics, metrics.lines_of(page, seats))
-            self._tensorboard.add_page(page)
+            metrics.append(self._run.metrics, lines := metrics.lines_of(page, seats))
+            self._tensorboard.add_lines(lines)
             for episodes in page.episodes:
                 longest = int(decode_tensor(episodes.length).max())
                 self.longest_episode = max(self.longest_episode, longest)
@@ -87,7 +87,10 @@ def _divergence(page: pb.ReadResultsResponse) -> tuple[int, str] | None:
     for report in page.metrics:
         for name, value in report.values.items():
             if metrics.is_loss(name) and not math.isfinite(value):
-                return report.step, f"{report.seat}'s {name} is {value} at step {report.step:,}"
+                return (
+                    report.step,
+                    f"{report.seat}'s {metrics.label(name)} is {value} at step {report.step:,}",
+                )
     return None
 
 

@@ -31,9 +31,10 @@ from marl_arena.launch.server import read_token
 from marl_arena.runs import metrics, plots, tensorboard
 from marl_arena.runs.checkpoint import SavedAgent, write_checkpoint
 from marl_arena.runs.run import Run
+from marl_arena.training.plan import default_period
 from marl_client.client import open_connection, open_stream
-from marl_client.connection import ConnectionLostError
-from marl_client.play import EndedEarlyError, play
+from marl_client.play import play
+from marl_client.services import require_whole
 
 _REDRAW_SECONDS = 0.25
 
@@ -56,13 +57,16 @@ def join(
     settings: Mapping[str, Any],
     device: str,
     out: Path | None,
+    checkpoint_every: int | None,
     trust: bool,
     server: str | None,
     token_file: Path | None,
     tls_ca: Path | None,
 ) -> AgentSummary:
-    """Play until the match ends. `out` gets a checkpoint even if it ends early or on Ctrl-C."""
+    """Play until the match ends. `out` gets checkpoints, and a last one whatever ends it."""
     name = names.parse(agent)
+    if checkpoint_every is not None:
+        require_whole("checkpoint_every", checkpoint_every, 0, 2**63)
     if name.kind == "human":
         raise InputError("a person needs no `marl agent`: open /#TICKET on the server's live page")
     if name.kind in ("command", "remote"):
@@ -92,7 +96,7 @@ def join(
         connection = open_connection(server, read_token(token_file), tls_ca)
         stack.callback(connection.channel.close)
         stream, request = open_stream(connection, match, list(seats), ticket)
-        logger = _PlayerLogger(path, builder.about, stack)
+        logger = _PlayerLogger(path, checkpoint_every, builder.about, stack)
         try:
             play(
                 stream,
@@ -103,14 +107,12 @@ def join(
                 about=builder.about,
                 observer=logger,
             )
-        except (EndedEarlyError, ConnectionLostError, KeyboardInterrupt):
-            logger.save()
+        except BaseException as error:
+            logger.finish_after_failure()
+            if isinstance(error, Exception) and not isinstance(error, ArenaError):
+                raise ArenaError(f"{agent}:\n{users_traceback(error)}") from None
             raise
-        except ArenaError:
-            raise
-        except Exception as error:
-            raise ArenaError(f"{agent}:\n{users_traceback(error)}") from None
-        logger.save()
+        logger.finish()
         return AgentSummary(
             list(logger.returns_so_far), logger.step, logger.updates, str(out) if out else None
         )
@@ -123,9 +125,14 @@ class _PlayerLogger:
     """
 
     _bar: console.ProgressBar
+    _agent: Agent
+    """The latest that has played, whose weights are saved."""
 
-    def __init__(self, path: Path | None, about: Mapping[str, str], stack: ExitStack) -> None:
-        self._path, self._about, self._stack = path, about, stack
+    def __init__(
+        self, path: Path | None, period: int | None, about: Mapping[str, str], stack: ExitStack
+    ) -> None:
+        """`period` is the steps between checkpoints, as `--checkpoint-every` gives it."""
+        self._path, self._period, self._about, self._stack = path, period, about, stack
         self._run: Run | None = None
         self._lines: list[metrics.Line] = []
         self._began = self._drawn = 0.0
@@ -134,9 +141,9 @@ class _PlayerLogger:
         self.step = self.updates = 0
 
     def on_start(self, start: pb.Start, agent: Agent) -> None:
-        self._agent, again = agent, bool(self.returns_so_far)
+        self._start, self._newest, again = start, agent, bool(self.returns_so_far)
         self.returns_so_far = {seat.name: np.zeros(start.copies) for seat in start.seats}
-        if again:  # A tournament's next match.
+        if again:  # A tournament's next match, or a match that its server has restored.
             return
         settings = json.loads(self._about["settings"])
         self._saved = SavedAgent(list(self.returns_so_far), self._about["agent"], settings)
@@ -151,7 +158,9 @@ class _PlayerLogger:
         self._bar = self._stack.enter_context(bar)
 
     def on_rows(self, step: int, rows: list[Rows]) -> None:
-        self.step, now = step, time.monotonic()
+        before, self.step, self._agent, now = self.step, step, self._newest, time.monotonic()
+        if self._run and self._start.training and before:
+            self._save_if_due(self._run, before)
         self._began = self._began or now
         for some in rows:
             total, final = self.returns_so_far[some.seat], ~some.acts
@@ -171,17 +180,41 @@ class _PlayerLogger:
             logged = match_pb2.Metrics(step=self.step, seat=seat, values=progress.metrics)
             self._lines += metrics.reported(logged)
 
-    def save(self) -> None:
+    def finish(self) -> None:
         if not self.step:
             return
         with deferred_interrupt():
             self._flush()
             if self._run:
-                files = {f"players/0/{name}": data for name, data in self._agent.save().items()}
-                write_checkpoint(self._run.checkpoints, to_chunks(files), [self._saved], self.step)
+                self._save(self._run)
                 plots.draw(self._run)
                 tensorboard.rewrite(self._run)
                 console.say(f"saved a checkpoint at step {self.step:,} in {self._run.path}")
+
+    def finish_after_failure(self) -> None:
+        """An agent that has failed may be unable to save, and that must not hide why it failed."""
+        try:
+            self.finish()
+        except Exception as error:
+            console.say(f"no last checkpoint was saved: {error}")
+
+    def _save_if_due(self, run: Run, before: int) -> None:
+        """Save at each multiple of the period, and drop what a restored match plays again."""
+        period = self._period
+        if period is None:
+            period = default_period(self._start.steps or self.step)
+        if self.step < before:
+            self._flush()
+            run.rewind(self.step)
+        if self.step < before or (period and before // period < self.step // period):
+            self._save(run)
+
+    def _save(self, run: Run) -> None:
+        self._flush()
+        files = {f"players/0/{name}": data for name, data in self._agent.save().items()}
+        write_checkpoint(run.checkpoints, to_chunks(files), [self._saved], self.step)
+        for earlier in run.steps()[-2:-1]:
+            run.checkpoint(earlier).shrink()
 
     def _flush(self) -> None:
         self._drawn = time.monotonic()

@@ -94,33 +94,44 @@ def _play(
         deferred_interrupt() as interrupted,
     ):
         del snapshot  # It is as large as the tables.
-        begun = match.status.steps
-        if begun < budget:  # Or else the run was stopped after its last step.
+        if match.status.steps < budget:  # Or else the run was stopped after its last step.
             if progress:
                 _show_teams(match.status, plan.specs)
             match.start_players(run.path)
             with console.ProgressBar(budget, "steps", run.env.seats, progress) as bar:
-                writer = RunWriter(plan, match, bar)
-                try:
-                    for pages in match.follow():
-                        status = match.status
-                        if writer.follow(pages) and not (interrupted.is_set() or match.stopped):
-                            evaluator.longest_episode = writer.longest_episode
-                            evaluator.score_due(_learners(plan.specs, status))
-                        bar.show(status.steps, status.steps - begun, status.seconds)
-                        if interrupted.is_set():
-                            break
-                except ArenaError:
-                    if match.stopped:
-                        writer.finish_early()
-                    raise
-                writer.finish()
-                evaluator.longest_episode = writer.longest_episode
+                evaluator.interrupted = interrupted
+                _follow(plan, match, evaluator, bar)
         if steps := run.steps():
             plots.draw(run)
             if interrupted.is_set():
                 console.say(f"saved a checkpoint at step {steps[-1]:,} in {run.path}")
     return match.status
+
+
+def _follow(
+    plan: TrainingPlan, match: HostedMatch, evaluator: CheckpointEvaluator, bar: console.ProgressBar
+) -> None:
+    """Write the run until the match ends or is interrupted, and then its last checkpoint."""
+    writer, begun, is_scoring = RunWriter(plan, match, bar), match.status.steps, False
+    try:
+        for pages in match.follow():
+            status = match.status
+            if writer.follow(pages) and not (evaluator.interrupted.is_set() or match.stopped):
+                evaluator.longest_episode, is_scoring = writer.longest_episode, True
+                evaluator.score_due(_learners(plan.specs, status))
+                is_scoring = False
+            bar.show(status.steps, status.steps - begun, status.seconds)
+            if evaluator.interrupted.is_set():
+                break
+    except KeyboardInterrupt:  # It has ended an evaluation, or else it is a second one.
+        if not is_scoring:
+            raise
+    except ArenaError:
+        if is_scoring or match.stopped:  # The training itself is sound.
+            writer.finish_early()
+        raise
+    writer.finish()
+    evaluator.longest_episode = writer.longest_episode
 
 
 def _show_teams(status: pb.Match, specs: Sequence[AgentSpec]) -> None:
