@@ -1,14 +1,16 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 
 from marl.ratings.elo import ELO
-from marl.ratings.sprt import log_likelihood_ratio, sequential_test
+from marl.ratings.sprt import SequentialTest, log_likelihood_ratio, sequential_test
 from tests.marl.ratings.results import DUEL, duel, game
 
 
 def test_the_worked_example_is_just_decided():
     leads = np.repeat([-1, -0.5, 0, 0.5, 1], [379, 10170, 21828, 10640, 343])
-    assert log_likelihood_ratio(leads.tolist(), 0, 2) == pytest.approx(2.946, abs=5e-4)
+    assert log_likelihood_ratio(Counter(leads.tolist()), 0, 2) == pytest.approx(2.946, abs=5e-4)
 
 
 def test_no_games_decide_nothing():
@@ -44,6 +46,16 @@ def test_a_forfeit_is_a_loss_whatever_the_returns():
     assert sequential_test(games, DUEL, "a", 0, 50).decision == "H0"
 
 
+def test_games_may_come_one_at_a_time_and_in_any_order():
+    generator = np.random.default_rng(0)
+    games = duel("a", "b", generator.choice([0, 0.5, 1, 1], 61).tolist())
+    test = SequentialTest(DUEL, "a", 0, 50)
+    for index in generator.permutation(len(games)):
+        test.add([games[index]])
+    assert test.verdict() == sequential_test(games, DUEL, "a", 0, 50)
+    assert test.verdict().blocks == 30
+
+
 @pytest.mark.parametrize("truth", [0, 80])
 def test_the_wrong_hypothesis_is_accepted_about_one_time_in_twenty(truth):
     t = truth / (2 * ELO)
@@ -51,9 +63,9 @@ def test_the_wrong_hypothesis_is_accepted_about_one_time_in_twenty(truth):
     generator = np.random.default_rng(0)
     wrong = 0
     for _ in range(400):
-        leads, llr = [], 0
+        leads, llr = Counter(), 0
         while abs(llr) < np.log(19):
-            leads += (generator.binomial(2, chance, 2) - 1).tolist()
+            leads.update((generator.binomial(2, chance, 2) - 1).tolist())
             llr = log_likelihood_ratio(leads, 0, 80)
         wrong += (llr > 0) != (truth > 0)
     assert 0.01 <= wrong / 400 <= 0.07
