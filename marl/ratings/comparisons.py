@@ -69,6 +69,7 @@ def within_side(side: int, series: Iterable[Series], outcomes: Outcomes) -> list
 def _against(series: Sequence[Series], side: int, outcomes: Outcomes) -> Scores:
     rows = {n: row for row, n in enumerate(sorted({n for one in series for n in one.blocks}))}
     totals = np.full((len(rows), len(series)), np.nan)
+    rounding = np.zeros(totals.shape)
     played, forfeited = np.zeros((2, *totals.shape), bool)
     for column, one in enumerate(series):
         for number, (game, *_) in one.blocks.items():
@@ -76,11 +77,12 @@ def _against(series: Sequence[Series], side: int, outcomes: Outcomes) -> Scores:
             played[cell], forfeited[cell] = True, own.forfeited
             # After any forfeit a stand-in plays, so the return is not against these opponents.
             if not game.forfeits and own.total is not None:
-                totals[cell] = own.total
+                totals[cell], rounding[cell] = own.total, own.rounding
 
-    mine, theirs = totals[:, :, None], totals[:, None, :]
+    lead = totals[:, :, None] - totals[:, None, :]
+    margin = np.maximum(rounding[:, :, None], rounding[:, None, :])
     walkovers = (played & ~forfeited)[:, :, None] & forfeited[:, None, :]
-    points = (mine > theirs) + 0.5 * (mine == theirs) + walkovers
+    points = (lead > margin) + 0.5 * (abs(lead) <= margin) + walkovers
     points *= ~np.eye(len(series), dtype=bool)
 
     repeats = np.array([one.repeats for one in series])

@@ -1,6 +1,6 @@
 import json
 import random
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -237,6 +237,12 @@ def test_a_forfeit_in_one_role_does_not_help_its_entrant_in_the_other():
         ("b", 0),
         ("a", 1),
     ]
+
+
+def test_returns_in_one_role_that_differ_only_by_rounding_are_level():
+    games = [chase("a", "x", 0.1 + 0.2, 0), chase("b", "x", 0.3, 0)]
+    assessment = assess("roles", TAG, "abx", [replace(game, rounding=1e-15) for game in games])
+    assert [s.rating for s in by_name(assessment, "adversary").values()] == [0, 0]
 
 
 def test_roles_that_repeat_one_game_are_compared_once():
