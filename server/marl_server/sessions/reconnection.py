@@ -3,11 +3,10 @@
 The client's side of this logic is `ReconnectingStream`, in `marl_client.stream`.
 """
 
-import asyncio
-
 from marl.errors import ArenaError
 from marl.v1 import play_pb2 as pb
 from marl_server.sessions.session import DROPPED, Outbox, Participant
+from marl_server.sessions.timers import Timer
 
 _REPLACED = "a newer stream has joined with this ticket"
 
@@ -27,7 +26,7 @@ class ReconnectingSession:
         self._answered = False
         self._end: pb.PlayResponse | None = None
         self._awaits_ready = self._left = False
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: Timer | None = None
 
     @property
     def has_pending(self) -> bool:
@@ -98,9 +97,7 @@ class ReconnectingSession:
         if self._end:
             self._leave_once(DROPPED, at_fault=False)
         self.participant.set_away(True)
-        self._timer = asyncio.get_running_loop().call_later(
-            grace, lambda: self.leave(DROPPED, at_fault=False)
-        )
+        self._timer = Timer(grace, lambda: self.leave(DROPPED, at_fault=False))
 
     def leave(self, how: str, *, at_fault: bool) -> None:
         self.outbox = None

@@ -25,6 +25,7 @@ from marl_server.envs.images import data_url
 from marl_server.limits import Limits
 from marl_server.matches.records import ActionLog, LoggedEpisode
 from marl_server.sessions.session import DROPPED, Participant, Session
+from marl_server.sessions.timers import Timer
 from marl_server.state import ServerState
 from marl_server.tournaments.entrant import Entrant
 from marl_server.web.frames import WorkerRenderer
@@ -95,7 +96,7 @@ class HumanPlayer:
         """`find_log` gives the action log of the match that a `Start` names."""
         self._find_log, self._renderer, self._limits = find_log, renderer, limits
         self._notifier, self._pages = Notifier(), 0
-        self._timeout: asyncio.TimerHandle | None = None
+        self._timeout: Timer | None = None
         self._about: Json = {}
         self._ending: str | None = None
         self._seats: dict[str, Seat] = {}
@@ -125,9 +126,8 @@ class HumanPlayer:
             if not self._pages:
                 self._renderer.close()
             if not (self._pages or self._session.closed):
-                self._timeout = asyncio.get_running_loop().call_later(
-                    self._limits.abandoned_seconds, self._session.close, DROPPED
-                )
+                leave = partial(self._session.close, DROPPED)
+                self._timeout = Timer(self._limits.abandoned_seconds, leave)
 
     def answer(self, number: int, action: int | None) -> None:
         """Act in the scene of that number, or dismiss it if it is final."""

@@ -1,6 +1,7 @@
 """Keeps agents' processes running: starts them, notices failures, and restarts them.
 
 One `Supervisor` serves matches and tournaments. A `RestartPolicy` holds what differs between them.
+Its time limits leave out the time in which the server gave no answer, or this process was stopped.
 """
 
 import contextlib
@@ -16,10 +17,14 @@ from marl.v1 import match_pb2, tournament_pb2
 from marl_arena import console
 from marl_arena.launch.process import Process
 from marl_client.services import MatchClient, TournamentClient
+from marl_server.sessions.timers import LONG_STALL_SECONDS, RECOVERY_SECONDS, Stopwatch
 
 _FROZEN_SECONDS = 10.0  # Well within the server's grace, in which a new process must still join.
 _ENTRANT_TRIES = 3
 _SLOW_START_SECONDS = 5.0
+_REJOIN_SECONDS = 0.2
+_POLL_SECONDS = 0.25
+"""About how often `poll` is called while a time limit runs."""
 
 
 @dataclass
@@ -31,7 +36,6 @@ class Child:
     """Starts a process, given the ticket."""
     ticket: str = ""
     process: Process | None = None
-    started_at: float = 0.0
     joins: int = 0
     """How often the server has seen it join."""
     earlier_joins: int = 0
@@ -44,7 +48,7 @@ class Child:
 
     def start(self) -> None:
         self.process = self.launch(self.ticket)
-        self.started_at, self.earlier_joins = time.monotonic(), self.joins
+        self.earlier_joins = self.joins
 
     def kill(self) -> None:
         process, self.process = self.process, None
@@ -119,6 +123,7 @@ class PlayerRestarts:
     def __init__(self, matches: MatchClient, match: str, restarts: int) -> None:
         self._matches, self._match, self._restarts = matches, match, restarts
         self._status = match_pb2.Match()
+        self._stopwatch = Stopwatch(_POLL_SECONDS, LONG_STALL_SECONDS)
         self._last_seen: dict[str, float] = {}
         self.error: ArenaError | None = None
         """Why a player is gone for good."""
@@ -128,7 +133,7 @@ class PlayerRestarts:
         return self.error is not None or self._status.HasField("end")
 
     def refresh(self, children: Sequence[Child]) -> None:
-        self._status, now = self._matches.get(self._match), time.monotonic()
+        self._status, now = self._matches.get(self._match), self._stopwatch.time()
         for child in children:
             player = next(p for p in self._status.players if child.name in p.seats)
             suspended = (process := child.process) and process.state().stopped
@@ -138,7 +143,8 @@ class PlayerRestarts:
             child.joins = player.joins
 
     def should_kill(self, child: Child, process: Process, exited: bool) -> bool:
-        unseen = time.monotonic() - self._last_seen.setdefault(child.name, time.monotonic())
+        now = self._stopwatch.time()
+        unseen = now - self._last_seen.setdefault(child.name, now)
         if self.is_over or not (exited or unseen > _FROZEN_SECONDS):
             return False
         frozen = ArenaError(f"{process.who} is frozen: it has stopped answering the server")
@@ -146,7 +152,12 @@ class PlayerRestarts:
         # A new process would only repeat an exception, or a failure to start.
         was_killed = (state.code or 0) < 0
         repeats = state.error is not None or (exited and not (self._status.started or was_killed))
-        if repeats or not self._restarts:
+        if exited and self._restarts and self._stopwatch.since_stall() < RECOVERY_SECONDS:
+            console.say(
+                f"{process.who} gave up on the silent server\n"
+                "restarting it from the last snapshot, if there is one"
+            )
+        elif repeats or not self._restarts:
             self.give_up(child, cause)
         elif child.failures == self._restarts:
             self.give_up(child, ArenaError(f"after {child.failures} restarts, {cause}"))
@@ -173,30 +184,43 @@ class EntrantRestarts:
         self._tournament = tournament
         self._presence: dict[str, tournament_pb2.Tournament.Presence] = {}
         self._withdrawn: set[str] = set()
+        self._stopwatch = Stopwatch(_POLL_SECONDS, LONG_STALL_SECONDS)
+        self._started_at: dict[str, float] = {}
+        self._missed_at: dict[str, float] = {}
+        """When a process that had joined was first found not to be connected."""
         self.status = tournament_pb2.Tournament()
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether all who are to be kept running are connected, so that no time limit runs."""
+        return all(p.connected for p in self.status.entrants if p.needed and p.entrant.supervised)
 
     def refresh(self, children: Sequence[Child]) -> None:
         epoch, self.status = self.status.epoch, self._tournament.status()
+        now = self._stopwatch.time()
         self._presence = {presence.entrant.name: presence for presence in self.status.entrants}
         for child in children:
             presence = self._presence[child.name]
             child.ticket, child.joins = presence.ticket, presence.joins
             if self.status.epoch != epoch:  # A restarted server forgets joins and withdrawals.
-                child.started_at, child.earlier_joins, child.failures = time.monotonic(), 0, 0
+                self._started_at[child.name], child.earlier_joins, child.failures = now, 0, 0
                 self._withdrawn.discard(child.name)
 
     def should_kill(self, child: Child, process: Process, exited: bool) -> bool:
         process.trim_log()
+        now, recovering = self._stopwatch.time(), self._stopwatch.since_stall() < RECOVERY_SECONDS
         if child.has_joined:
             if self._presence[child.name].connected or self.status.HasField("end"):
+                self._missed_at.pop(child.name, None)
                 return False
             child.failures = 0
-            process.exited(within=0.2)  # It may be writing its traceback.
-            return True
+            # It may be writing its traceback. Or it may rejoin, and be killed in its next game.
+            missed = now - self._missed_at.setdefault(child.name, now)
+            return exited or (missed >= _REJOIN_SECONDS and not recovering)
         limit = self.status.settings.startup_seconds
-        if not (exited or 0 < limit < time.monotonic() - child.started_at):
+        if not (exited or 0 < limit < now - self._started_at[child.name]):
             return False
-        child.failures += 1
+        child.failures += not recovering
         if child.failures >= _ENTRANT_TRIES:
             how = "exited before it joined" if exited else f"did not join in {limit:g} s"
             self.give_up(child, ArenaError(f"it {how}, {_ENTRANT_TRIES} times running"))
@@ -204,11 +228,16 @@ class EntrantRestarts:
 
     def due(self, children: Sequence[Child]) -> Sequence[Child]:
         """One start for each core at a time, so that entrants in play are not made late."""
-        recent = time.monotonic() - _SLOW_START_SECONDS  # An older start is probably stuck.
-        starting = [c for c in children if c.process and not c.has_joined and c.started_at > recent]
+        now = self._stopwatch.time()
+        starting = [c for c in children if c.process and not c.has_joined]
+        # An older start is probably stuck.
+        recent = sum(now - self._started_at[c.name] < _SLOW_START_SECONDS for c in starting)
         idle = [c for c in children if not (c.process or c.name in self._withdrawn)]
-        needed = [child for child in idle if self._presence[child.name].needed]
-        return needed[: max(0, cores() - len(starting))]
+        due = [c for c in idle if self._presence[c.name].needed][: max(0, cores() - recent)]
+        for child in due:
+            self._started_at[child.name] = now
+            self._missed_at.pop(child.name, None)
+        return due
 
     def give_up(self, child: Child, error: ArenaError) -> None:
         self._withdrawn.add(child.name)

@@ -32,7 +32,9 @@ from marl_arena.tournaments.entrants import Program
 from marl_client.connection import Connection, ConnectionLostError
 from marl_client.services import TournamentClient
 
-_POLL_SECONDS = 0.1
+_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.1, 2.0
+_ENTRANTS_A_SECOND = 200
+"""A poll looks at every entrant, so polls are rarer where there are many and all is well."""
 _EXIT_SECONDS = 2.0
 _REDRAW_SECONDS = 1.0
 _LINE_SECONDS = 10.0
@@ -77,7 +79,7 @@ def follow(
                 while not ((status := policy.status).HasField("end") or interrupted.is_set()):
                     warnings.update(status.warnings)
                     scoreboard.show(status, lambda: _assess(status, fetch_games(), intervals=False))
-                    time.sleep(_POLL_SECONDS)
+                    time.sleep(_pause(policy))
                     supervisor.poll()
         except ConnectionLostError as error:
             raise ArenaError(f"{error}\nOnce it is back: {resume}") from None
@@ -97,6 +99,11 @@ def follow(
         if interrupted.is_set():
             console.say(f"to go on: {resume}")
     return result
+
+
+def _pause(policy: EntrantRestarts) -> float:
+    seconds = len(policy.status.entrants) / _ENTRANTS_A_SECOND if policy.is_settled else 0.0
+    return min(max(seconds, _POLL_SECONDS), _LONGEST_POLL_SECONDS)
 
 
 def _children(programs: Mapping[str, Program], server: Connection, logs: Path) -> Iterator[Child]:
