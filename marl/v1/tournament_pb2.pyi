@@ -427,6 +427,45 @@ class ResumeTournamentResponse(google.protobuf.message.Message):
 global___ResumeTournamentResponse = ResumeTournamentResponse
 
 @typing.final
+class PreviewResumeRequest(google.protobuf.message.Message):
+    """The call to try."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RESUME_FIELD_NUMBER: builtins.int
+    @property
+    def resume(self) -> global___ResumeTournamentRequest: ...
+    def __init__(
+        self,
+        *,
+        resume: global___ResumeTournamentRequest | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["resume", b"resume"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["resume", b"resume"]) -> None: ...
+
+global___PreviewResumeRequest = PreviewResumeRequest
+
+@typing.final
+class PreviewResumeResponse(google.protobuf.message.Message):
+    """The entrants as they would be."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ENTRANTS_FIELD_NUMBER: builtins.int
+    @property
+    def entrants(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Tournament.Presence]:
+        """Only `entrant` and `needed` are set."""
+
+    def __init__(
+        self,
+        *,
+        entrants: collections.abc.Iterable[global___Tournament.Presence] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["entrants", b"entrants"]) -> None: ...
+
+global___PreviewResumeResponse = PreviewResumeResponse
+
+@typing.final
 class GetTournamentRequest(google.protobuf.message.Message):
     """Names the tournament."""
 

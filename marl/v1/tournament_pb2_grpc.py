@@ -37,6 +37,14 @@ class TournamentServiceStub(object):
     was under way goes on by itself: the games that were open are played again, withdrawals are
     forgotten, and nobody's `wait_seconds` run until the operator next gets or resumes it. One that had
     ended can be read, and resumed.
+
+    A tournament that has ended leaves the server's memory once no call has named it for the limit
+    `abandoned_seconds`, an hour by default. With a data folder it is loaded again when it is next
+    named, and until then its tickets are unknown. Without one it is gone.
+
+    Time in which the server was not listening is on no clock and in no wait. If that lasted 10 seconds
+    or more, a game whose entrant drops or is late in the 5 seconds after it is played again, and
+    nobody's `wait_seconds` run until the operator next gets or resumes the tournament.
     """
 
     def __init__(self, channel):
@@ -54,6 +62,11 @@ class TournamentServiceStub(object):
                 '/marl.v1.TournamentService/ResumeTournament',
                 request_serializer=marl_dot_v1_dot_tournament__pb2.ResumeTournamentRequest.SerializeToString,
                 response_deserializer=marl_dot_v1_dot_tournament__pb2.ResumeTournamentResponse.FromString,
+                _registered_method=True)
+        self.PreviewResume = channel.unary_unary(
+                '/marl.v1.TournamentService/PreviewResume',
+                request_serializer=marl_dot_v1_dot_tournament__pb2.PreviewResumeRequest.SerializeToString,
+                response_deserializer=marl_dot_v1_dot_tournament__pb2.PreviewResumeResponse.FromString,
                 _registered_method=True)
         self.GetTournament = channel.unary_unary(
                 '/marl.v1.TournamentService/GetTournament',
@@ -89,6 +102,14 @@ class TournamentServiceServicer(object):
     was under way goes on by itself: the games that were open are played again, withdrawals are
     forgotten, and nobody's `wait_seconds` run until the operator next gets or resumes it. One that had
     ended can be read, and resumed.
+
+    A tournament that has ended leaves the server's memory once no call has named it for the limit
+    `abandoned_seconds`, an hour by default. With a data folder it is loaded again when it is next
+    named, and until then its tickets are unknown. Without one it is gone.
+
+    Time in which the server was not listening is on no clock and in no wait. If that lasted 10 seconds
+    or more, a game whose entrant drops or is late in the 5 seconds after it is played again, and
+    nobody's `wait_seconds` run until the operator next gets or resumes the tournament.
     """
 
     def CreateTournament(self, request, context):
@@ -100,6 +121,14 @@ class TournamentServiceServicer(object):
 
     def ResumeTournament(self, request, context):
         """Goes on with a tournament that is stored, or running, and plays only the games that it lacks.
+        If it is refused, nothing has changed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PreviewResume(self, request, context):
+        """Says who would play after a ResumeTournament, or why that would be refused. It changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -147,6 +176,11 @@ def add_TournamentServiceServicer_to_server(servicer, server):
                     request_deserializer=marl_dot_v1_dot_tournament__pb2.ResumeTournamentRequest.FromString,
                     response_serializer=marl_dot_v1_dot_tournament__pb2.ResumeTournamentResponse.SerializeToString,
             ),
+            'PreviewResume': grpc.unary_unary_rpc_method_handler(
+                    servicer.PreviewResume,
+                    request_deserializer=marl_dot_v1_dot_tournament__pb2.PreviewResumeRequest.FromString,
+                    response_serializer=marl_dot_v1_dot_tournament__pb2.PreviewResumeResponse.SerializeToString,
+            ),
             'GetTournament': grpc.unary_unary_rpc_method_handler(
                     servicer.GetTournament,
                     request_deserializer=marl_dot_v1_dot_tournament__pb2.GetTournamentRequest.FromString,
@@ -187,6 +221,14 @@ class TournamentService(object):
     was under way goes on by itself: the games that were open are played again, withdrawals are
     forgotten, and nobody's `wait_seconds` run until the operator next gets or resumes it. One that had
     ended can be read, and resumed.
+
+    A tournament that has ended leaves the server's memory once no call has named it for the limit
+    `abandoned_seconds`, an hour by default. With a data folder it is loaded again when it is next
+    named, and until then its tickets are unknown. Without one it is gone.
+
+    Time in which the server was not listening is on no clock and in no wait. If that lasted 10 seconds
+    or more, a game whose entrant drops or is late in the 5 seconds after it is played again, and
+    nobody's `wait_seconds` run until the operator next gets or resumes the tournament.
     """
 
     @staticmethod
@@ -233,6 +275,33 @@ class TournamentService(object):
             '/marl.v1.TournamentService/ResumeTournament',
             marl_dot_v1_dot_tournament__pb2.ResumeTournamentRequest.SerializeToString,
             marl_dot_v1_dot_tournament__pb2.ResumeTournamentResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PreviewResume(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/marl.v1.TournamentService/PreviewResume',
+            marl_dot_v1_dot_tournament__pb2.PreviewResumeRequest.SerializeToString,
+            marl_dot_v1_dot_tournament__pb2.PreviewResumeResponse.FromString,
             options,
             channel_credentials,
             insecure,

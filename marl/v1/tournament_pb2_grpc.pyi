@@ -29,6 +29,14 @@ class TournamentServiceStub:
     was under way goes on by itself: the games that were open are played again, withdrawals are
     forgotten, and nobody's `wait_seconds` run until the operator next gets or resumes it. One that had
     ended can be read, and resumed.
+
+    A tournament that has ended leaves the server's memory once no call has named it for the limit
+    `abandoned_seconds`, an hour by default. With a data folder it is loaded again when it is next
+    named, and until then its tickets are unknown. Without one it is gone.
+
+    Time in which the server was not listening is on no clock and in no wait. If that lasted 10 seconds
+    or more, a game whose entrant drops or is late in the 5 seconds after it is played again, and
+    nobody's `wait_seconds` run until the operator next gets or resumes the tournament.
     """
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
@@ -42,7 +50,15 @@ class TournamentServiceStub:
         marl.v1.tournament_pb2.ResumeTournamentRequest,
         marl.v1.tournament_pb2.ResumeTournamentResponse,
     ]
-    """Goes on with a tournament that is stored, or running, and plays only the games that it lacks."""
+    """Goes on with a tournament that is stored, or running, and plays only the games that it lacks.
+    If it is refused, nothing has changed.
+    """
+
+    PreviewResume: grpc.UnaryUnaryMultiCallable[
+        marl.v1.tournament_pb2.PreviewResumeRequest,
+        marl.v1.tournament_pb2.PreviewResumeResponse,
+    ]
+    """Says who would play after a ResumeTournament, or why that would be refused. It changes nothing."""
 
     GetTournament: grpc.UnaryUnaryMultiCallable[
         marl.v1.tournament_pb2.GetTournamentRequest,
@@ -82,6 +98,14 @@ class TournamentServiceAsyncStub:
     was under way goes on by itself: the games that were open are played again, withdrawals are
     forgotten, and nobody's `wait_seconds` run until the operator next gets or resumes it. One that had
     ended can be read, and resumed.
+
+    A tournament that has ended leaves the server's memory once no call has named it for the limit
+    `abandoned_seconds`, an hour by default. With a data folder it is loaded again when it is next
+    named, and until then its tickets are unknown. Without one it is gone.
+
+    Time in which the server was not listening is on no clock and in no wait. If that lasted 10 seconds
+    or more, a game whose entrant drops or is late in the 5 seconds after it is played again, and
+    nobody's `wait_seconds` run until the operator next gets or resumes the tournament.
     """
 
     CreateTournament: grpc.aio.UnaryUnaryMultiCallable[
@@ -94,7 +118,15 @@ class TournamentServiceAsyncStub:
         marl.v1.tournament_pb2.ResumeTournamentRequest,
         marl.v1.tournament_pb2.ResumeTournamentResponse,
     ]
-    """Goes on with a tournament that is stored, or running, and plays only the games that it lacks."""
+    """Goes on with a tournament that is stored, or running, and plays only the games that it lacks.
+    If it is refused, nothing has changed.
+    """
+
+    PreviewResume: grpc.aio.UnaryUnaryMultiCallable[
+        marl.v1.tournament_pb2.PreviewResumeRequest,
+        marl.v1.tournament_pb2.PreviewResumeResponse,
+    ]
+    """Says who would play after a ResumeTournament, or why that would be refused. It changes nothing."""
 
     GetTournament: grpc.aio.UnaryUnaryMultiCallable[
         marl.v1.tournament_pb2.GetTournamentRequest,
@@ -134,6 +166,14 @@ class TournamentServiceServicer(metaclass=abc.ABCMeta):
     was under way goes on by itself: the games that were open are played again, withdrawals are
     forgotten, and nobody's `wait_seconds` run until the operator next gets or resumes it. One that had
     ended can be read, and resumed.
+
+    A tournament that has ended leaves the server's memory once no call has named it for the limit
+    `abandoned_seconds`, an hour by default. With a data folder it is loaded again when it is next
+    named, and until then its tickets are unknown. Without one it is gone.
+
+    Time in which the server was not listening is on no clock and in no wait. If that lasted 10 seconds
+    or more, a game whose entrant drops or is late in the 5 seconds after it is played again, and
+    nobody's `wait_seconds` run until the operator next gets or resumes the tournament.
     """
 
     @abc.abstractmethod
@@ -150,7 +190,17 @@ class TournamentServiceServicer(metaclass=abc.ABCMeta):
         request: marl.v1.tournament_pb2.ResumeTournamentRequest,
         context: _ServicerContext,
     ) -> typing.Union[marl.v1.tournament_pb2.ResumeTournamentResponse, collections.abc.Awaitable[marl.v1.tournament_pb2.ResumeTournamentResponse]]:
-        """Goes on with a tournament that is stored, or running, and plays only the games that it lacks."""
+        """Goes on with a tournament that is stored, or running, and plays only the games that it lacks.
+        If it is refused, nothing has changed.
+        """
+
+    @abc.abstractmethod
+    def PreviewResume(
+        self,
+        request: marl.v1.tournament_pb2.PreviewResumeRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[marl.v1.tournament_pb2.PreviewResumeResponse, collections.abc.Awaitable[marl.v1.tournament_pb2.PreviewResumeResponse]]:
+        """Says who would play after a ResumeTournament, or why that would be refused. It changes nothing."""
 
     @abc.abstractmethod
     def GetTournament(

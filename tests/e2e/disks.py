@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.commands import MARL, Command
+from tests.e2e.commands import MARL, Command, run
 
 
 class Disk:
@@ -24,6 +24,10 @@ class Disk:
         with contextlib.suppress(OSError), (self.outside / "filler").open("ab", 0) as file:
             while True:
                 file.write(bytes(1 << 16))
+
+    def make_read_only(self):
+        remount = ("mount", "-o", "remount,ro,bind", self.path)
+        assert run(*self._enter, *remount, program="nsenter").status == 0
 
     def make_room(self):
         (self.outside / "filler").unlink()

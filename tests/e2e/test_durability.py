@@ -24,6 +24,7 @@ from marl.wire.envs import encode_env
 from marl_arena.runs.run import Run
 from marl_client.client import open_connection
 from marl_client.services import TournamentClient
+from marl_server.tournaments.store import TournamentStore
 from tests.e2e import entrants
 from tests.e2e.commands import BOTS, COUNTER, Command, wait_until
 from tests.e2e.disks import small_disk
@@ -182,8 +183,10 @@ def test_a_restart_keeps_endings_and_tickets_and_entrants_play_on_without_the_op
             tickets(going.create(*cup_of_two())),
         )
         stopped.stop()
-    with closing(sqlite3.connect(tmp_path / "going.sqlite")) as store, store:
-        store.execute("UPDATE settings SET json = json_set(json, '$.wait_seconds', 0)")
+    with closing(TournamentStore(tmp_path / "going.sqlite")) as store:
+        settings = store.load().settings
+        settings.wait_seconds = 0
+        store.enter(settings, [], {})
 
     with marl_server.serve(server.address, data=tmp_path), ThreadPoolExecutor() as threads:
         with marl_client.connect(server.address) as client:

@@ -157,11 +157,7 @@ def _from_tournament(
 def _stored_record(path: Path, game: int) -> str | None:
     if not path.is_file():
         raise NotFoundError(f"{path}, which holds the tournament's games, is missing")
-    with closing(TournamentStore(path)) as store:
-        try:
-            return store.record(game)
-        except IndexError:
-            return None
+    return TournamentStore(path).find_record(game)
 
 
 def _replay(connection: Connection, record: Record, file: IO[bytes]) -> dict[str, float]:

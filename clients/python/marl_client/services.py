@@ -163,6 +163,18 @@ class TournamentClient:
         )
         return self._retry(partial(self._stub.ResumeTournament, request)).tournament
 
+    def preview(
+        self, entrants: Sequence[tournament_pb2.Entrant], blocks: int = 0
+    ) -> Sequence[tournament_pb2.Tournament.Presence]:
+        """The entrants as `resume` would leave them. Nothing is changed."""
+        resume = tournament_pb2.ResumeTournamentRequest(
+            name=self._name, entrants=entrants, blocks=blocks
+        )
+        request = tournament_pb2.PreviewResumeRequest(resume=resume)
+        with suppress(UnsupportedError):  # An older server can tell only by resuming.
+            return self._retry(partial(self._stub.PreviewResume, request)).entrants
+        return self.resume(entrants, blocks).entrants
+
     def status(self) -> tournament_pb2.Tournament:
         request = tournament_pb2.GetTournamentRequest(name=self._name)
         return self._ask(self._stub.GetTournament, request).tournament

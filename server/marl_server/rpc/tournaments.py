@@ -28,6 +28,19 @@ class TournamentService(TournamentServiceServicer):
         tournament = await self._tournaments.resume(request.name, request.entrants, request.blocks)
         return pb.ResumeTournamentResponse(tournament=tournament.status())
 
+    async def PreviewResume(
+        self, request: pb.PreviewResumeRequest, context: Context
+    ) -> pb.PreviewResumeResponse:
+        resume = request.resume
+        plan = await self._tournaments.preview(resume.name, resume.entrants, resume.blocks)
+        needed = plan.scheduler.entrants()
+        return pb.PreviewResumeResponse(
+            entrants=[
+                pb.Tournament.Presence(entrant=entrant, needed=name in needed)
+                for name, entrant in plan.contents.entrants.items()
+            ]
+        )
+
     async def GetTournament(
         self, request: pb.GetTournamentRequest, context: Context
     ) -> pb.GetTournamentResponse:
@@ -41,8 +54,11 @@ class TournamentService(TournamentServiceServicer):
         tournament = await self._tournaments.get(request.name)
         page, size = pb.ReadGamesResponse(), 0
         first = bisect_right(tournament.games, request.after, key=lambda game: game.id)
-        for game in tournament.games[first : first + _PAGE_GAMES]:
-            record = tournament.store.record(game.id) if request.with_records else ""
+        games = tournament.games[first : first + _PAGE_GAMES]
+        records = [""] * len(games)
+        if request.with_records:
+            records = tournament.store.records((game.id for game in games), PART_BYTES)
+        for game, record in zip(games, records, strict=False):
             page.games.append(message := encode_game(game, record))
             if (size := size + message.ByteSize()) > PART_BYTES:
                 break

@@ -1,7 +1,6 @@
 """An entrant's connection and status, across all of its matches."""
 
 import asyncio
-import time
 from collections.abc import Callable
 
 from marl.description import Seat
@@ -11,6 +10,7 @@ from marl.v1 import play_pb2 as pb
 from marl.v1 import tournament_pb2
 from marl_server.matches.registry import GRACE_SECONDS
 from marl_server.sessions.session import Outbox
+from marl_server.sessions.timers import RECOVERY_SECONDS, Stopwatch
 from marl_server.tournaments.player import ClockedPlayer
 
 _IDLE_JOINS = 3
@@ -25,11 +25,16 @@ class Entrant:
     """Implements `Participant`. It calls `changed` whenever it may have become free or absent."""
 
     def __init__(
-        self, entry: tournament_pb2.Entrant, ticket: str, changed: Callable[[], None]
+        self,
+        entry: tournament_pb2.Entrant,
+        ticket: str,
+        stopwatch: Stopwatch,
+        changed: Callable[[], None],
     ) -> None:
-        self.entry, self.ticket, self._changed = entry, ticket, changed
+        """The stalls that `stopwatch` notes are those long enough to break a connection."""
+        self.entry, self.ticket, self._stopwatch, self._changed = entry, ticket, stopwatch, changed
         self.joins = self.failed_starts = 0
-        self.absent_since = time.monotonic()
+        self.absent_since = stopwatch.time()
         self.withdrawn: Forfeit | None = None
         self.accounted_for = asyncio.Event()
         """Cleared when a supervised entrant drops, and set when it or the operator is next seen."""
@@ -92,7 +97,9 @@ class Entrant:
                 player.act(request.act)
 
     def leave(self, how: str, *, at_fault: bool) -> None:
-        self._outbox, self.absent_since = None, time.monotonic()
+        self._outbox, self.absent_since = None, self._stopwatch.time()
+        if not at_fault:
+            self._excuse_after_stall()
         if self._player:
             self._player.send = None
             self._player.drop(Forfeit("illegal" if at_fault else "crashed", f"it {how}"))
@@ -113,8 +120,19 @@ class Entrant:
 
     def set_away(self, away: bool) -> None:
         """A disconnected entrant still counts as present, since its clock runs on."""
+        self._excuse_after_stall()
 
-    def _was_late(self) -> None:
-        self._overdue, self.absent_since = True, time.monotonic()
+    def _excuse_after_stall(self) -> None:
+        if self._stopwatch.since_stall() < RECOVERY_SECONDS:
+            self._idle_joins = 0
+            if self._player and not self._player.out:
+                self._player.excused = True
+
+    def _was_late(self, why: Forfeit) -> None:
+        assert self._player
+        self._excuse_after_stall()
+        self._player.drop(why)
+        self._overdue, self.absent_since = True, self._stopwatch.time()
+        self._changed()
         if self.entry.supervised and self._outbox:
             self._outbox.refuse(ArenaError("it was late, and is to be restarted"))

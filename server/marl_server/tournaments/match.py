@@ -20,10 +20,10 @@ from marl_server.matches.results import EpisodeResults as MatchResults
 from marl_server.matches.stand_in import RandomOpening
 from marl_server.matches.teams import TeamReplay
 from marl_server.matches.tick_loop import TickLoop
+from marl_server.tournaments.database import StoreError
 from marl_server.tournaments.entrant import Entrant, grace_for
 from marl_server.tournaments.player import ClockedPlayer
 from marl_server.tournaments.scheduler import ScheduledMatch, ScheduledPairing
-from marl_server.tournaments.store import StoreError
 from marl_server.workers.pool import NoWorkerError, WorkerPool
 from marl_server.workers.runners import start_runner
 
@@ -121,6 +121,8 @@ class TournamentMatch:
             await player.started()
 
         failed = {name: c.out for name, c in self._players.items() if c.out and not c.ready}
+        if any(self._players[name].excused for name in failed):
+            return False
         for name, entrant in self._entrants.items():
             entrant.failed_starts = entrant.failed_starts + 1 if name in failed else 0
         if failed:
@@ -166,9 +168,15 @@ class TournamentMatch:
         # Entrants die with the command that started them, and that is no fault of theirs.
         for entrant in self._entrants.values():
             await entrant.accounted_for.wait()
+        results = [(game, record) for game, record in results if not self._is_excused(game)]
         self._context.keep(results)
         played = {game.block for game, _ in results}
         self.unplayed = [block for block in self.unplayed if block not in played]
+
+    def _is_excused(self, game: Game) -> bool:
+        """Whether somebody forfeited it only because the server had stalled."""
+        players = {seat: self._players[name] for seat, name in game.seats.items()}
+        return any(players[s].excused and why is players[s].out for s, why in game.forfeits.items())
 
     def _finished(self, episodes: Episodes) -> Results:
         rounding = dict(zip(episodes.episode.tolist(), episodes.rounding.tolist(), strict=True))

@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 
@@ -18,8 +19,7 @@ from marl.v1 import play_pb2 as pb
 from marl.wire.play import decode_decision
 from marl.wire.spaces import decode_batch
 from marl_server.matches.player import Answer, Player
-
-_STALL_SECONDS = 0.05
+from marl_server.sessions.timers import FINEST_SECONDS, Timer
 
 
 class Clock:
@@ -30,36 +30,28 @@ class Clock:
     ) -> None:
         """Without a `rule` moves are not timed. `on_late` is told what did not come in time."""
         self._rule, self._loop, self._on_late = rule, loop, on_late
-        self._timer: asyncio.TimerHandle | None = None
-        self._episode, self._reserve, self._due = -1, 0.0, 0.0
+        self._timer: Timer | None = None
+        self._episode, self._reserve = -1, 0.0
 
     def time_loading(self, seconds: float) -> None:
         if seconds:
-            self._run(seconds, f"not ready in {seconds:g} s")
+            late = partial(self._on_late, f"not ready in {seconds:g} s")
+            self._timer = Timer(seconds, late, loop=self._loop)
 
     def time_move(self, episode: int) -> None:
         if self._rule:
             if episode != self._episode:
                 self._episode, self._reserve = episode, self._rule.reserve_seconds
             allowed = self._rule.move_seconds + self._reserve
-            self._run(allowed, f"no move in {allowed:.3g} s")
+            late = partial(self._on_late, f"no move in {allowed:.3g} s")
+            # However long the time allowed, many short stalls must not use up the reserve.
+            self._timer = Timer(allowed, late, interval=FINEST_SECONDS, loop=self._loop)
 
     def stop(self) -> None:
         if self._timer:
             self._timer.cancel()
+            self._reserve = min(self._reserve, self._timer.left())
             self._timer = None
-            self._reserve = min(self._reserve, max(0.0, self._due - self._loop.time()))
-
-    def _run(self, seconds: float, detail: str) -> None:
-        def expire() -> None:
-            # If the server itself has stood still, as after Ctrl-Z, an answer may be lying unread.
-            if (stalled := self._loop.time() - self._due) > _STALL_SECONDS:
-                self._timer = self._loop.call_later(min(stalled, seconds), self._on_late, detail)
-            else:
-                self._on_late(detail)
-
-        self._due = self._loop.time() + seconds
-        self._timer = self._loop.call_later(seconds, expire)
 
 
 class ClockedPlayer(Player):
@@ -70,14 +62,17 @@ class ClockedPlayer(Player):
         seats: dict[str, Seat],
         send: Callable[[pb.PlayResponse], None],
         clock: pb.Clock | None,
-        on_late: Callable[[], None],
+        on_late: Callable[[Forfeit], None],
     ) -> None:
         super().__init__(seats, reserved=True, send=send)
         self.forfeits: dict[int, dict[str, Forfeit]] = defaultdict(dict)
         """By episode and seat."""
         self.out: Forfeit | None = None
         """Why it can play no more in this match."""
-        self.clock, self._on_late = Clock(clock, asyncio.get_running_loop(), self._late), on_late
+        self.excused = False
+        """Whether the server is to blame if it is `out`. Those games are then played again."""
+        loop = asyncio.get_running_loop()
+        self.clock = Clock(clock, loop, lambda detail: on_late(Forfeit("late", detail)))
         self._started = asyncio.Event()
         self._open: tuple[int, Mapping[str, Rows], asyncio.Future[Answer]] | None = None
 
@@ -110,6 +105,7 @@ class ClockedPlayer(Player):
         if self._open is None or 0 < act.tick < self._open[0]:
             return  # A late Act, for a turn that nobody waits for or for an earlier match.
         tick, acting, _ = self._open
+        self.excused = False
         given = {actions.seat: actions for actions in act.actions if act.tick == tick}
         self._answer({seat: self._validate(given.get(seat), rows) for seat, rows in acting.items()})
 
@@ -118,10 +114,6 @@ class ClockedPlayer(Player):
         self.out = self.out or why
         self._started.set()
         self._forfeit_open_turn()
-
-    def _late(self, detail: str) -> None:
-        self.drop(Forfeit("late", detail))
-        self._on_late()
 
     def _forfeit_open_turn(self) -> None:
         self.clock.stop()

@@ -1,36 +1,40 @@
 """The server's tournaments, by name and by ticket."""
 
 import asyncio
-import hmac
+import hashlib
 import logging
-import math
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from pathlib import Path
+from weakref import WeakValueDictionary
 
-from marl.description import EnvDescription
-from marl.errors import ArenaError, InputError, LimitError, NotFoundError, TakenError, suggestion
+from marl.errors import ArenaError, InputError, NotFoundError, TakenError, suggestion
 from marl.v1 import tournament_pb2 as pb
+from marl_server import logs
 from marl_server.envs.interface import EnvConfig
 from marl_server.matches.player import NAME, NAME_RULE
+from marl_server.sessions.timers import Timer
 from marl_server.tournaments.entrant import Entrant
-from marl_server.tournaments.formats import Pairing, TournamentFormat
-from marl_server.tournaments.store import TournamentStore
+from marl_server.tournaments.plan import Plan, amended
+from marl_server.tournaments.store import Contents, TournamentStore
 from marl_server.tournaments.tournament import Tournament
 from marl_server.workers.pool import WorkerPool
 
 log = logging.getLogger(__name__)
-MAX_GAMES = 2_000_000
 
 
 class TournamentRegistry:
+    """It holds a tournament until that has ended, and has not been asked for in a long time."""
+
     def __init__(self, pool: WorkerPool, factories: Mapping[str, str], data: Path | None) -> None:
         """Each is stored in `data` as NAME.sqlite or, without a folder, in memory."""
         self._pool, self._factories, self._data = pool, factories, data
         self._tournaments: dict[str, Tournament] = {}
-        self._opening: set[str] = set()
-        self._loading, self._closed = asyncio.Lock(), False
+        self._entrants: dict[bytes, Entrant] = {}
+        """By their tickets' SHA-256, so that a lookup's time tells nothing of any ticket."""
+        self._reclaims: dict[str, Timer] = {}
+        self._locks = WeakValueDictionary[str, asyncio.Lock]()
+        self._closed = False
 
     def __iter__(self) -> Iterator[Tournament]:
         return iter(list(self._tournaments.values()))
@@ -39,54 +43,64 @@ class TournamentRegistry:
         """Resume the tournaments that were running when the last server on the folder stopped."""
         for name in self._stored_names():
             try:
-                if (store := self._stored(name)) and not store.ending():
-                    await self._load(name, store)
-                elif store:
-                    store.close()
+                if TournamentStore(self._path(name)).is_under_way():
+                    await self.get(name)
             except ArenaError as error:
                 log.error("tournament %r was not loaded: %s", name, error)
-            except Exception:  # SQLite has no checksums, so a damaged file can hold anything.
+            except Exception:  # The first format has no checksums, so it can hold anything.
                 log.exception("tournament %r was not loaded", name)
 
     async def get(self, name: str) -> Tournament:
-        """One that ended under an earlier server is loaded when it is first asked for."""
+        """One that is only in the data folder is loaded."""
         if name not in self._tournaments:
-            async with self._loading:
-                if name not in self._tournaments and (store := self._stored(name)):
-                    await self._load(name, store)
-        if name not in self._tournaments:
-            known = sorted({*self._tournaments, *self._stored_names()} - {name})
-            raise NotFoundError(f"no tournament {name!r}.{suggestion(name, known)}")
-        return self._tournaments[name]
+            async with self._lock(name):
+                return await self._get(name)
+        return await self._get(name)
 
     def holder(self, ticket: str) -> Entrant | None:
-        for tournament in self._tournaments.values():
-            for entrant in tournament.entrants.values():
-                if hmac.compare_digest(entrant.ticket.encode(), ticket.encode()):
-                    return entrant
-        return None
+        return self._entrants.get(_digest(ticket))
 
     async def create(
         self, settings: pb.TournamentSettings, entrants: Sequence[pb.Entrant]
     ) -> Tournament:
-        if self._stored(settings.name):
-            raise TakenError(f"a tournament {settings.name!r} exists already. Resume it.")
-        settings.copies = settings.copies or 1
-        if not settings.HasField("seed"):
-            settings.seed = secrets.randbits(63)
-        return await self._open(settings, entrants, None)
+        async with self._lock(name := settings.name):
+            if name in self._tournaments or await self._load(name):
+                raise TakenError(f"a tournament {name!r} exists already. Resume it.")
+            settings.copies = settings.copies or 1
+            if not settings.HasField("seed"):
+                settings.seed = secrets.randbits(63)
+            plan = await self._plan(amended(Contents(settings), entrants))
+            store = TournamentStore(path := self._path(name))
+            try:
+                store.enter(plan.contents.settings, entrants, plan.contents.tickets)
+            except ArenaError:
+                if path:
+                    path.unlink(missing_ok=True)
+                raise
+            return self._hold(plan, store)
+
+    async def preview(self, name: str, entrants: Sequence[pb.Entrant], blocks: int) -> Plan:
+        """What `resume` would play. It is refused for the same reasons, and changes nothing."""
+        return (await self.get(name)).plan.amended(entrants, blocks)
 
     async def resume(self, name: str, entrants: Sequence[pb.Entrant], blocks: int) -> Tournament:
-        store = self._stored(name)
-        if not (store and (settings := store.settings())):
-            raise NotFoundError(f"no tournament {name!r} is stored on this server")
-        revived = self._tournaments.get(name)
-        if revived and not (revived.operator_seen or revived.end or entrants or blocks):
-            # Opening it anew would dismiss the entrants that have come back.
-            revived.mark_operator_alive()
-            return revived
-        settings.name, settings.blocks = name, blocks or settings.blocks  # A file can be renamed.
-        return await self._open(settings, entrants, store)
+        async with self._lock(name):
+            if name in self._tournaments and self._tournaments[name].end:
+                await self._load(name)  # Nothing is added to a file that was damaged meanwhile.
+            old = await self._get(name)
+            if old.awaits_operator and not (entrants or blocks):
+                # Opening it anew would dismiss the entrants that have come back.
+                old.mark_operator_alive()
+                return old
+            self._require_open()
+            # Nothing is awaited until the new one is held, so the old one finishes no more games.
+            plan = old.plan.amended(entrants, blocks)
+            old.store.enter(plan.contents.settings, entrants, plan.contents.tickets)
+            old.supersede()
+            self._drop(name)
+            tournament = self._hold(plan, old.store)
+        await old.suspend()
+        return tournament
 
     async def close(self) -> None:
         """Stop all tournaments. Those in a data folder are only suspended."""
@@ -94,11 +108,76 @@ class TournamentRegistry:
         await asyncio.gather(
             *(
                 tournament.suspend() if self._data else tournament.stop("the server was stopped")
-                for tournament in self._tournaments.values()
+                for tournament in self
             )
         )
-        for tournament in self._tournaments.values():
+        for tournament in self:
             tournament.store.close()
+        for timer in self._reclaims.values():
+            timer.cancel()
+
+    async def _get(self, name: str) -> Tournament:
+        if name in self._tournaments:
+            self._reclaim_later(name)
+            return self._tournaments[name]
+        if not (contents := await self._load(name)):
+            known = sorted({*self._tournaments, *self._stored_names()} - {name})
+            raise NotFoundError(f"no tournament {name!r}.{suggestion(name, known)}")
+        contents.settings.name = name  # A file can be renamed.
+        plan = await self._plan(contents)
+        return self._hold(plan, TournamentStore(self._path(name)), operator_seen=False)
+
+    async def _load(self, name: str) -> Contents | None:
+        path = self._path(name)
+        return (
+            await asyncio.to_thread(TournamentStore(path).load) if path and path.exists() else None
+        )
+
+    async def _plan(self, contents: Contents) -> Plan:
+        settings = contents.settings
+        self._pool.limits.require("copies", settings.copies, f"{settings.copies} copies are")
+        config = EnvConfig.of(settings.env, self._factories, fast=not settings.no_fast)
+        env = await self._pool.describe(config)
+        self._require_open()
+        return Plan.of(contents, config, env)
+
+    def _hold(
+        self, plan: Plan, store: TournamentStore, *, operator_seen: bool = True
+    ) -> Tournament:
+        name = plan.contents.settings.name
+        self._tournaments[name] = tournament = Tournament(
+            plan, store, self._pool, lambda: self._reclaim_later(name), operator_seen=operator_seen
+        )
+        for entrant in tournament.entrants.values():
+            # A copy of a file has the same tickets. They open the one that is under way.
+            if not (tournament.end and self.holder(entrant.ticket)):
+                self._entrants[_digest(entrant.ticket)] = entrant
+        self._reclaim_later(name)
+        return tournament
+
+    def _drop(self, name: str) -> None:
+        for entrant in self._tournaments.pop(name).entrants.values():
+            if self.holder(entrant.ticket) is entrant:
+                del self._entrants[_digest(entrant.ticket)]
+        if timer := self._reclaims.pop(name, None):
+            timer.cancel()
+
+    def _reclaim_later(self, name: str) -> None:
+        def reclaim() -> None:
+            self._drop(name)
+            logs.event("tournament reclaimed", tournament=name)
+
+        if self._tournaments[name].end and not self._closed:
+            if name in self._reclaims:
+                self._reclaims[name].cancel()
+            self._reclaims[name] = Timer(self._pool.limits.abandoned_seconds, reclaim)
+
+    def _lock(self, name: str) -> asyncio.Lock:
+        return self._locks.setdefault(name, asyncio.Lock())
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise ArenaError("the server is stopping")
 
     def _stored_names(self) -> list[str]:
         return sorted(path.stem for path in self._data.glob("*.sqlite")) if self._data else []
@@ -108,116 +187,6 @@ class TournamentRegistry:
             raise InputError(f"{name!r} cannot name a tournament: {NAME_RULE}")
         return self._data / f"{name}.sqlite" if self._data else None
 
-    def _stored(self, name: str) -> TournamentStore | None:
-        if name in self._tournaments:
-            return self._tournaments[name].store
-        if not ((path := self._path(name)) and path.exists()):
-            return None
-        return store if (store := TournamentStore(path)).settings() else None
 
-    async def _open(
-        self,
-        settings: pb.TournamentSettings,
-        new: Sequence[pb.Entrant],
-        store: TournamentStore | None,
-    ) -> Tournament:
-        """Nothing is stored or stopped until all has been checked."""
-        with self._opening_of(name := settings.name):
-            self._pool.limits.require("copies", settings.copies, f"{settings.copies} copies are")
-            config, env = await self._describe(settings)
-            _check_names([entrant.name for entrant in new])
-            old = [entrant for entrant, _ in store.entrants()] if store else []
-            pairings = _plan(settings, env, {entrant.name: entrant for entrant in (*old, *new)})
-            if name in self._tournaments:
-                await self._tournaments[name].stop("the tournament is being resumed")
-            store = store or TournamentStore(self._path(name))
-            store.enter(settings, [(entrant, secrets.token_hex(16)) for entrant in new])
-            self._tournaments[name] = Tournament(settings, env, config, pairings, store, self._pool)
-            return self._tournaments[name]
-
-    async def _load(self, name: str, store: TournamentStore) -> None:
-        settings = store.settings()
-        assert settings
-        with self._opening_of(name):
-            config, env = await self._describe(settings)
-            pairings = _plan(settings, env, {e.name: e for e, _ in store.entrants()})
-            self._tournaments[name] = Tournament(
-                settings, env, config, pairings, store, self._pool, operator_seen=False
-            )
-
-    async def _describe(self, settings: pb.TournamentSettings) -> tuple[EnvConfig, EnvDescription]:
-        config = EnvConfig.of(settings.env, self._factories, fast=not settings.no_fast)
-        env = await self._pool.describe(config)
-        if self._closed:
-            raise ArenaError("the server is stopping")
-        return config, env
-
-    @contextmanager
-    def _opening_of(self, name: str) -> Iterator[None]:
-        if name in self._opening:
-            raise TakenError(f"the tournament {name!r} is being opened by another call")
-        self._opening.add(name)
-        try:
-            yield
-        finally:
-            self._opening.remove(name)
-
-
-def check_name(name: object) -> None:
-    if not (isinstance(name, str) and 0 < len(name) <= 100 and name.isprintable()):
-        raise InputError(f"{name!r} cannot name an entrant: use 1 to 100 printable characters")
-
-
-def _check_names(names: Sequence[str]) -> None:
-    for position, name in enumerate(names):
-        check_name(name)
-        if name in names[:position]:
-            raise InputError(f"two entrants are named {name!r}")
-
-
-def _plan(
-    settings: pb.TournamentSettings, env: EnvDescription, entrants: Mapping[str, pb.Entrant]
-) -> list[Pairing]:
-    """Check the settings, fill in the format, and return who meets."""
-    if len(entrants) < 2:
-        raise InputError(f"a tournament needs at least two entrants, and has {len(entrants)}")
-    format = TournamentFormat.of(env, settings.format)
-    settings.format = format.format
-    _check_numbers(settings)
-    for entrant in entrants.values():
-        format.entered(entrant.only)
-    if (gauntlet := settings.gauntlet) and gauntlet not in entrants:
-        raise NotFoundError(
-            f"no entrant {gauntlet!r} for the gauntlet.{suggestion(gauntlet, entrants)}"
-        )
-    if settings.sprt and (len(entrants) != 2 or settings.format != "duel"):
-        raise InputError("a sequential test needs a duel between exactly two entrants")
-
-    pairings, games = [], 0
-    for pairing in format.pairings({name: e.only for name, e in entrants.items()}):
-        if gauntlet in ("", *pairing.names):
-            pairings.append(pairing)
-            games += len(pairing.seatings) * settings.blocks
-        if games > MAX_GAMES:
-            raise LimitError(f"a tournament has at most {MAX_GAMES:,} games. Play fewer blocks.")
-    return pairings
-
-
-def _check_numbers(settings: pb.TournamentSettings) -> None:
-    clock = settings.clock
-    times = {
-        "move time": clock.move_seconds,
-        "reserve": clock.reserve_seconds,
-        "start-up time": settings.startup_seconds,
-        "wait": settings.wait_seconds,
-    }
-    for name, seconds in times.items():
-        if not 0 <= seconds < 1e9:
-            raise InputError(f"the {name} must be 0 seconds or more, not {seconds:g}")
-    if not settings.blocks:
-        raise InputError("a tournament needs at least one block")
-    if settings.copies > 1 and settings.HasField("clock"):
-        raise InputError("a match on the clock has one copy. For --copies, give --move-time 0.")
-    elos = list(settings.sprt)
-    if elos and not (len(elos) == 2 and all(map(math.isfinite, elos)) and elos[0] < elos[1]):
-        raise InputError(f"a sequential test needs ELO0,ELO1 with ELO0 below ELO1, not {elos}")
+def _digest(ticket: str) -> bytes:
+    return hashlib.sha256(ticket.encode()).digest()

@@ -1,184 +1,204 @@
 """A tournament's results, in an SQLite file that is written as each game ends."""
 
 import json
-import shutil
-import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import asdict, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from google.protobuf import json_format
 
-from marl.errors import ArenaError, InputError
 from marl.ratings.games import Forfeit, Game
-from marl.system.files import make_folder
 from marl.v1 import tournament_pb2 as pb
 from marl.v1.play_pb2 import End
+from marl_server.tournaments.database import Database, Row, Transaction, UnreadableStoreError
 
-_SCHEMA = """
-CREATE TABLE settings (
-    json TEXT NOT NULL,
-    ending TEXT  -- JSON; NULL while the tournament is under way
-);
-CREATE TABLE entrants (name TEXT PRIMARY KEY, ticket TEXT NOT NULL, json TEXT NOT NULL);
-CREATE TABLE games (
-    id INTEGER PRIMARY KEY,
-    pairing TEXT NOT NULL,  -- JSON, as are seats, returns, forfeits and record
-    block INTEGER NOT NULL,
-    block_size INTEGER NOT NULL,
-    seats TEXT NOT NULL,
-    returns TEXT NOT NULL,
-    forfeits TEXT NOT NULL,
-    digest TEXT NOT NULL,
-    record TEXT,  -- with the seed and the actions; NULL if the game was forfeited unplayed
-    replaced INTEGER NOT NULL DEFAULT 0  -- 1 once one of its entrants has been replaced
-);
-CREATE TABLE voids (pairing TEXT NOT NULL, block INTEGER NOT NULL, reason TEXT NOT NULL);
-"""
-VERSION = 1
-_FULL_BYTES = 1 << 16
-_COLUMNS = "pairing, block, block_size, seats, returns, forfeits, digest"
+M = TypeVar("M", pb.TournamentSettings, pb.Entrant, End)
+
+_MIGRATIONS = (
+    (
+        """CREATE TABLE settings (
+            json TEXT NOT NULL,
+            ending TEXT  -- JSON; NULL while the tournament is under way
+        )""",
+        "CREATE TABLE entrants (name TEXT PRIMARY KEY, ticket TEXT NOT NULL, json TEXT NOT NULL)",
+        """CREATE TABLE games (
+            id INTEGER PRIMARY KEY,
+            pairing TEXT NOT NULL,  -- JSON, as are seats, returns, forfeits and record
+            block INTEGER NOT NULL,
+            block_size INTEGER NOT NULL,
+            seats TEXT NOT NULL,
+            returns TEXT NOT NULL,
+            forfeits TEXT NOT NULL,
+            digest TEXT NOT NULL,
+            record TEXT,  -- with the seed and the actions; NULL if the game was forfeited unplayed
+            replaced INTEGER NOT NULL DEFAULT 0  -- 1 once one of its entrants has been replaced
+        )""",
+        "CREATE TABLE voids (pairing TEXT NOT NULL, block INTEGER NOT NULL, reason TEXT NOT NULL)",
+    ),
+    ("ALTER TABLE games ADD COLUMN rounding REAL NOT NULL DEFAULT 0",),
+)
+"""A format's number is how many of these it has had."""
+
+
+@dataclass
+class Contents:
+    """All that a store holds, but for the games' records."""
+
+    settings: pb.TournamentSettings
+    ending: End | None = None
+    """None if the tournament is under way, or was when its server stopped."""
+    entrants: dict[str, pb.Entrant] = field(default_factory=dict)
+    """By name, in order of entry."""
+    tickets: dict[str, str] = field(default_factory=dict)
+    games: list[Game] = field(default_factory=list)
+    """Those that count, in the order in which they ended."""
+    voided: int = 0
+    void_reason: str = ""
+    """Why the latest game was voided."""
 
 
 class TournamentStore:
     def __init__(self, path: Path | None) -> None:
-        """Open the file, or create it. Without a path the store is in memory."""
-        self._path, self._name = path, path or "the tournament's store"
-        try:
-            if path and not path.exists():
-                make_folder(path.parent)
-                path.touch(mode=0o600)  # It holds the tickets and the seed.
-            self._db = sqlite3.connect(path or ":memory:")
-            self._prepare()
-        except (OSError, sqlite3.Error) as error:
-            raise InputError(f"cannot open {self._name}: {self._cause(error)}") from None
+        """The file is created by the first write. Without a path the store is in memory."""
+        self.path, self._database = path, Database(path, _MIGRATIONS)
 
     def close(self) -> None:
-        self._db.close()
+        """Close the file. The store can still be used."""
+        self._database.close()
 
-    def settings(self) -> pb.TournamentSettings | None:
-        with self._transaction() as db:
-            row = db.execute("SELECT json FROM settings").fetchone()
-            return json_format.Parse(row[0], pb.TournamentSettings()) if row else None
+    def is_under_way(self) -> bool:
+        """Unlike `load`, this reads little."""
+        with self._database.reading() as db:
+            settings = list(db.rows("settings")) if self._has_tables(db) else []
+            return any("ending" not in row for row in settings)
 
-    def ending(self) -> End | None:
-        """None if the tournament is under way, or was when its server stopped."""
-        with self._transaction() as db:
-            row = db.execute("SELECT ending FROM settings WHERE ending NOT NULL").fetchone()
-            return json_format.Parse(row[0], End()) if row else None
+    def load(self) -> Contents | None:
+        """Read and check all of it. None if no tournament has been stored."""
+        with self._database.reading() as db:
+            if not self._has_tables(db):
+                return None
+            db.check_structure()
+            settings, entrants = list(db.rows("settings")), list(db.rows("entrants"))
+            if not (settings or entrants):
+                return None
+            (row,), voids = settings, list(db.rows("voids"))
+            return Contents(
+                settings=_parse(row["json"], pb.TournamentSettings()),
+                ending=_parse(row["ending"], End()) if "ending" in row else None,
+                entrants={e["name"]: _parse(e["json"], pb.Entrant()) for e in entrants},
+                tickets={e["name"]: e["ticket"] for e in entrants},
+                games=[_game(game) for game in db.rows("games") if not game["replaced"]],
+                voided=len(voids),
+                void_reason=voids[-1]["reason"] if voids else "",
+            )
 
-    def end(self, end: End) -> None:
-        with self._transaction() as db:
-            db.execute("UPDATE settings SET ending = ?", [_as_json(end)])
+    def records(self, games: Iterable[int], within_bytes: int) -> list[str]:
+        """The records of the games with these ids, until they are over that size in all.
 
-    def entrants(self) -> list[tuple[pb.Entrant, str]]:
-        """Each with its ticket, in order of entry."""
-        with self._transaction() as db:
-            rows = db.execute("SELECT json, ticket FROM entrants ORDER BY rowid")
-            return [(json_format.Parse(text, pb.Entrant()), ticket) for text, ticket in rows]
+        That of a game that was forfeited unplayed is empty.
+        """
+        records = []
+        with self._database.reading() as db:
+            for game in games:
+                records.append(record := db.row("games", game).get("record", ""))
+                if (within_bytes := within_bytes - len(record)) < 0:
+                    break
+        return records
+
+    def find_record(self, game: int) -> str | None:
+        """Check all the games, and return one's record. None if there is no such game."""
+        with self._database.reading() as db:
+            if not self._has_tables(db):
+                return None
+            db.check_structure()
+            found = [row.get("record", "") for row in db.rows("games") if row["id"] == game]
+            return found[0] if found else None
 
     def enter(
-        self, settings: pb.TournamentSettings, entrants: Iterable[tuple[pb.Entrant, str]]
+        self,
+        settings: pb.TournamentSettings,
+        entrants: Iterable[pb.Entrant],
+        tickets: Mapping[str, str],
     ) -> None:
-        """Mark it as running, and add or replace entrants. A replaced one keeps its ticket."""
-        with self._transaction() as db:
-            db.execute("DELETE FROM settings")
-            db.execute("INSERT INTO settings (json) VALUES (?)", [_as_json(settings)])
-            for entrant, ticket in entrants:
-                db.execute(
-                    "INSERT INTO entrants VALUES (?, ?, ?) "
-                    "ON CONFLICT (name) DO UPDATE SET json = excluded.json",
-                    (entrant.name, ticket, _as_json(entrant)),
-                )
-                db.execute(
-                    "UPDATE games SET replaced = 1 "
-                    "WHERE ? IN (SELECT value FROM json_each(pairing))",
-                    [entrant.name],
-                )
+        """Mark it as under way, and add or replace entrants."""
+        with self._database.writing() as db:
+            if rows := list(db.rows("settings")):
+                db.update("settings", rows[0]["rowid"], json=_as_json(settings), ending=None)
+            else:
+                db.insert("settings", json=_as_json(settings))
+            known, replaced = {row["name"]: row["rowid"] for row in db.rows("entrants")}, set()
+            for entrant in entrants:
+                values = {"ticket": tickets[entrant.name], "json": _as_json(entrant)}
+                if entrant.name in known:
+                    db.update("entrants", known[entrant.name], **values)
+                    replaced.add(entrant.name)
+                else:
+                    db.insert("entrants", name=entrant.name, **values)
+            games = db.rows("games") if replaced else ()
+            for id in [g["id"] for g in games if replaced.intersection(json.loads(g["pairing"]))]:
+                db.update("games", id, replaced=1)
+        self._database.sync()  # Games that a power cut takes are played again. This would be lost.
+
+    def end(self, end: End) -> None:
+        with self._database.writing() as db:
+            (row,) = db.rows("settings")
+            db.update("settings", row["rowid"], ending=_as_json(end))
 
     def add(self, games: Iterable[tuple[Game, str | None]]) -> list[Game]:
         """Store games with their records, all or none, and return them with their ids."""
-        stored = []
-        with self._transaction() as db:
-            for game, record in games:
-                forfeits = {seat: asdict(forfeit) for seat, forfeit in game.forfeits.items()}
-                texts = map(json.dumps, (game.seats, game.returns, forfeits))
-                row = (json.dumps(game.pairing), game.block, game.block_size, *texts, game.digest)
-                insert = f"INSERT INTO games ({_COLUMNS}, record) VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
-                stored.append(replace(game, id=db.execute(insert, (*row, record)).lastrowid or 0))
-        return stored
-
-    def games(self) -> list[Game]:
-        """The games that count, in the order in which they ended."""
-        with self._transaction() as db:
-            rows = db.execute(f"SELECT id, {_COLUMNS} FROM games WHERE NOT replaced ORDER BY id")
+        with self._database.writing() as db:
             return [
-                Game(
-                    id=id,
-                    pairing=tuple(json.loads(pairing)),
-                    block=block,
-                    block_size=size,
-                    seats=json.loads(seats),
-                    returns=json.loads(returns),
-                    forfeits={seat: Forfeit(**why) for seat, why in json.loads(forfeits).items()},
-                    digest=digest,
-                )
-                for id, pairing, block, size, seats, returns, forfeits, digest in rows
+                replace(game, id=db.insert("games", **_row(game), record=record))
+                for game, record in games
             ]
 
-    def record(self, game: int) -> str:
-        return str(self._read("SELECT record FROM games WHERE id = ?", [game])[0][0] or "")
-
     def add_voids(self, pairing: Sequence[str], blocks: Iterable[int], reason: str) -> None:
-        with self._transaction() as db:
-            rows = [(json.dumps(pairing), block, reason) for block in blocks]
-            db.executemany("INSERT INTO voids VALUES (?, ?, ?)", rows)
+        with self._database.writing() as db:
+            for block in blocks:
+                db.insert("voids", pairing=json.dumps(pairing), block=block, reason=reason)
 
-    def voids(self) -> tuple[int, str]:
-        """How many there have been, and the latest's reason."""
-        count, _, reason = self._read("SELECT count(*), max(rowid), reason FROM voids")[0]
-        return count, reason or ""
-
-    def _prepare(self) -> None:
-        """A file that is newer, or is not a tournament, is refused before anything is written."""
-        (version,) = self._db.execute("PRAGMA user_version").fetchone()
-        tables = {name for (name,) in self._db.execute("SELECT name FROM sqlite_master")}
-        if version > VERSION:
-            raise InputError(f"{self._name} has format {version}, and this version reads {VERSION}")
-        if (version or tables) and not (version > 0 and {"settings", "entrants"} <= tables):
-            raise InputError(f"{self._name} is a database, but not a tournament's")
-        self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
-        if not version:
-            self._db.executescript(f"BEGIN; {_SCHEMA} PRAGMA user_version = {VERSION}; COMMIT;")
-
-    def _cause(self, error: Exception) -> str:
-        """SQLite reports some writes to a full disk as I/O errors."""
-        if self._path and isinstance(error, sqlite3.OperationalError):
-            with suppress(OSError):
-                if "full" in str(error) or shutil.disk_usage(self._path).free < _FULL_BYTES:
-                    return "the disk is full"
-        return str(error)
-
-    def _read(self, query: str, values: Sequence[object] = ()) -> list[Any]:
-        with self._transaction() as db:
-            return db.execute(query, values).fetchall()
-
-    @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        try:
-            with self._db:
-                yield self._db
-        except sqlite3.Error as error:
-            raise StoreError(f"cannot use {self._name}: {self._cause(error)}") from None
-        except (json.JSONDecodeError, json_format.ParseError) as error:
-            raise StoreError(f"{self._name} is damaged: {error}") from None
+    def _has_tables(self, db: Transaction) -> bool:
+        """False for an empty file. Another program's database is refused."""
+        tables = set(db.tables())
+        if (db.version or tables) and not (db.version > 0 and {"settings", "entrants"} & tables):
+            raise UnreadableStoreError(f"{self.path} is a database, but not a tournament's")
+        return bool(tables)
 
 
-class StoreError(ArenaError):
-    """The disk is full, or the file is damaged."""
+def _row(game: Game) -> Row:
+    return {
+        "pairing": json.dumps(game.pairing),
+        "block": game.block,
+        "block_size": game.block_size,
+        "seats": json.dumps(game.seats),
+        "returns": json.dumps(game.returns),
+        "forfeits": json.dumps({seat: asdict(why) for seat, why in game.forfeits.items()}),
+        "digest": game.digest,
+        "rounding": game.rounding,
+    }
 
 
-def _as_json(message: pb.TournamentSettings | pb.Entrant | End) -> str:
+def _game(row: Row) -> Game:
+    return Game(
+        id=row["id"],
+        pairing=tuple(json.loads(row["pairing"])),
+        block=row["block"],
+        block_size=row["block_size"],
+        seats=json.loads(row["seats"]),
+        returns=json.loads(row["returns"]),
+        forfeits={seat: Forfeit(**why) for seat, why in json.loads(row["forfeits"]).items()},
+        digest=row["digest"],
+        rounding=row.get("rounding", 0.0),
+    )
+
+
+def _as_json(message: M) -> str:
     return json_format.MessageToJson(message, preserving_proto_field_name=True, indent=None)
+
+
+def _parse(text: str, message: M) -> M:
+    try:
+        return json_format.Parse(text, message)
+    except json_format.ParseError as error:
+        raise ValueError(error) from None

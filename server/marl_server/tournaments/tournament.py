@@ -4,70 +4,84 @@ import asyncio
 import contextlib
 import logging
 import secrets
-import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
-from marl.description import EnvDescription
 from marl.errors import ArenaError, NotFoundError, suggestion
 from marl.ratings.games import Forfeit
-from marl.ratings.sprt import sequential_test
+from marl.ratings.sprt import SequentialTest
 from marl.system.processes import cores
 from marl.v1 import tournament_pb2 as pb
 from marl.v1.play_pb2 import End, Start
 from marl.wire.envs import encode_description, encode_groups
 from marl_server import logs
-from marl_server.envs.interface import EnvConfig
+from marl_server.sessions.timers import LONG_STALL_SECONDS, RECOVERY_SECONDS, Stopwatch
+from marl_server.tournaments.database import StoreError
 from marl_server.tournaments.entrant import Entrant
-from marl_server.tournaments.formats import Pairing, TournamentFormat
+from marl_server.tournaments.formats import TournamentFormat
 from marl_server.tournaments.match import MatchContext, Results, TournamentMatch, unplayed
-from marl_server.tournaments.scheduler import TRIES, Scheduler
-from marl_server.tournaments.store import StoreError, TournamentStore
+from marl_server.tournaments.plan import Plan
+from marl_server.tournaments.scheduler import TRIES
+from marl_server.tournaments.store import TournamentStore
 from marl_server.workers.pool import WorkerPool
 
 log = logging.getLogger(__name__)
-_GAMES_PER_COPY = 20
-"""In one match. More save start-up time, and fewer keep the pairings' progress even."""
 _HOPELESS_VOIDS = 5 * TRIES
+_WAKE_SECONDS = 0.25
 
 
 class Tournament:
     def __init__(
         self,
-        settings: pb.TournamentSettings,
-        env: EnvDescription,
-        config: EnvConfig,
-        pairings: Iterable[Pairing],
+        plan: Plan,
         store: TournamentStore,
         pool: WorkerPool,
+        on_end: Callable[[], None],
         *,
         operator_seen: bool = True,
     ) -> None:
-        """Begin to play the games that the store lacks, unless it says that the tournament ended.
+        """Begin to play the games of the plan, unless it says that the tournament has ended.
 
         Until `operator_seen`, nobody forfeits for being absent.
         """
-        self.settings, self.store = settings, store
-        self.games = store.games()
-        self.end, self.operator_seen = store.ending(), operator_seen
-        self._epoch, self._voids = secrets.randbits(32), store.voids()
+        self.plan, self.store, self._on_end = plan, store, on_end
+        self._contents = contents = plan.contents
+        self._scheduler = plan.scheduler
+        self.settings, self.games, self.end = contents.settings, contents.games, contents.ending
+        self._operator_seen, self._epoch = operator_seen, secrets.randbits(32)
         self._changed = asyncio.Event()
+        # When the server wakes, its own pings may have timed out too.
+        long_stall = min(LONG_STALL_SECONDS, pool.limits.silence_seconds / 2)
+        self._stopwatch = Stopwatch(_WAKE_SECONDS, long_stall)
         self.entrants = {
-            entry.name: Entrant(entry, ticket, self._changed.set)
-            for entry, ticket in store.entrants()
+            name: Entrant(
+                entry, contents.tickets[name], self._stopwatch, partial(self._update, name)
+            )
+            for name, entry in contents.entrants.items()
         }
+        settings, env = self.settings, plan.env
         start = Start(match=settings.name, env=encode_description(env))
         if settings.HasField("clock"):
             start.clock.CopyFrom(settings.clock)
         sides = TournamentFormat.of(env, settings.format).sides
-        self._context = MatchContext(settings, env, sides, config, start, pool, self._keep)
-        per_match = _GAMES_PER_COPY * settings.copies
-        self._scheduler = Scheduler(pairings, settings.blocks, per_match, self.games)
+        self._context = MatchContext(settings, env, sides, plan.config, start, pool, self._keep)
+        self._test: SequentialTest | None = None
+        if settings.sprt:
+            self._test = SequentialTest(sides, next(iter(self.entrants)), *settings.sprt)
+            self._test.add(self.games)
         self._matches: dict[asyncio.Task[None], TournamentMatch] = {}
+        self._busy: set[str] = set()
         self._voids_in_a_row = 0
         self._warnings: dict[str, str] = {}
         self._task = asyncio.create_task(self._run())
         if self.end:
             self._dismiss(self.end)
+
+    @property
+    def awaits_operator(self) -> bool:
+        """Whether it has played on by itself since the server came back, and lost no entrant."""
+        all_seen = all(entrant.accounted_for.is_set() for entrant in self.entrants.values())
+        return all_seen and not (self._operator_seen or self.end)
 
     @property
     def matches(self) -> list[TournamentMatch]:
@@ -79,20 +93,25 @@ class Tournament:
             raise NotFoundError(f"no entrant {name!r}.{suggestion(name, self.entrants)}")
         self.entrants[name].withdrawn = Forfeit("crashed", reason)
         self.mark_operator_alive()
-        self._changed.set()
+        self._update(name)
 
     def mark_operator_alive(self) -> None:
         """Note that the operator is alive, so that entrants' absences are their own fault."""
         for entrant in self.entrants.values():
             entrant.accounted_for.set()
-            if not self.operator_seen:
-                entrant.absent_since = time.monotonic()
+            if not self._operator_seen:
+                entrant.absent_since = self._stopwatch.time()
                 self._changed.set()
-        self.operator_seen = True
+        self._operator_seen = True
 
     async def stop(self, why: str) -> None:
         self._finish(End.REASON_DELETED, why)
         await self.suspend()
+
+    def supersede(self) -> None:
+        """End without a word to the store, which another has taken over."""
+        if not self.end:
+            self._end_with(End(reason=End.REASON_DELETED, detail="the tournament is being resumed"))
 
     async def suspend(self) -> None:
         """Drop the running games without ending: the tournament resumes with the server."""
@@ -102,9 +121,8 @@ class Tournament:
 
     def status(self) -> pb.Tournament:
         under_way = self._matches.values()
-        needed = set() if self.end else self._scheduler.entrants() | self._busy()
+        needed = set() if self.end else self._scheduler.entrants() | self._busy
         left = len(self._scheduler) + sum(len(match.unplayed) for match in under_way)
-        voided, void_reason = self._voids
         self._gather_warnings(under_way)
         return pb.Tournament(
             settings=self.settings,
@@ -121,8 +139,8 @@ class Tournament:
             ],
             games=len(self.games),
             games_left=0 if self.end and self.end.reason == End.REASON_FINISHED else left,
-            voided=voided,
-            void_reason=void_reason,
+            voided=self._contents.voided,
+            void_reason=self._contents.void_reason,
             end=self.end,
             epoch=self._epoch,
             warnings=self._warnings,
@@ -145,28 +163,34 @@ class Tournament:
             for task in [task for task in self._matches if task.done()]:
                 task.result()
                 self._after_match(self._matches.pop(task))
-            if not self._matches and self._is_decided():
+            if not self._matches and self._test and self._test.verdict().decision:
                 self._scheduler.take_all_of(self.entrants.keys())
+            if self._stopwatch.since_stall() < RECOVERY_SECONDS:
+                self._operator_seen = False  # As after a restart, it may have given the server up.
             self._start_matches()
-            patience = None if self._matches else self._forfeit_the_absent()
+            if not self._matches:
+                self._forfeit_the_absent()
             if not (self._matches or self._scheduler):
                 return
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), patience)
+                async with asyncio.timeout(_WAKE_SECONDS):
+                    await self._changed.wait()
+
+    def _update(self, name: str) -> None:
+        """Tell the scheduler whether the entrant is free."""
+        entrant = self.entrants[name]
+        willing = entrant.present and not entrant.withdrawn
+        self._scheduler.set_free(name, willing and name not in self._busy)
+        self._changed.set()
 
     def _start_matches(self) -> None:
-        willing = {name for name, e in self.entrants.items() if e.present and not e.withdrawn}
         while len(self._matches) < (self.settings.concurrency or cores()):
-            if not (scheduled := self._scheduler.next_match(willing - self._busy())):
+            if not (scheduled := self._scheduler.next_match()):
                 return
+            self._busy |= scheduled.series.entrants
             match = TournamentMatch(self._context, scheduled, self.entrants)
             self._matches[task := asyncio.create_task(match.play())] = match
             task.add_done_callback(lambda _: self._changed.set())
-
-    def _busy(self) -> set[str]:
-        return {
-            name for match in self._matches.values() for name in match.scheduled.series.entrants
-        }
 
     def _gather_warnings(self, matches: Iterable[TournamentMatch]) -> None:
         for match in matches:
@@ -176,26 +200,33 @@ class Tournament:
         self._gather_warnings([match])
         series = match.scheduled.series
         self._scheduler.put_back(series, match.unplayed, match.voided)
+        self._busy -= series.entrants
+        for name in series.entrants:
+            self._update(name)
         if match.voided:
             self.store.add_voids(series.pairing, match.voided, match.void_reason)
-            self._voids = self.store.voids()
+            self._contents.voided += len(match.voided)
+            self._contents.void_reason = match.void_reason
             self._voids_in_a_row += 1
             nothing_else = not (self.games or self._matches or self._scheduler)
             if self._voids_in_a_row >= _HOPELESS_VOIDS or nothing_else:
                 raise ArenaError(f"the env fails in every game: {match.void_reason}")
 
     def _keep(self, results: Results) -> None:
-        self.games += self.store.add(results)
-        self._voids_in_a_row = 0
+        if results:
+            self.games += (games := self.store.add(results))
+            self._voids_in_a_row = 0
+            if self._test:
+                self._test.add(games)
 
-    def _forfeit_the_absent(self) -> float | None:
-        """Call it when no match can start. Returns the seconds until the next entrant times out."""
-        if not self.operator_seen:
-            return None  # Entrants may have given up on the server, through no fault of theirs.
+    def _forfeit_the_absent(self) -> None:
+        """Call it when no match can start."""
+        if not self._operator_seen:
+            return  # Entrants may have given up on the server, through no fault of theirs.
         expected = (self.entrants[name] for name in self._scheduler.entrants())
         if any(e.entry.supervised and not (e.present or e.withdrawn) for e in expected):
-            return None  # The entrant will soon join or be withdrawn, and may have games to play.
-        wait, now = self.settings.wait_seconds, time.monotonic()
+            return  # The entrant will soon join or be withdrawn, and may have games to play.
+        wait, now = self.settings.wait_seconds, self._stopwatch.time()
         left = {
             name: entrant.absent_since + wait - now
             for name, entrant in self.entrants.items()
@@ -207,23 +238,22 @@ class Tournament:
         awaited = left.keys() - faults.keys()  # These get no wins by forfeit until they join.
         for scheduled in self._scheduler.take_all_of(faults.keys(), unless_with=awaited):
             self._keep(unplayed(scheduled, faults))
-        return min((left[name] for name in awaited), default=None)
-
-    def _is_decided(self) -> bool:
-        if not self.settings.sprt:
-            return False
-        first, (elo0, elo1) = next(iter(self.entrants)), self.settings.sprt
-        return bool(sequential_test(self.games, self._context.sides, first, elo0, elo1).decision)
 
     def _finish(self, reason: End.Reason.ValueType, detail: str) -> None:
         if self.end:
             return
-        self.end = End(reason=reason, detail=detail)
-        logs.ended("tournament", self.settings.name, self.end)
+        end = End(reason=reason, detail=detail)
         # At worst it goes on after a restart, and the error that matters is the one in `end`.
         with contextlib.suppress(StoreError):
-            self.store.end(self.end)
-        self._dismiss(self.end)
+            self.store.end(end)
+        self.store.close()
+        self._end_with(end)
+        self._on_end()
+
+    def _end_with(self, end: End) -> None:
+        self.end = end
+        logs.ended("tournament", self.settings.name, end)
+        self._dismiss(end)
 
     def _dismiss(self, end: End) -> None:
         for task in (self._task, *self._matches):

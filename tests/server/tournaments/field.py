@@ -151,7 +151,8 @@ def _entries(bots):
 
 def records(tournament):
     """Each game with its record."""
-    return [(game, json.loads(tournament.store.record(game.id))) for game in tournament.games]
+    texts = tournament.store.records([game.id for game in tournament.games], 1 << 30)
+    return list(zip(tournament.games, map(json.loads, texts), strict=True))
 
 
 def faults(tournament):

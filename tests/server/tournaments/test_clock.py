@@ -63,9 +63,38 @@ def test_a_server_that_stood_still_reads_the_answer_and_takes_nothing_from_the_n
     assert watch.move(0, 0.9)
 
 
-def test_a_stall_gives_a_sleeper_at_most_one_more_move_time():
+def test_a_sleeper_is_late_once_the_server_has_listened_for_its_time():
     watch = Watch(move_seconds=1)
     watch.clock.time_move(0)
+    watch.elapse(0.5)
     watch.elapse(600, stalled=True)
-    watch.elapse(1)
+    watch.elapse(0.48)
+    assert not watch.late
+    watch.elapse(0.03)
     assert watch.late
+
+
+def test_an_answer_that_came_in_a_stall_at_the_last_moment_is_read():
+    watch = Watch(move_seconds=0.1)
+    watch.clock.time_move(0)
+    watch.elapse(0.099)
+    watch.elapse(0.3, stalled=True)
+    watch.elapse(0.02)
+    assert not watch.late
+
+
+def test_stalls_that_end_before_the_deadline_take_next_to_nothing_from_the_reserve():
+    watch = Watch(move_seconds=0.1, reserve_seconds=60)
+    for _ in range(100):
+        watch.clock.time_move(0)
+        watch.elapse(0.4, stalled=True)
+        watch.clock.stop()
+    assert watch.move(0, 60)
+
+
+def test_a_stall_is_not_counted_as_start_up_time():
+    watch = Watch()
+    watch.clock.time_loading(60)
+    watch.elapse(59, stalled=True)
+    watch.elapse(59)
+    assert not watch.late

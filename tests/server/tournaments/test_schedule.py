@@ -1,6 +1,7 @@
 """Which games are played, with which seeds, and what is kept of them."""
 
 import stat
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -66,6 +67,13 @@ def test_what_an_opening_earns_comes_with_the_first_row_even_if_it_ends_the_game
     assert sum(np.count_nonzero(rows.move == 0) for rows in bots["b"].rows) == 4
 
 
+def test_games_are_stored_with_their_rounding(field):
+    bots = {name: Bot(always(1)) for name in "ab"}
+    played = field.play("mpe/simple_spread-v4", bots, {"N": 2}, blocks=1, no_fast=True)
+    assert all(game.rounding > 0 for game in played.games)
+    assert played.store.load().games == played.games
+
+
 def test_a_gauntlet_plays_one_against_the_rest(field):
     played = field.play(TICTACTOE, {**two(), "c": Bot()}, gauntlet="c")
     assert {game.pairing for game in played.games} == {("a", "c"), ("b", "c")}
@@ -81,9 +89,39 @@ def test_a_sequential_test_stops_once_decided_and_stays_so(field):
 
 
 def test_a_voided_game_is_booked_alone():
-    fixtures = Scheduler([Pairing(("a",), [{"seat": "a"}])], 5, 20, [])
-    fixtures.put_back(fixtures.next_match({"a"}).series, range(5), voided=[2])
-    assert [fixtures.next_match({"a"}).blocks for _ in range(3)] == [[0, 1], [2], [3, 4]]
+    scheduler = Scheduler([Pairing(("a",), [{"seat": "a"}])], 5, 20, [])
+
+    def play(again=(), voided=()):
+        scheduler.set_free("a", True)
+        match = scheduler.next_match()
+        scheduler.put_back(match.series, again, voided)
+        return match.blocks
+
+    play(again=range(5), voided=[2])
+    assert [play() for _ in range(3)] == [[0, 1], [2], [3, 4]]
+
+
+@pytest.mark.parametrize("sides", [2, 3])
+def test_the_earliest_games_among_the_free_entrants_are_always_picked(sides):
+    rng, names = np.random.default_rng(0), "abcdefg"
+    groups = list(combinations(names, sides))
+    scheduler = Scheduler([Pairing(g, [dict(enumerate(g))]) for g in groups], 6, 2, [])
+    left, present, playing = {group: [0, 2, 4] for group in groups}, set(), []
+    while playing or any(left.values()):
+        present ^= {names[rng.integers(len(names))]}
+        if playing and rng.random() < 0.5:
+            scheduler.put_back(playing.pop(rng.integers(len(playing))), [], [])
+        free = present.difference(*(series.entrants for series in playing))
+        for name in names:
+            scheduler.set_free(name, name in free)
+        possible = [(left[group][0], group) for group in groups if left[group] and free >= {*group}]
+        match = scheduler.next_match()
+        assert (match and (match.blocks[0], match.series.pairing)) == min(possible, default=None)
+        if match:
+            playing.append(match.series)
+            left[match.series.pairing].pop(0)
+        assert len(scheduler) == 2 * sum(map(len, left.values()))
+        assert scheduler.entrants() == {name for group in groups if left[group] for name in group}
 
 
 def test_another_server_adds_an_entrant_and_blocks_and_plays_only_those(field, tmp_path):

@@ -1,8 +1,8 @@
 """`marl tournament`: check the options, and have a server begin or resume the tournament."""
 
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from marl_arena.tournaments.entrants import (
     programs,
     stored,
 )
-from marl_arena.tournaments.folder import PRIVATE_NAME, TournamentFile, new_folder
+from marl_arena.tournaments.folder import PRIVATE_NAME, TournamentFile, new_folder, writable
 from marl_arena.tournaments.monitor import Tournament, follow, stop
 from marl_client.services import TournamentClient, describe, require_whole
 
@@ -109,27 +109,27 @@ def tournament(
 
     with ExitStack() as stack:
         factories = {saved.env: saved.factory} if saved.factory else {}
-        if resume is not None and shared:  # A private server holds the folder's lock itself.
+        stack.enter_context(writable(folder))
+        if shared:  # A private server holds the folder's lock itself.
             stack.enter_context(locked(folder))
-        if not folder.exists():
-            stack.callback(_discard_if_empty, folder)
         connection = stack.enter_context(connect(options, factories, data=folder))
         description = describe(connection, saved.env, saved.kwargs, max_episode_steps)
         trust = trust or saved.trust
         local = programs(new, description, saved.format, trust, device)
         client = TournamentClient(connection, saved.name)
-        stack.callback(stop, client)  # A shared server would go on waiting for the entrants.
+        # Whatever can refuse the command comes before the one call that changes the tournament.
         if resume is None:
             settings.env.CopyFrom(encode_described(description))
-            status = client.create(settings, [entrant.message() for entrant in new])
-            saved.write(folder)
-            if shared:
-                stack.enter_context(locked(folder))
+            with saved.written(folder), _stopped_if_interrupted(client):
+                status = client.create(settings, [entrant.message() for entrant in new])
         else:
-            status = _resume(client, new, blocks or 0)
-            old = [p for p in status.entrants if p.needed and p.entrant.name not in local]
-            resumed = [stored(presence.entrant) for presence in old]
-            local |= programs(resumed, description, saved.format, trust, device)
+            changes = _changes(client, new)
+            planned = client.preview(changes, blocks or 0)
+            old = [stored(p.entrant) for p in planned if p.needed and p.entrant.name not in local]
+            local |= programs(old, description, saved.format, trust, device)
+            with _stopped_if_interrupted(client):
+                status = client.resume(changes, blocks or 0)
+        stack.callback(stop, client)  # A shared server would go on waiting for the entrants.
         remote = {
             p.entrant.name: p.ticket
             for p in status.entrants
@@ -143,19 +143,22 @@ def tournament(
         return follow(client, connection, local, folder, progress, shared=shared)
 
 
-def _discard_if_empty(folder: Path) -> None:
-    with suppress(OSError):
-        folder.rmdir()
+@contextmanager
+def _stopped_if_interrupted(client: TournamentClient) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        stop(client)
+        raise
 
 
-def _resume(client: TournamentClient, given: Sequence[EntrantSpec], blocks: int) -> pb.Tournament:
-    """A function must be given each time, so giving it again replaces nothing."""
+def _changes(client: TournamentClient, given: Sequence[EntrantSpec]) -> list[pb.Entrant]:
+    """The entrants to add or replace. A function is given each time, and so replaces nothing."""
     messages = [entrant.message() for entrant in given]
-    functions = [message for message in messages if message.agent == IN_PYTHON]
-    if functions:
-        known = [presence.entrant for presence in client.resume([]).entrants]
-        messages = [m for m in messages if not (m in functions and m in known)]
-    return client.resume(messages, blocks)
+    if all(message.agent != IN_PYTHON for message in messages):
+        return messages
+    known = {presence.entrant.name: presence.entrant for presence in client.preview([])}
+    return [m for m in messages if not (m.agent == IN_PYTHON and m == known.get(m.name))]
 
 
 def _settings(

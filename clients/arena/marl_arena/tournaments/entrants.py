@@ -15,7 +15,7 @@ from marl_arena.agents.names import AgentName
 from marl_arena.runs.run import Run
 from marl_client.agents import as_builder
 from marl_server.tournaments.formats import TournamentFormat
-from marl_server.tournaments.registry import check_name
+from marl_server.tournaments.plan import check_name
 
 EntrantArgument: TypeAlias = str | os.PathLike[str] | Callable[..., Any]
 """An agent in the usual notation; or a function or `marl.Agent` class, to run on a thread."""

@@ -1,11 +1,15 @@
 """A tournament's folder, and what it takes to find the tournament on a server again."""
 
 import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from marl.errors import InputError, NotFoundError, TakenError
+from marl.system.files import make_folder, writing
 from marl_arena.runs.files import reading_json, write_json
 from marl_arena.runs.run import Run
 
@@ -13,6 +17,7 @@ VERSION = 1
 PRIVATE_NAME = "tournament"
 _FILE = "tournament.json"
 _RESULTS = (_FILE, f"{PRIVATE_NAME}.sqlite", "report.html", "results.json", "games.csv")
+_OUTPUTS = (*_RESULTS, "standings.csv", "tickets.csv")
 
 
 @dataclass(frozen=True)
@@ -27,8 +32,16 @@ class TournamentFile:
     format: str
     trust: bool
 
-    def write(self, folder: Path) -> None:
+    @contextmanager
+    def written(self, folder: Path) -> Iterator[None]:
+        """Write it into a folder that holds no tournament, and take it back if the block fails."""
+        _require_unused(folder)
         write_json(folder / _FILE, VERSION, asdict(self))
+        try:
+            yield
+        except BaseException:
+            (folder / _FILE).unlink()
+            raise
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -45,6 +58,32 @@ def new_folder(out: str | os.PathLike[str] | None, env: str) -> Path:
     folder = Path(out).expanduser()
     if folder.is_file():
         raise InputError(f"{folder} is a file, and a tournament needs a folder")
+    _require_unused(folder)
+    return folder
+
+
+@contextmanager
+def writable(folder: Path) -> Iterator[None]:
+    """Make the folder, or refuse one that cannot take the results. New ones are not left empty."""
+    new: list[Path] = []
+    try:
+        with writing(folder):
+            new += [path for path in (folder, *folder.parents) if not path.exists()]
+            make_folder(folder)
+            tempfile.TemporaryFile(dir=folder).close()
+        for path in (folder / name for name in _OUTPUTS):
+            if path.is_dir():
+                raise InputError(f"cannot write {path}: it is a folder")
+        if (logs := folder / "logs").exists():
+            with writing(logs):
+                tempfile.TemporaryFile(dir=logs).close()
+        yield
+    finally:
+        for path in new:
+            with suppress(OSError):
+                path.rmdir()
+
+
+def _require_unused(folder: Path) -> None:
     if any((folder / name).exists() for name in _RESULTS):
         raise TakenError(f"{folder} already holds a tournament. Use --resume, or another --out.")
-    return folder
