@@ -133,7 +133,8 @@ endef
 
 .venv-lowest-client/installed: clients/python/pyproject.toml
 	$(lowest_environment)
-	$(@D)/bin/pip install --quiet -c $(@D)/lowest.txt -e clients/python hypothesis psutil pytest pytest-timeout
+	$(@D)/bin/pip install --quiet -c $(@D)/lowest.txt -e clients/python \
+	  hypothesis psutil pytest pytest-timeout safetensors
 	@touch $@
 
 # Generated code refuses a runtime older than its generator, so the generator is an old one, in an

@@ -158,6 +158,7 @@ env.step("hang")
     wait_until(lambda: not psutil.pid_exists(int(pid)))
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 13), reason="SuperSuit's tinyscaler has no wheel")
 def test_supersuit_vectorises_them_in_forked_processes(server):
     script = f"""
 import mpe2, numpy as np, pettingzoo, supersuit, marl_client

@@ -81,7 +81,7 @@ def _play(name: AgentName, connection: Connection, flags: argparse.Namespace) ->
         raise
     except Exception as error:
         raise ArenaError(f"{flags.agent}:\n{users_traceback(error)}") from None
-    print(f"the match finished after {progress.step:,} steps")
+    print(f"play finished after {progress.steps:,} steps")
 
 
 def _run_program(name: AgentName, connection: Connection, flags: argparse.Namespace) -> None:
@@ -101,18 +101,18 @@ def _run_program(name: AgentName, connection: Connection, flags: argparse.Namesp
 
 
 class _Progress:
-    """The `PlayObserver` that says when play begins, and counts the steps."""
+    """The `PlayObserver` that says when play begins, and counts the steps of all matches."""
 
-    step, _joined = 0, False
+    steps, _before, _joined = 0, 0, False
 
     def on_start(self, start: pb.Start, agent: Agent) -> None:
         if not self._joined:  # A tournament has many matches.
             seats = ", ".join(seat.name for seat in start.seats)
             print(f"joined {start.match} as {seats}", file=sys.stderr)
-        self._joined = True
+        self._joined, self._before = True, self.steps
 
     def on_rows(self, step: int, rows: list[Rows]) -> None:
-        self.step = step
+        self.steps = self._before + step
 
     def on_progress(self, progress: pb.Progress) -> None:
         pass
