@@ -42,6 +42,7 @@ def command(monkeypatch, capsys):
         monkeypatch.setattr(sys, "argv", ["marl_client", *arguments])
         return Result(main(), *capsys.readouterr())
 
+    monkeypatch.setenv("GRPC_VERBOSITY", "NONE")
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     return run
 

@@ -43,6 +43,7 @@ def start(monkeypatch):
     """Starts a language's random agent, in these seats of the match."""
 
     def start(language, address, seats="*", ca=""):
+        monkeypatch.delenv("GRPC_VERBOSITY", raising=False)
         monkeypatch.setenv("MARL_SERVER", address)
         monkeypatch.setenv("MARL_TLS_CA", str(ca))
         program, *arguments = shlex.split(COMMANDS[language]())
@@ -114,3 +115,5 @@ def test_a_proxys_key_works_or_is_named(
     ):
         status, _, err = agent.result()
     assert (status > 0 and refusal in err) if refusal else status == 0, err
+    if refusal and language == "python":
+        assert len(err.splitlines()) == 1, err  # gRPC's own complaints are left out.

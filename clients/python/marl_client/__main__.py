@@ -6,7 +6,6 @@ import shlex
 import signal
 import subprocess
 import sys
-from contextlib import closing
 
 from marl.agent import Agent, RandomAgent, Setup
 from marl.errors import ArenaError, InputError, NotFoundError
@@ -24,11 +23,13 @@ from marl_client.play import play
 def main() -> int:
     """Returns 0 if done, 2 for wrong input, 1 if it failed while running, 130 if interrupted."""
     flags = _parser().parse_args()
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Its complaints repeat what our errors say.
     for number in (signal.SIGINT, signal.SIGTERM):  # A shell's `&` would have SIGINT ignored.
         signal.signal(number, signal.default_int_handler)
     try:
         name = _bot(flags.agent)
-        with closing((connection := open_connection(flags.server, None, flags.tls_ca)).channel):
+        connection = open_connection(flags.server, None, flags.tls_ca)
+        with connection.channel:
             (_run_program if name.kind == "command" else _play)(name, connection, flags)
     except KeyboardInterrupt:
         return 130
