@@ -7,6 +7,8 @@ import sys
 
 for name in ("waitid", "sched_getaffinity", "sched_setaffinity", "pidfd_open", "memfd_create"):
     vars(os).pop(name, None)
+if hasattr(os, "process_cpu_count"):
+    os.process_cpu_count = os.cpu_count
 vars(select).pop("epoll", None)
 _set_limit = resource.setrlimit
 

@@ -3,8 +3,13 @@
 import os
 import signal
 import socket
-import subprocess  # noqa: F401  (it has other code for Windows)
 import sys
+from contextlib import suppress
+
+with suppress(ImportError):  # These have other code for Windows.
+    import asyncio  # noqa: F401
+
+    import psutil  # noqa: F401
 
 _MODULES = "fcntl grp pty pwd resource termios tty uvloop"
 _NAMES = {
