@@ -134,6 +134,14 @@ class Match:
         self.ended.set()
         logs.ended("match", self.settings.name, self.end)
 
+    def release(self) -> None:
+        """Free what is large, once it is deleted. Its clients' sessions keep the rest a while."""
+        self.teams.release_tables()
+        self._snapshots.held, self._played_out = None, False
+        for player in self.roster.players:
+            if not player.send:  # Or a Start that is still to be sent may need it.
+                player.state = {}
+
     def drain(self) -> None:
         """End after this tick, and keep a snapshot as a match that reaches its budget does."""
         self._draining = True

@@ -32,6 +32,7 @@ class Teams:
         self._team_of: dict[Player, TeamReplay] = {}
         self._restored: dict[Player, SavedPlayer] = {}
         self._checked: dict[tuple[object, ...], Table | None] = {}
+        self._released_rows: dict[int, int] = {}  # For a watcher's last report.
         self._transit = Reservation(tables.transit, "this match's lessons")
 
     async def restore(self, snapshot: Snapshot, players: list[Player]) -> None:
@@ -98,10 +99,14 @@ class Teams:
         self._transit.resize(0)
 
     def release_tables(self) -> None:
-        self._server_tables.publish(self._settings.name, {})
+        self._released_rows = self._rows()
+        for team in self._team_of.values():
+            team.table = None
+        self._checked.clear()
+        self._publish({})
 
     def status(self) -> list[match_pb2.Match.Team]:
-        rows = {position: len(table.buffer) for position, table in self._tables.items()}
+        rows = self._rows() or self._released_rows
         return [
             match_pb2.Match.Team(seats=seats, rows=rows.get(position, 0))
             for position, seats in enumerate(self._roster.teams)
@@ -111,6 +116,9 @@ class Teams:
         """Call it between ticks. Clients may go on writing to the tables."""
         players = [self._saved(player) for player in self._roster.players]
         return players, {n: await table.save(self._spooled) for n, table in self._tables.items()}
+
+    def _rows(self) -> dict[int, int]:
+        return {position: len(table.buffer) for position, table in self._tables.items()}
 
     def _spooled(self, snapshot: BufferSnapshot) -> Content:
         spool = self._server_tables.spool()

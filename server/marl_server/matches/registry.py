@@ -121,7 +121,7 @@ class MatchRegistry:
     def delete(self, name: str, why: str = "the operator deleted the match") -> None:
         match = self.get(name)
         match.stop(End.REASON_DELETED, why)
-        match.teams.release_tables()
+        match.release()
         self._past.update(_counts(self._matches.pop(name)))
         for player in match.roster.players:
             self.update_ticket(match, player)

@@ -1,5 +1,7 @@
 """How a match's tables count towards `table_bytes`."""
 
+import weakref
+
 import pytest
 
 from marl.errors import LimitError
@@ -44,3 +46,15 @@ def test_lessons_beyond_the_limit_of_a_turn_come_in_later_turns(stage, monkeypat
     at_once, size = counts()
     monkeypatch.setattr(stage.matches, "_limits", Limits(lesson_bytes=size))
     assert (at_once[:6], counts()[0][:6]) == ([0, 0, 0, 3, 0, 0], [0, 0, 0, 1, 1, 1])
+
+
+def test_a_deleted_match_frees_its_table_at_once_though_its_player_is_still_there(stage):
+    match = stage.create("Counter")
+    player = stage.seat(wants=lessons())
+    for _ in range(3):
+        player.take_turn()
+    player.receive()
+    buffer = weakref.ref(stage.tables.get("m/agent_0").buffer)
+    stage.clear()
+    assert buffer() is None
+    assert match.status().teams[0].rows == 3

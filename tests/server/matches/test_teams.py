@@ -4,6 +4,7 @@ import pytest
 from marl.agent import Decision
 from marl.errors import AccessError, InputError, LimitError
 from marl.v1 import play_pb2 as pb
+from marl.wire.parts import Joiner, split
 from marl.wire.tensors import decode_tensor, decode_tensors, encode_tensor
 from tests.server.in_process import lessons, ones
 
@@ -247,3 +248,23 @@ def test_a_ticket_is_valid_from_the_join_until_its_seats_or_its_match_go(stage):
     for ticket in tickets:
         with pytest.raises(AccessError):
             stage.matches.holder(ticket)
+
+
+def test_large_lessons_and_shared_tensors_can_be_sent_again_until_the_turn_is_answered(stage):
+    def received(player):
+        joiner, turn = Joiner(), player.receive().turn
+        first, again = ([*map(joiner.add, split(pb.PlayResponse(turn=turn)))][-1] for _ in "12")
+        assert turn.ByteSize() < 10_000 and first == again
+        return first.turn
+
+    match, weights = stage.create("Squads"), np.arange(500_000)
+    giver, taker = stage.seat("unit_0"), stage.seat("unit_1", wants=lessons(batch_size=50_000))
+    other = stage.seat("unit_2")
+    giver.take_turn(shared={"weights": encode_tensor(weights)})
+    for player in taker, other:
+        player.take_turn()
+    turn = received(taker)
+    assert (decode_tensor(turn.shared[0].tensors["weights"]) == weights).all()
+    assert set(decode_tensor(turn.lessons.ids)) == {0, 1}
+    taker.send(act=taker.answer())
+    assert not match.roster.players[1].held
