@@ -279,12 +279,16 @@ def show_tournaments(size: int, blocks: int) -> bool:
     return not any(one.forfeits for one in contests.values())
 
 
-def main() -> int:
+def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.neighbours", description=__doc__)
     parser.add_argument("case", nargs="?", choices=["tournament", "stalls"], default="tournament")
     parser.add_argument("--megabytes", type=int, default=100)
     parser.add_argument("--blocks", type=int, default=500, help="of each tournament")
-    asked = parser.parse_args()
+    return parser.parse_args()
+
+
+def main() -> int:
+    asked = _parse()
     size, met = asked.megabytes * 10**6, True
     if asked.case == "stalls":
         show_stalls(size)
