@@ -3,28 +3,41 @@
 python -m benchmarks.growth
 """
 
+import itertools
 import json
+import queue
 import subprocess
 import tempfile
 import threading
 import time
+import tracemalloc
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import psutil
 
 import marl_arena
+from benchmarks import coordinator
 from benchmarks.speed import machine
 from benchmarks.speed.work.servers import MARL, listening
+from marl.agent import LessonRequest
 from marl.errors import ArenaError
+from marl.v1 import play_pb2 as pb
+from marl.v1.match_pb2_grpc import MatchServiceStub
+from marl.wire.play import encode_request
 from marl_arena.cli import output
+from marl_arena.runs import metrics, plots
+from marl_arena.runs.run import Run
+from marl_client import connect
 from marl_client.client import open_connection
 from marl_client.services import TournamentClient
 
 _POLL_SECONDS = 0.1
+_JOINING_PLAYERS = 300
 
 
 def game_milliseconds(entrants: int, games: int = 300) -> float:
@@ -81,6 +94,63 @@ def game_milliseconds(entrants: int, games: int = 300) -> float:
             return reading.result()
 
 
+def joining_milliseconds(players: int) -> float:
+    """The server's CPU time per player, from the first Join until all have their first turn."""
+    serve = MARL, "serve", "--listen", "127.0.0.1:0", "--env", f"blank={coordinator.__file__}:Blank"
+    with listening(*serve, log=subprocess.DEVNULL) as (address, pid), connect(address) as client:
+        server, readings = psutil.Process(pid), []
+        for _ in range(_JOINING_PLAYERS // players):  # The system counts CPU time in coarse ticks.
+            client.create_match("blank", name="crowd", kwargs={"N": players}, copies=16)
+            with open_connection(address, None).channel as channel:
+                before = sum(server.cpu_times()[:2])
+                _seat(MatchServiceStub(channel), players)
+                readings.append((sum(server.cpu_times()[:2]) - before) / players)
+                client.delete_match("crowd")
+    return 1000 * fmean(readings)
+
+
+def _seat(matches: MatchServiceStub, players: int) -> None:
+    ready = pb.PlayRequest(ready=pb.Ready(lessons=encode_request(LessonRequest())))
+    streams = []
+    for number in range(players):
+        requests = queue.SimpleQueue[pb.PlayRequest]()
+        streams.append(stream := matches.Play(iter(requests.get, None)))
+        requests.put(pb.PlayRequest(join=pb.Join(match="crowd", seats=[f"agent_{number}"])))
+        next(stream)
+        requests.put(ready)
+    assert all(next(stream).HasField("turn") for stream in streams)
+
+
+def ending_megabytes(steps: int) -> float:
+    """The most that is allocated at once to draw a run's pictures, as at its end, and compare it.
+
+    Its metrics are those of tic-tac-toe in 32 copies: four games end in each tick.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        seats = {"*": "random"}
+        marl_arena.train(
+            "classic/tictactoe-v3",
+            seat=seats,
+            steps=320,
+            out=folder,
+            eval_episodes=0,
+            progress=False,
+        )
+        run = Run.open(Path(folder))
+        for seat in run.env.seats:
+            ticks = (
+                metrics.series(at, seat, "return", [1, 1, 0, -1]) for at in range(352, steps, 32)
+            )
+            metrics.append(run.metrics, itertools.chain.from_iterable(ticks))
+        tracemalloc.start()
+        try:
+            plots.draw(run)
+            marl_arena.compare({"run": folder}, out=Path(folder, "compare.png"))
+            return tracemalloc.get_traced_memory()[1] / 1e6
+        finally:
+            tracemalloc.stop()
+
+
 def _wait_until(condition: Callable[[], bool], seconds: float = 300) -> None:
     deadline = time.monotonic() + seconds
     while not condition():
@@ -98,7 +168,11 @@ class Figure(NamedTuple):
     """What the size counts."""
 
 
-FIGURES = [Figure("ms of CPU for a tournament's game", game_milliseconds, 20, "entrants")]
+FIGURES = [
+    Figure("ms of the server's CPU to seat a player", joining_milliseconds, 10, "players"),
+    Figure("ms of CPU for a tournament's game", game_milliseconds, 20, "entrants"),
+    Figure("MB to draw and compare a run's curves", ending_megabytes, 1_000_000, "steps"),
+]
 
 
 def main() -> None:

@@ -1,12 +1,14 @@
 """Validates and samples batches of actions."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Text
 
 from marl import spaces
 from marl.batch import Array, Batch
+from marl.description import Seat
 from marl.errors import InputError
 from marl.rows import Rows
 from marl.spaces import Leaf, Space
@@ -27,6 +29,11 @@ def conform(space: Space, actions: Batch, rows: Rows) -> Batch:
         ) from None
     parts = zip(spaces.leaves(space), arrays, strict=True)
     return spaces.nest(space, [_conform(leaf, array, rows) for leaf, array in parts])
+
+
+def binding(seat: Seat, rows: Rows) -> Rows:
+    """The rows to `conform` to: without their masks, if those are only advice."""
+    return replace(rows, mask=None) if seat.advisory_mask else rows
 
 
 def _conform(leaf: Leaf, given: Array, rows: Rows) -> Array:

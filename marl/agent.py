@@ -164,5 +164,5 @@ class RandomAgent(Agent):
 
     def act(self, rows: Rows) -> Batch:
         seat = self.setup.seats[rows.seat]
-        legal = None if seat.advisory_mask else rows.mask
+        legal = actions.binding(seat, rows).mask
         return actions.sample(seat.action_space, len(rows), legal, self._rng)

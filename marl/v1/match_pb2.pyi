@@ -499,10 +499,15 @@ class ReadResultsResponse(google.protobuf.message.Message):
     CURSOR_FIELD_NUMBER: builtins.int
     MORE_FIELD_NUMBER: builtins.int
     RECORDS_FIELD_NUMBER: builtins.int
+    REWOUND_TO_FIELD_NUMBER: builtins.int
     cursor: builtins.int
     """Where the next page begins."""
     more: builtins.bool
     """Whether to ask for that page at once: it is there already, or a `followed` match waits for the call."""
+    rewound_to: builtins.int
+    """Present if the server has restarted since it gave the request's cursor. The match went back to
+    this step, so discard the results that were read of later steps.
+    """
     @property
     def episodes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Episodes]: ...
     @property
@@ -519,8 +524,11 @@ class ReadResultsResponse(google.protobuf.message.Message):
         cursor: builtins.int = ...,
         more: builtins.bool = ...,
         records: collections.abc.Iterable[builtins.str] | None = ...,
+        rewound_to: builtins.int | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["cursor", b"cursor", "episodes", b"episodes", "metrics", b"metrics", "more", b"more", "records", b"records"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_rewound_to", b"_rewound_to", "rewound_to", b"rewound_to"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_rewound_to", b"_rewound_to", "cursor", b"cursor", "episodes", b"episodes", "metrics", b"metrics", "more", b"more", "records", b"records", "rewound_to", b"rewound_to"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_rewound_to", b"_rewound_to"]) -> typing.Literal["rewound_to"] | None: ...
 
 global___ReadResultsResponse = ReadResultsResponse
 

@@ -29,6 +29,10 @@ if _version_not_supported:
 class MatchServiceStub(object):
     """Creates, plays and reads matches. All but `Play` need the operator's token. A name that is not
     known gets NOT_FOUND.
+
+    A server with a data folder keeps a snapshot of each training match there, every `save_seconds` and
+    whenever one is asked for. After a restart the match is back at that step, and waits for its players
+    to join with their tickets. The episodes that were open are void. One that had ended is back as ended.
     """
 
     def __init__(self, channel):
@@ -92,6 +96,10 @@ class MatchServiceStub(object):
 class MatchServiceServicer(object):
     """Creates, plays and reads matches. All but `Play` need the operator's token. A name that is not
     known gets NOT_FOUND.
+
+    A server with a data folder keeps a snapshot of each training match there, every `save_seconds` and
+    whenever one is asked for. After a restart the match is back at that step, and waits for its players
+    to join with their tickets. The episodes that were open are void. One that had ended is back as ended.
     """
 
     def CreateMatch(self, request, context):
@@ -237,6 +245,10 @@ def add_MatchServiceServicer_to_server(servicer, server):
 class MatchService(object):
     """Creates, plays and reads matches. All but `Play` need the operator's token. A name that is not
     known gets NOT_FOUND.
+
+    A server with a data folder keeps a snapshot of each training match there, every `save_seconds` and
+    whenever one is asked for. After a restart the match is back at that step, and waits for its players
+    to join with their tickets. The episodes that were open are void. One that had ended is back as ended.
     """
 
     @staticmethod

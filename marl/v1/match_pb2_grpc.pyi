@@ -21,6 +21,10 @@ class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type:
 class MatchServiceStub:
     """Creates, plays and reads matches. All but `Play` need the operator's token. A name that is not
     known gets NOT_FOUND.
+
+    A server with a data folder keeps a snapshot of each training match there, every `save_seconds` and
+    whenever one is asked for. After a restart the match is back at that step, and waits for its players
+    to join with their tickets. The episodes that were open are void. One that had ended is back as ended.
     """
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
@@ -101,6 +105,10 @@ class MatchServiceStub:
 class MatchServiceAsyncStub:
     """Creates, plays and reads matches. All but `Play` need the operator's token. A name that is not
     known gets NOT_FOUND.
+
+    A server with a data folder keeps a snapshot of each training match there, every `save_seconds` and
+    whenever one is asked for. After a restart the match is back at that step, and waits for its players
+    to join with their tickets. The episodes that were open are void. One that had ended is back as ended.
     """
 
     CreateMatch: grpc.aio.UnaryUnaryMultiCallable[
@@ -180,6 +188,10 @@ class MatchServiceAsyncStub:
 class MatchServiceServicer(metaclass=abc.ABCMeta):
     """Creates, plays and reads matches. All but `Play` need the operator's token. A name that is not
     known gets NOT_FOUND.
+
+    A server with a data folder keeps a snapshot of each training match there, every `save_seconds` and
+    whenever one is asked for. After a restart the match is back at that step, and waits for its players
+    to join with their tickets. The episodes that were open are void. One that had ended is back as ended.
     """
 
     @abc.abstractmethod

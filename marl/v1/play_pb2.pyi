@@ -201,7 +201,9 @@ class Start(google.protobuf.message.Message):
     STEPS_FIELD_NUMBER: builtins.int
     GRACE_SECONDS_FIELD_NUMBER: builtins.int
     match: builtins.str
-    """In a tournament, different for each match."""
+    """In a tournament, different for each match. A match that is back after its server's restart is
+    NAME/N, so that its players begin anew from `state`.
+    """
     copies: builtins.int
     training: builtins.bool
     """Whether the player should explore and learn. If not, it gets no lessons and no Save."""
@@ -796,7 +798,12 @@ class Actions(google.protobuf.message.Message):
     ACTION_FIELD_NUMBER: builtins.int
     EXTRAS_FIELD_NUMBER: builtins.int
     RESIGN_FIELD_NUMBER: builtins.int
+    HOLD_FIELD_NUMBER: builtins.int
     seat: builtins.str
+    hold: builtins.bool
+    """The rows that do not resign are not played either, but come again with the resigned copies' next
+    episodes. Some row must resign. Only for a match's one `whole` player, in a team with no table.
+    """
     @property
     def action(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[marl.v1.tensor_pb2.Tensor]:
         """One tensor for each of `Seat.action_leaves`, of any numeric dtype. A Box action is cast and
@@ -821,8 +828,9 @@ class Actions(google.protobuf.message.Message):
         action: collections.abc.Iterable[marl.v1.tensor_pb2.Tensor] | None = ...,
         extras: collections.abc.Mapping[builtins.str, marl.v1.tensor_pb2.Tensor] | None = ...,
         resign: collections.abc.Iterable[builtins.int] | None = ...,
+        hold: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["action", b"action", "extras", b"extras", "resign", b"resign", "seat", b"seat"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["action", b"action", "extras", b"extras", "hold", b"hold", "resign", b"resign", "seat", b"seat"]) -> None: ...
 
 global___Actions = Actions
 

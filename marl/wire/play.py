@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from marl import batch, spaces
-from marl.actions import ActionError, conform
+from marl.actions import ActionError, binding, conform
 from marl.agent import Decision, Lesson, LessonRequest, Setup
 from marl.batch import Array, codes_to_text, text_to_codes
 from marl.description import Seat
@@ -76,7 +76,7 @@ def write_decision(message: pb.Actions, decision: Decision, seat: Seat) -> None:
 
 def decode_decision(message: pb.Actions, seat: Seat, rows: Rows) -> Decision:
     """The decision for these acting rows, with its actions as the env will receive them."""
-    space = seat.action_space
+    space, rows = seat.action_space, binding(seat, rows)
     try:
         given = decode_batch(message.action, space)
         extras = decode_tensors(message.extras) if message.extras else {}

@@ -24,6 +24,7 @@ class Limits(BaseModel):
     nesting: Count = Field(16, le=30, description="the levels of an env's arguments or spaces")
     matches: Count = Field(256, description="the matches on the server")
     copies: Count = Field(65_536, description="the copies in a match")
+    env_count: Count = Field(10_000, description="a count among an upstream env's arguments")
     workers: Count = Field(128, description="the workers of all matches and private envs")
     streams: Count = Field(4096, description="the open streams of all clients")
     ticket_streams: Count = Field(16, description="the open streams of one ticket")
@@ -40,8 +41,10 @@ class Limits(BaseModel):
     step_seconds: Seconds = Field(60, description="a worker's step of all its copies")
     faults: Count = Field(5, description="an env's faults in a row")
     silence_seconds: Seconds = Field(30, description="a client's silence to pings")
-    abandoned_seconds: Seconds = Field(3600, description="a match or private env that nobody uses")
-    save_seconds: Seconds = Field(60, description="the pause between saves of the changed tables")
+    abandoned_seconds: Seconds = Field(
+        3600, description="a match, private env or ended tournament that nobody uses"
+    )
+    save_seconds: Seconds = Field(60, description="the time between saves of tables and matches")
 
     @classmethod
     def of(cls, given: Mapping[str, object]) -> Self:
@@ -66,6 +69,12 @@ class Limits(BaseModel):
 
     def require_message(self, size: int) -> None:
         self.require("message_bytes", size, "a message is")
+
+    def require_few(self, kwargs: Mapping[str, object]) -> None:
+        """Refuse a huge number of agents or objects, before an env spends its time on them."""
+        for name, value in kwargs.items():
+            if isinstance(value, int) and (name == "N" or name.startswith(("n_", "num_"))):
+                self.require("env_count", value, f"the env's argument {name}={value:,} is")
 
     def require_shallow(self, kwargs: Mapping[str, object]) -> None:
         level, depth = list(kwargs.values()), 0

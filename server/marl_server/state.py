@@ -38,7 +38,7 @@ class ServerState:
         """The gRPC calls that have ended, by method and status."""
 
     async def open(self) -> None:
-        """Lock and load the data folder: NAME.sqlite per tournament, and tables/NAME.safetensors.
+        """Lock and load the data folder: NAME.sqlite per tournament, tables/ and matches/.
 
         Once this has returned, `stop_play` and `close` must be called.
         """
@@ -49,6 +49,7 @@ class ServerState:
                 stack.enter_context(locked(folder))
                 await self.tables.open(folder / "tables")
                 stack.push_async_callback(self.tables.close)
+                await self.matches.open(folder / "matches")
                 await self.tournaments.revive()
             self._data = stack.pop_all()
         self._reclaiming = asyncio.create_task(self.matches.reclaim())

@@ -4,6 +4,7 @@ import contextlib
 import threading
 import time
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import grpc
@@ -13,11 +14,11 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from marl import batch, spaces
-from marl.actions import ActionError
+from marl.actions import ActionError, sample
 from marl.agent import Decision
 from marl.batch import Array, Batch
 from marl.errors import ArenaError, InputError, OutOfOrderError
-from marl.rows import Rows
+from marl.rows import Rows, concatenate
 from marl.v1 import play_pb2 as pb
 from marl.v1.match_pb2 import GetMatchRequest
 from marl.v1.match_pb2_grpc import MatchServiceStub
@@ -31,6 +32,7 @@ from marl_client.stream import ReconnectingStream
 Info = dict[str, Any]
 WARN_SECONDS = 10.0
 _ASK_SECONDS = 10.0
+_READY = pb.PlayRequest(ready=pb.Ready(about={"agent": "a seat env"}))
 
 
 class SeatStream:
@@ -49,6 +51,7 @@ class SeatStream:
         self._tick, self._end = 0, pb.End()
         self.asked: Rows | None = None
         """The rows that wait for an answer."""
+        self._open: Rows | None = None  # The latest that were asked, answered or not.
         if len(start.seats) != 1 or not (join.whole or start.copies == 1):
             self.close()
             raise InputError(
@@ -59,11 +62,16 @@ class SeatStream:
         (self.seat,) = decode_seats(start.seats).values()
         self.copies = start.copies
         self._state = decode_space(start.state_space) if start.HasField("state_space") else None
-        stream.send(pb.PlayRequest(ready=pb.Ready(about={"agent": "a seat env"})))
+        self._match = start.match.partition("/")[0]
+        stream.send(_READY)
         threading.Thread(target=self._warn_if_stuck, daemon=True).start()
 
     def pull(self) -> Rows:
-        """The next turn's rows. Raises ArenaError once the match has ended."""
+        """The next turn's rows. Raises ArenaError once the match has ended.
+
+        After the server's restart, void rows for the episodes that were open come first.
+        """
+        lost: list[Rows] = []
         while not self._end.reason:
             self._waiting_since = time.monotonic()
             try:
@@ -75,14 +83,19 @@ class SeatStream:
                 self._tick, self.asked = response.turn.tick, rows.acting() or None
                 if not self.asked:
                     self._stream.send(pb.PlayRequest(act=pb.Act(tick=self._tick)))
-                return rows
-            if response.HasField("save"):
+                self._open = self.asked
+                return concatenate([*lost, rows])
+            if response.HasField("start"):
+                lost = [_voided(self._open)] if self._open else lost
+                self._stream.send(_READY)
+            elif response.HasField("save"):
                 self._stream.send(pb.PlayRequest(saved=pb.Saved()))
             elif response.HasField("rejected"):
+                self.asked = self._open
                 raise ActionError(response.rejected.reason)
-            elif response.HasField("end"):
+            elif response.HasField("end") and not response.end.more:
                 self._end = response.end
-        raise ArenaError(f"match {self._start.match!r} has ended: {self._end.detail}")
+        raise ArenaError(f"match {self._match!r} has ended: {self._end.detail}")
 
     def play_out(self) -> None:
         """If the match has reached its budget, send the last answers, which it waits for."""
@@ -94,19 +107,22 @@ class SeatStream:
                     self.resign()
                 self.pull()
 
-    def answer(self, actions: Batch, resign: bool = False) -> None:
+    def answer(self, actions: Batch, resign: Array | None = None) -> None:
         """Send actions for `asked`. A wrong one raises, and the rows can be answered again."""
         assert self.asked
         request = pb.PlayRequest(act=pb.Act(tick=self._tick))
-        decision = Decision(actions, resign=np.ones(len(self.asked), bool) if resign else None)
-        write_decision(message := request.act.actions.add(), decision, self.seat)
+        message = request.act.actions.add(hold=resign is not None and not resign.all())
+        write_decision(message, Decision(actions, resign=resign), self.seat)
         decode_decision(message, self.seat, self.asked)
         self._stream.send(request)
         self.asked = None
 
-    def resign(self) -> None:
-        assert self.asked
-        self.answer(spaces.zeros(self.seat.action_space, len(self.asked)), resign=True)
+    def resign(self, which: Array | None = None) -> None:
+        """Give up the episodes of `asked`, or some of them. The other rows are asked again."""
+        rows = self.asked
+        assert rows
+        ignored = sample(self.seat.action_space, len(rows), rows.mask, np.random.default_rng(0))
+        self.answer(ignored, np.ones(len(rows), bool) if which is None else which)
 
     def close(self) -> None:
         """Leave. A match that has reached its budget is first played out, so that it finishes."""
@@ -124,7 +140,7 @@ class SeatStream:
         """Asked once, with no retry, so that `close` does not wait for a server that has gone."""
         with contextlib.suppress(grpc.RpcError, ValueError):  # ValueError: the channel is closed.
             ask = MatchServiceStub(self._connection.channel).GetMatch
-            match = ask(GetMatchRequest(name=self._start.match), timeout=_ASK_SECONDS).match
+            match = ask(GetMatchRequest(name=self._match), timeout=_ASK_SECONDS).match
             budget, episodes = match.settings, match.episodes + match.voided
             return 0 < budget.steps <= match.steps or 0 < budget.episodes <= episodes
         return False
@@ -134,7 +150,7 @@ class SeatStream:
         while not self._closed.wait(WARN_SECONDS / 20):
             since = self._waiting_since
             if since and since != warned and time.monotonic() - since > WARN_SECONDS:
-                warned, match = since, self._start.match
+                warned, match = since, self._match
                 warnings.warn(
                     f"{self.seat.name} has waited {WARN_SECONDS:g} s for {self._awaited()} in "
                     f"match {match!r}. Each other seat needs another thread or process.",
@@ -144,7 +160,7 @@ class SeatStream:
     def _awaited(self) -> str:
         others = [seat.name for seat in self._start.env.seats if seat.name != self.seat.name]
         with contextlib.suppress(ArenaError, ValueError):  # A ticket may not ask.
-            players = MatchClient(self._connection).get(self._start.match).players
+            players = MatchClient(self._connection).get(self._match).players
             idle = {seat for p in players if p.ready and not p.asked for seat in p.seats}
             others = [name for name in others if name not in idle]
         return ", ".join(others) or "the env"
@@ -210,8 +226,14 @@ class SeatVectorEnv(VectorEnv[Any, Any, Any]):
         self._latest: Rows | None = None
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        """Resigns the unfinished episodes: all, or those in `options["reset_mask"]`."""
         super().reset(seed=seed)
-        self._latest = self._whole(_begin(self._stream))
+        chosen = (options or {}).get("reset_mask")
+        if chosen is not None:
+            chosen = np.asarray(chosen)
+            if chosen.shape != (self.num_envs,) or chosen.dtype != bool:
+                raise InputError(f"reset_mask must be {self.num_envs} booleans, not {chosen!r}")
+        self._latest = self._whole(_begin(self._stream, chosen))
         return self._latest.observation, self._infos(self._latest)
 
     def step(self, actions: Any) -> tuple[Any, Array, Array, Array, Info]:
@@ -256,13 +278,20 @@ class SeatVectorEnv(VectorEnv[Any, Any, Any]):
         return infos
 
 
-def _begin(stream: SeatStream) -> Rows:
-    """The first rows of new episodes."""
-    if stream.asked and stream.asked.move.any():
+def _begin(stream: SeatStream, chosen: Array | None = None) -> Rows:
+    """The rows after the chosen copies, by default all, have begun new episodes."""
+    if stream.asked and chosen is None and stream.asked.move.any():
         stream.resign()
+    elif stream.asked and chosen is not None and (begun := (stream.asked.move > 0) & chosen).any():
+        stream.resign(begun)
     while not stream.asked:
         stream.pull()
     return stream.asked
+
+
+def _voided(rows: Rows) -> Rows:
+    no, reward = np.zeros(len(rows), bool), np.zeros(len(rows))
+    return replace(rows, move=rows.move + 1, reward=reward, void=~no, acts=no)
 
 
 def _earned(before: Rows, after: Rows) -> Array:

@@ -129,10 +129,16 @@ class MatchClient:
         steps: int = 0,
         snapshot_every: Sequence[int] = (),
         workers: int = 0,
+        followed: bool = False,
     ) -> match_pb2.RestoreMatchResponse:
         requests = (
             match_pb2.RestoreMatchRequest(
-                chunk=chunk, name=name, steps=steps, snapshot_every=snapshot_every, workers=workers
+                chunk=chunk,
+                name=name,
+                steps=steps,
+                snapshot_every=snapshot_every,
+                workers=workers,
+                followed=followed,
             )
             for chunk in to_chunks(files)
         )

@@ -116,6 +116,9 @@ def _seats(adapter: EnvAdapter, has_mask: bool) -> dict[Agent, Seat]:
         masked = given and spaces.mask_size(action_space) > 0
         own = _portable(observation_space), _portable(action_space)
         seats[agent] = Seat(str(agent), index, *own, masked, advisory_mask=masked and is_advice)
+    for name in (seat.name for seat in seats.values()):
+        if name.encode(errors="replace").decode() != name:
+            raise ApiViolation(f"its agent {name!r} needs a name that is valid Unicode")
     if not seats:
         raise ApiViolation("it has no agents")
     if len({seat.name for seat in seats.values()}) < len(seats):

@@ -4,12 +4,13 @@ Nothing above it knows whether an env is AEC, parallel or Gymnasium.
 """
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
+from marl import batch
 from marl.actions import sample
 from marl.batch import Array, Batch
 from marl.description import EnvDescription
@@ -86,6 +87,14 @@ class Actions(NamedTuple):
     copy: Array
     """Ascending, and numbered within the whole match, as in `Rows.copy`."""
     action: Batch
+
+
+def merged_actions(parts: Sequence[Actions]) -> Actions:
+    """The actions for several sets of copies, in order of copy."""
+    if len(parts) == 1:
+        return parts[0]
+    copy, action = batch.concatenate([tuple(part) for part in parts])
+    return Actions(*batch.take((copy, action), copy.argsort(kind="stable")))
 
 
 @dataclass(slots=True)

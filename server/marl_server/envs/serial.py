@@ -180,7 +180,7 @@ class SerialCopies:
 
     def _about_env(self, text: str) -> str:
         name = f"env {self._env.id!r}{',' if text.startswith('episode') else ':'}"
-        return f"{name} {text}".encode(errors="replace").decode()
+        return f"{name} {text}"
 
     def _fail(self, copy: int, episode: int, error: Exception) -> None:
         if isinstance(error, MemoryError):

@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from marl import batch
 from marl.batch import Array
 from marl.description import Names
 from marl.rows import Rows, merge, without
+from marl_server.envs.interface import Actions, merged_actions
 from marl_server.matches.stand_in import StandIn
 
 
@@ -15,6 +17,7 @@ class TickBarrier:
         """`whole` has the seats of each player that needs a row from every copy at once."""
         self._whole, self._copies, self._stand_in = whole, copies, stand_in
         self._held: dict[str, Rows] = {}
+        self._postponed: dict[str, Actions] = {}  # Others' actions in the copies that are put back.
 
     def let_through(self, rows: Mapping[str, Rows], live: Array) -> dict[str, Rows]:
         """The rows that may go now. `live` says which copies have episodes left."""
@@ -34,7 +37,27 @@ class TickBarrier:
                     side[seat] = part
         return passed
 
+    def put_back(self, rows: Mapping[str, Rows], actions: dict[str, Actions]) -> None:
+        """Hold rows again that a player was asked. Their copies' actions are taken out."""
+        self._held = merged(self._held, rows)
+        copies = np.concatenate([own.copy for own in rows.values()])
+        for seat, given in actions.items():
+            waits = np.isin(given.copy, copies)
+            actions[seat] = Actions(*batch.take(given, ~waits))
+            if seat not in rows:
+                self._postponed[seat] = Actions(*batch.take(given, waits))
+
+    def release(self, actions: dict[str, Actions]) -> None:
+        """Add the actions that `put_back` took out, once the player has answered its rows."""
+        if self._postponed and not actions.keys().isdisjoint(self._whole[0]):
+            for seat, own in self._postponed.items():
+                actions[seat] = merged_actions([own, *filter(None, [actions.get(seat)])])
+            self._postponed = {}
+
     def forget(self, episodes: Sequence[int]) -> None:
+        voided = np.array(episodes) % self._copies
+        for seat, own in self._postponed.items():
+            self._postponed[seat] = Actions(*batch.take(own, ~np.isin(own.copy, voided)))
         rest = {seat: without(own, episodes) for seat, own in self._held.items()}
         self._held = {seat: own for seat, own in rest.items() if own}
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from functools import cached_property
 
-from marl.description import EnvDescription
+from marl.description import EnvDescription, select_seats
 from marl.errors import AccessError, ArenaError, InputError, LimitError, OutOfOrderError, TakenError
 from marl.v1 import match_pb2
 from marl.v1 import play_pb2 as pb
@@ -22,6 +22,7 @@ from marl_server.matches.match_teams import Teams
 from marl_server.matches.player import Player, Roster, derive_seed
 from marl_server.matches.results import EpisodeResults
 from marl_server.matches.snapshots import Snapshot, SnapshotRequests
+from marl_server.matches.store import MatchFile, StoredMatch
 from marl_server.matches.tick_loop import TickLoop
 from marl_server.tables.registry import TableRegistry
 from marl_server.workers.runners import EnvRunner
@@ -51,11 +52,15 @@ class Match:
         self.ended = asyncio.Event()
         self.used_at = time.monotonic()
         self.watchers = 0
+        self.file: MatchFile | None = None
+        """Where it is kept, if the server has a data folder."""
         self._runner = runner
         self._draining = self._played_out = False
         self._first = StepResult({})
         self._task: asyncio.Task[None] | None = None
-        self._began_at = self._ended_at = 0.0
+        self._storing_end: asyncio.Task[None] | None = None
+        self._began_at = self._ended_at = self._earlier_seconds = 0.0
+        self._opened_at_step = 0
         self._snapshots = SnapshotRequests(settings.snapshot_every if settings.training else (), 0)
 
     @property
@@ -69,17 +74,55 @@ class Match:
             self._snapshots = SnapshotRequests(self.settings.snapshot_every, snapshot.steps)
             self.ticks.tick, self.ticks.steps = snapshot.tick, snapshot.steps
             self.ticks.episodes, self.ticks.voided = snapshot.episodes, snapshot.voided
+        self._opened_at_step = self.ticks.steps
         self._first = self.ticks.count(first)
+
+    def recover(self, stored: StoredMatch) -> None:
+        """Take up what a snapshot does not hold, after the server's restart."""
+        ticks, status = self.ticks, stored.status
+        ticks.results.recover(stored.results, ticks.steps)
+        ticks.void_reason, ticks.warnings = status.void_reason, dict(status.warnings)
+        ticks.idle, ticks.unrewarded = list(status.idle_seats), list(status.unrewarded_seats)
+        self._earlier_seconds = status.seconds
+        if status.HasField("end"):
+            self._played_out = status.end.reason == pb.End.REASON_FINISHED
+            self.stop(status.end.reason, status.end.detail)
+
+    async def store(self, snapshot: Snapshot | None = None, end: pb.End | None = None) -> None:
+        """Write it to its `file`, if it has one. If that fails, it plays on with a warning."""
+
+        async def capture() -> StoredMatch:
+            status, results = self.status(), self.ticks.results.save()
+            if end:
+                status.end.CopyFrom(end)
+            has_played = self.ticks.steps > self._opened_at_step
+            return StoredMatch(snapshot or await self._capture(), status, results, has_played)
+
+        try:
+            if self.file:
+                await self.file.write(capture)
+        except ArenaError as error:
+            log.error("match %r was not saved: %s", self.settings.name, error)
+            self.ticks.warnings["not saved"] = f"a restart of the server would lose work: {error}"
+
+    async def settled(self) -> None:
+        """Wait until it has ended, and that has been stored."""
+        await self.ended.wait()
+        if self._storing_end:
+            await self._storing_end
 
     def join(
         self, who: Player | list[str], send: Callable[[pb.PlayResponse], None], *, whole: bool
     ) -> Player:
         """Connect a client, as the player that its ticket names or to the seats that it wants."""
+        if self.end and self._restarts and isinstance(who, Player):  # It may have missed its End.
+            send(pb.PlayResponse(end=self.end))
+            return who
         if self.end:
             raise OutOfOrderError(f"match {self.settings.name!r} has ended: {self.end.detail}")
         if whole and self.env.api == "aec" and any(p.whole for p in self.roster.players if p.send):
             raise InputError("a turn-based match can have only one player that joins `whole`")
-        player = who if isinstance(who, Player) else self.roster.admit(who, reserved=False)
+        player = who if isinstance(who, Player) else self._player_for(who)
         if player not in self.roster:
             raise AccessError("the ticket is no longer valid: its player has left")
         if player.send:
@@ -126,6 +169,7 @@ class Match:
         if self._task and not self._played_out:
             self._task.cancel()
             self.ticks.abandon()
+            self._storing_end = asyncio.create_task(self.store())
         for player in self.roster.players:
             player.tell(pb.PlayResponse(end=self.end))
         self._runner.close()
@@ -152,8 +196,10 @@ class Match:
         name = self.settings.name
         if not self.settings.training:
             raise OutOfOrderError(f"match {name!r} is not training, so it has no snapshots")
-        if not self._task:
+        if not (self._task or self._restarts):
             raise OutOfOrderError(f"match {name!r} has not begun, so it has no snapshot")
+        if not (self._task or self.end):
+            return await self._capture()
         if snapshot := self._snapshots.held:
             if not keep:
                 self.release_snapshot(snapshot.steps)
@@ -197,9 +243,22 @@ class Match:
             warnings=self.ticks.warnings | self.ticks.results.warnings,
             idle_seats=self.ticks.idle,
             unrewarded_seats=self.ticks.unrewarded,
-            seconds=now - self._began_at if self._task else 0.0,
+            seconds=self._earlier_seconds + (now - self._began_at if self._task else 0.0),
             held_snapshot=held.steps if held else 0,
         )
+
+    @property
+    def _restarts(self) -> int:
+        return len(self.ticks.results.restarts)
+
+    def _player_for(self, globs: list[str]) -> Player:
+        """After a restart, a client that has no ticket may take up a player by naming its seats."""
+        if self._restarts and not self.started:
+            absent = {tuple(p.seats): p for p in self.roster.players if not p.send}
+            seats = select_seats(globs, list(self.env.seats)) if globs else sum(absent, ())
+            if seats in absent:
+                return absent[seats]
+        return self.roster.admit(globs, reserved=False)
 
     @cached_property
     def _encoded_env(self) -> EncodedEnv:
@@ -213,7 +272,7 @@ class Match:
         team, seats = self.roster.team_of(player), self._encoded_seats
         state_space = self.ticks.state_space
         return pb.Start(
-            match=self.settings.name,
+            match=self.settings.name + f"/{self._restarts}" * bool(self._restarts),
             env=self._encoded_env,
             seats=[seats[name] for name in player.seats],
             teammates=[seats[name] for name in team if name not in player.seats],
@@ -231,6 +290,9 @@ class Match:
     async def _run(self) -> None:
         try:
             await self._play()
+            finished = pb.End(reason=pb.End.REASON_FINISHED, detail="it reached its budget")
+            end = None if self._draining else finished
+            await self.store(end=end)  # Before the players are told, since they then exit.
         except ArenaError as error:
             self.stop(pb.End.REASON_FAILED, str(error))
         except Exception as error:
@@ -238,17 +300,19 @@ class Match:
             self.stop(pb.End.REASON_FAILED, f"the server failed: {error!r}. Its log has more.")
         else:
             self._played_out = True
-            if self._draining:
-                self.stop(pb.End.REASON_DELETED, STOPPED)
-            else:
-                self.stop(pb.End.REASON_FINISHED, "it reached its budget")
+            self.stop(*((end.reason, end.detail) if end else (pb.End.REASON_DELETED, STOPPED)))
 
     async def _play(self) -> None:
         ticks, budget = self.ticks, self.settings.steps or float("inf")
+        if not all(player.reserved for player in self.roster.players):
+            await self.store()  # With the tickets that were given out as they joined.
         actions = await ticks.ask(self._first)
         while actions and ticks.steps < budget and not self._draining:
             if self._snapshots.wanted(ticks.steps):
                 await self._take_snapshot()
+            elif self.file and self.file.is_due:
+                await ticks.save()
+                await self.store()
             if not ticks.results.full:
                 actions = await ticks.ask(await ticks.step(actions))
             elif not (self._snapshots.requested or self._draining):
@@ -264,9 +328,12 @@ class Match:
         await self._snapshots.wait_for_release()
         await self.ticks.save()
         try:
-            self._snapshots.give(await self._capture())
+            snapshot = await self._capture()
         except ArenaError as error:
             self._snapshots.fail(self.ticks.steps, error)
+        else:
+            await self.store(snapshot)  # First, so that no restart goes back past a checkpoint.
+            self._snapshots.give(snapshot)
 
     async def _capture(self) -> Snapshot:
         ticks = self.ticks

@@ -11,7 +11,7 @@ from marl.v1.match_pb2 import MatchSettings
 from marl_server.limits import Limits
 from marl_server.matches.player import Player, Roster
 from marl_server.matches.snapshots import SavedPlayer, Snapshot
-from marl_server.matches.teams import TeamReplay, check_member
+from marl_server.matches.teams import Member, TeamReplay, check_member
 from marl_server.tables.budgets import Reservation
 from marl_server.tables.registry import TableRegistry
 from marl_server.tables.table import Table
@@ -113,7 +113,7 @@ class Teams:
         ]
 
     async def save(self) -> tuple[list[SavedPlayer], dict[int, Content]]:
-        """Call it between ticks. Clients may go on writing to the tables."""
+        """Call it between ticks, or before the first. Clients may go on writing to the tables."""
         players = [self._saved(player) for player in self._roster.players]
         return players, {n: await table.save(self._spooled) for n, table in self._tables.items()}
 
@@ -127,7 +127,10 @@ class Teams:
         return spool
 
     def _saved(self, player: Player) -> SavedPlayer:
-        member = self._team_of[player].members[player]
+        if saved := self._restored.get(player):
+            return saved
+        team = self._team_of.get(player)
+        member = team.members[player] if team else Member.new(player, self._settings.seed)
         return SavedPlayer(
             seats=list(player.seats),
             ticket=player.ticket,

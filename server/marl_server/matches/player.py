@@ -40,6 +40,8 @@ class Answer:
     progress: pb.Progress
     priorities: tuple[Array, Array] | None
     shared: dict[str, Array]
+    holds: bool = False
+    """Whether the rows that do not resign are to be asked again."""
 
 
 @dataclass(slots=True)
@@ -64,6 +66,7 @@ class Player:
     """Whether its client has dropped, and may yet rejoin."""
     whole: bool = False
     """Whether it needs a row of every copy in each turn."""
+    may_hold: bool = False
     ready: pb.Ready | None = None
     about: dict[str, str] = field(default_factory=dict)
     """From its last `Ready`."""
@@ -149,7 +152,13 @@ class Player:
             priorities = decode_tensor(act.priorities.ids), decode_tensor(act.priorities.values)
             check_priorities(*priorities)
         shared = decode_tensors(act.shared) if act.shared else {}
-        return Answer(decisions, act.progress, priorities, shared)
+        holds = any(actions.hold for actions in act.actions)
+        if holds and not (self.may_hold and len(act.actions) == 1 and act.actions[0].resign):
+            raise ActionError(
+                "some copies can be reset while others wait only by a match's one `whole` player, "
+                "in one seat, and in a team that has no table"
+            )
+        return Answer(decisions, act.progress, priorities, shared, holds)
 
     def _decision(self, actions: pb.Actions, seat: Seat, rows: Rows) -> Decision:
         decision = decode_decision(actions, seat, rows)

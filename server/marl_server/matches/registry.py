@@ -2,14 +2,18 @@
 
 import asyncio
 import hashlib
+import logging
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 
 from marl.errors import (
     AccessError,
+    ArenaError,
     ForbiddenError,
     InputError,
     NotFoundError,
@@ -28,11 +32,13 @@ from marl_server.matches.match import STOPPED, Match
 from marl_server.matches.player import NAME, NAME_RULE, Player
 from marl_server.matches.results import as_utf8
 from marl_server.matches.snapshots import Snapshot
+from marl_server.matches.store import MatchFile, MatchStore
 from marl_server.sessions.session import Outbox
 from marl_server.tables.registry import TableRegistry
 from marl_server.workers.pool import WorkerPool
 from marl_server.workers.runners import start_runner
 
+log = logging.getLogger(__name__)
 GRACE_SECONDS = 30.0
 _DRAIN_SECONDS = 20.0
 
@@ -47,11 +53,22 @@ class MatchRegistry:
         # By the ticket's digest, so that the time which a lookup takes tells nothing of a ticket.
         self._holders: dict[bytes, tuple[Match, Player]] = {}
         self._limits, self._closed = pool.limits, False
+        self._store: MatchStore | None = None
         self._deleted = asyncio.Event()
         self._past = Counter[str]()  # Deleted matches' counts, less restored ones' starting counts.
 
     def __iter__(self) -> Iterator[Match]:
         return iter(list(self._matches.values()))
+
+    async def open(self, folder: Path) -> None:
+        """Bring back the training matches in a folder, and from now on keep all of them there."""
+        store = MatchStore(folder, self._limits.save_seconds)
+        for file in store.files():
+            try:
+                await self._recover(file)
+            except ArenaError as error:
+                log.error("the match in %s was not loaded, and is left there: %s", file.path, error)
+        self._store = store
 
     def get(self, name: str) -> Match:
         if name not in self._matches:
@@ -91,18 +108,22 @@ class MatchRegistry:
             raise TakenError(f"a match {name!r} exists already. Delete it, or use another name.")
         self._opening.add(name)
         try:
-            self._matches[name] = await self._open(settings, snapshot)
+            match = await self._open(settings, snapshot)
+            if self._store and settings.training:
+                match.file = self._store.new(name)
+            self._matches[name] = match
         finally:
             self._opening.remove(name)
-        for player in self._matches[name].reserved:
-            self.update_ticket(self._matches[name], player)
+        for player in match.reserved:
+            self.update_ticket(match, player)
         if snapshot:
-            self._past.subtract(_counts(self._matches[name]))
+            self._past.subtract(_counts(match))
         if self._closed:
             self.delete(name, STOPPED)
             raise OutOfOrderError("the server is stopping")
         logs.event("match created", match=name, env=settings.env.id, copies=settings.copies)
-        return self._matches[name]
+        await match.store()
+        return match
 
     async def restore(self, snapshot: Snapshot, name: str, steps: int) -> Match:
         for player in snapshot.players:
@@ -119,7 +140,14 @@ class MatchRegistry:
         return await self.create(settings, snapshot)
 
     def delete(self, name: str, why: str = "the operator deleted the match") -> None:
-        match = self.get(name)
+        if file := self.get(name).file:
+            file.remove()
+        self._close(name, why)
+
+    def _close(self, name: str, why: str) -> None:
+        """Forget a match, but leave its file as it is."""
+        match = self._matches[name]
+        match.file = None
         match.stop(End.REASON_DELETED, why)
         match.release()
         self._past.update(_counts(self._matches.pop(name)))
@@ -139,21 +167,33 @@ class MatchRegistry:
                     self.delete(match.settings.name, f"nobody used it for {patience:g} s")
 
     async def close(self) -> None:
-        """Delete all matches. A training match's watcher first gets time to fetch a snapshot."""
+        """End all matches. A training match first gets time to be stored, or to be fetched."""
         self._closed = True
-        for match in self:
-            if match.watchers and match.started and match.settings.training:
-                match.drain()
-            else:
-                self.delete(match.settings.name, STOPPED)
-        try:
-            async with asyncio.timeout(_DRAIN_SECONDS):
-                while self._matches:
-                    self._deleted.clear()
-                    await self._deleted.wait()
-        except TimeoutError:
-            for match in self:
-                self.delete(match.settings.name, STOPPED)
+        await asyncio.gather(*map(self._drain, self))
+
+    async def _drain(self, match: Match) -> None:
+        name = match.settings.name
+        is_watched = match.watchers and match.settings.training
+        if match.started and (is_watched or match.file):
+            match.drain()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_DRAIN_SECONDS):
+                    await asyncio.shield(match.settled())
+                    while is_watched and name in self._matches:
+                        self._deleted.clear()
+                        await self._deleted.wait()
+        if name in self._matches:
+            self._close(name, STOPPED)
+
+    async def _recover(self, file: MatchFile) -> None:
+        stored = await asyncio.to_thread(file.read, self._tables.spool)
+        stored.void_open_episodes()
+        name = stored.snapshot.settings.name
+        match = await self.restore(stored.snapshot, name, steps=0)
+        match.recover(stored)
+        match.file = file
+        await match.store()  # Now, so that another restart is told from this one.
+        logs.event("match recovered", match=name, steps=match.ticks.steps)
 
     async def _open(self, settings: pb.MatchSettings, snapshot: Snapshot | None) -> Match:
         config = EnvConfig.of(
@@ -165,9 +205,6 @@ class MatchRegistry:
             voids=True,
         )
         env = await self._pool.describe(config)
-        for seat in env.seats:
-            if as_utf8(seat) != seat:
-                raise InputError(f"the env's agent {seat!r} needs a name that is valid Unicode")
         first = snapshot.unfinished if snapshot else np.arange(settings.copies, dtype=np.int64)
         schedule = EpisodeSchedule(settings.seed, settings.copies, first, settings.episodes or None)
         runner = start_runner(self._pool, env, settings.copies, settings.workers)

@@ -6,6 +6,7 @@ import random
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from sys import getsizeof
+from typing import NamedTuple
 
 from marl.errors import InputError, LimitError
 from marl.v1 import match_pb2 as pb
@@ -19,6 +20,16 @@ NAME_LENGTH, MOST_NAMES = 200, 1000
 _PAGE_BYTES = 1 << 20
 _ENTRY_BYTES = getsizeof(b"") + 24  # With its place in the list, and the allocator's rounding.
 _MOST_DROPPED = 4096
+_CURSORS = 1 << 40
+"""A cursor is a position among the entries, plus this for each restart of the server."""
+
+
+class SavedResults(NamedTuple):
+    first: int
+    """The position of the first of `unread`."""
+    unread: list[bytes]
+    restarts: list[tuple[int, int]]
+    """For each, the position and the step from which the match went on."""
 
 
 class EpisodeResults:
@@ -37,6 +48,7 @@ class EpisodeResults:
         self._size = self._dropped = 0
         self._needed = 0  # The cursor of the first entry that may not be dropped.
         self._names = defaultdict[tuple[str, str], set[str]](set)
+        self.restarts: list[tuple[int, int]] = []
 
     @property
     def full(self) -> bool:
@@ -53,8 +65,29 @@ class EpisodeResults:
         kept = {stored: values[name] for stored, name in names if stored is not None}
         self._add([pb.ReadResultsResponse(metrics=[pb.Metrics(step=step, seat=seat, values=kept)])])
 
+    def save(self) -> SavedResults:
+        """Those that a following reader has yet to get."""
+        first = self._needed if self._followed else self._dropped + len(self._entries)
+        return SavedResults(first, self._entries[first - self._dropped :], self.restarts[:])
+
+    def recover(self, saved: SavedResults, step: int) -> None:
+        self._dropped = self._needed = saved.first
+        self._entries, self._size = saved.unread, _memory(saved.unread)
+        self.restarts = [*saved.restarts, (saved.first + len(saved.unread), step)]
+
     def page(self, cursor: int) -> pb.ReadResultsResponse:
         """Asking from a cursor says that the entries before it have been read."""
+        restarts, position = divmod(cursor, _CURSORS)
+        if restarts < len(self.restarts):
+            kept, step = self.restarts[restarts]
+            page = self._page(max(min(position, kept), self._dropped))
+            page.rewound_to = step
+        else:
+            page = self._page(cursor - _CURSORS * len(self.restarts))
+        page.cursor += _CURSORS * len(self.restarts)
+        return page
+
+    def _page(self, cursor: int) -> pb.ReadResultsResponse:
         if cursor > (end := self._dropped + len(self._entries)):
             raise InputError(f"the cursor {cursor} is past the end, {end}")
         if cursor < self._dropped:

@@ -49,9 +49,11 @@ class Snapshot:
 
     def to_files(self) -> dict[str, Content]:
         """Call it, and read the files a slice at a time, in a thread: both can take long."""
+        settings = json_format.MessageToDict(self.settings, preserving_proto_field_name=True)
+        settings["env"].setdefault("ignore_action_masks", False)
         match = {
             "version": VERSION,
-            "settings": json_format.MessageToDict(self.settings, preserving_proto_field_name=True),
+            "settings": settings,
             "tick": self.tick,
             "steps": self.steps,
             "episodes": self.episodes,
@@ -82,6 +84,8 @@ class Snapshot:
                 )
             tickets = json.loads(bytes(files["tickets.json"][:]))["tickets"]
             tables = _within(files, "tables/")
+            # A version that did not write this took no masks from the method.
+            match["settings"]["env"].setdefault("ignore_action_masks", True)
             return cls(
                 settings=json_format.ParseDict(match["settings"], pb.MatchSettings()),
                 tick=int(match["tick"]),

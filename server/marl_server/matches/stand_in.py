@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from marl import actions, batch
-from marl.batch import Array, Batch
+from marl import actions
+from marl.batch import Array
 from marl.description import Seat
 from marl.rows import Rows
-from marl_server.envs.interface import Actions, EpisodeSchedule
+from marl_server.envs.interface import Actions, EpisodeSchedule, merged_actions
 
 # NumPy ignores a seed's trailing zeros, so without this a draw could repeat the env's own.
 _NOT_THE_ENVS = 1
@@ -22,7 +22,7 @@ class StandIn:
     def __init__(self, seats: Mapping[str, Seat], schedule: EpisodeSchedule) -> None:
         self._seats, self._schedule = seats, schedule
         self._episodes: dict[str, Array] = {}  # The last that a seat resigned, by copy.
-        self._drawn: dict[str, list[tuple[Array, Batch]]] = defaultdict(list)
+        self._drawn: dict[str, list[Actions]] = defaultdict(list)
 
     def holds(self, rows: Rows) -> Array:
         """Which of the rows are of episodes from which their seat has resigned."""
@@ -54,15 +54,13 @@ class StandIn:
             row = rows[i : i + 1]
             rng = np.random.default_rng([seed, seat.index, row.move.item(), _NOT_THE_ENVS])
             drawn = actions.sample(seat.action_space, 1, row.mask, rng)
-            self._drawn[rows.seat].append((row.copy, drawn))
+            self._drawn[rows.seat].append(Actions(row.copy, drawn))
 
     def add_actions(self, chosen: dict[str, Actions]) -> None:
         """Put the stand-in's actions among the players'."""
         while self._drawn:
             seat, drawn = self._drawn.popitem()
-            given = [tuple(chosen[seat])] if seat in chosen else []
-            copy, action = batch.concatenate([*drawn, *given])
-            chosen[seat] = Actions(*batch.take((copy, action), np.argsort(copy)))
+            chosen[seat] = merged_actions([*drawn, *filter(None, [chosen.get(seat)])])
 
     def _finish(self, rows: Rows) -> None:
         self.answer(rows, self._schedule.seeds(rows.episode))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -144,6 +145,11 @@ class Member:
     unseen: set[Player] = field(default_factory=set)
     """The teammates that have shared since its last turn."""
 
+    @classmethod
+    def new(cls, player: Player, match_seed: int) -> Self:
+        rng = np.random.default_rng(derive_seed(match_seed, f"lessons {player.name}"))
+        return cls((player.ready or pb.Ready()).lessons, rng)
+
 
 class TeamReplay:
     """One team's replay buffer. All members' transitions go in, and each samples on its own."""
@@ -159,14 +165,7 @@ class TeamReplay:
     ) -> None:
         """Raises if the players that are ready cannot have the table that they ask for."""
         self.seats, seed, copies = seats, settings.seed, settings.copies
-        self.members = {
-            player: Member(
-                player.ready.lessons,
-                np.random.default_rng(derive_seed(seed, f"lessons {player.name}")),
-            )
-            for player in players
-            if player.ready is not None
-        }
+        self.members = {p: Member.new(p, seed) for p in players if p.ready is not None}
         self.table: Table | None = None
         self.extras: Mapping[str, tuple[int, ...]] = {}
         self.transit_bytes = 0

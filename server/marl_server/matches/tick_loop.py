@@ -71,6 +71,8 @@ class TickLoop:
         self._team_of = {player: team_of[player] for player in players}
         if whole := [tuple(player.seats) for player in players if player.whole]:
             self._barrier = TickBarrier(whole, len(self.tracker.current), self._stand_in)
+        for player, team in self._team_of.items():  # A table must not be shown a row twice.
+            player.may_hold = whole == [(player.name,)] and team.table is None
 
     async def ask(self, result: StepResult) -> dict[str, Actions]:
         """Send a step's rows to the players, and return the actions for those that act."""
@@ -105,8 +107,9 @@ class TickLoop:
         """Add a step's result to the match's counters, results and records."""
         self.steps += result.steps
         if result.warnings:
-            given = {as_utf8(cause): as_utf8(text) for cause, text in result.warnings.items()}
-            self.warnings = given | self.warnings
+            for cause in (cause for cause in result.warnings if cause not in self.warnings):
+                self.warnings[cause] = text = as_utf8(result.warnings[cause])
+                logs.event("env warning", match=self._name, warning=text)
         if self.idle or self.unrewarded:
             rows = result.rows
             self.idle = [s for s in self.idle if not (s in rows and rows[s].acts.any())]
@@ -182,7 +185,7 @@ class TickLoop:
         if not asked:
             await asyncio.sleep(0)  # Or stand-ins could starve the event loop.
         answers = [await answer for _, _, answer in asked]
-        actions = {}
+        actions, held = {}, {}
         for (player, acting, _), answer in zip(asked, answers, strict=True):
             await self._team_of[player].accept(player, answer)
             self._log(player, answer.progress)
@@ -191,6 +194,12 @@ class TickLoop:
                 if decision.resign is not None:
                     self._resign(acting[seat][decision.resign])
                     actions[seat] = Actions(*batch.take(actions[seat], ~decision.resign))
+                    if answer.holds:
+                        held[seat] = acting[seat][~decision.resign]
+        if self._barrier:
+            self._barrier.release(actions)
+            if held:
+                self._barrier.put_back(held, actions)
         return actions
 
     async def _send(

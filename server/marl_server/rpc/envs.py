@@ -81,5 +81,5 @@ class EnvService(EnvServiceServicer):
         config = EnvConfig.of(open.env, self._factories)
         if config.max_episode_steps:
             raise InputError("a private env is upstream's own, and takes no `max_episode_steps`")
-        self._pool.limits.require_shallow(config.kwargs)
+        self._pool.require_modest(config)
         return config, decode_api(open.api)

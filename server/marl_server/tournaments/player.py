@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from marl import batch, spaces
-from marl.actions import conform
+from marl.actions import binding, conform
 from marl.agent import Decision
 from marl.batch import Array
 from marl.description import Seat
@@ -143,7 +143,8 @@ class ClockedPlayer(Player):
 
     def _validate_rows(self, given: pb.Actions, rows: Rows, fault: Forfeit) -> Decision:
         """Forfeit only the games with a wrong action; or all, if no one row is to blame."""
-        space = self.seats[rows.seat].action_space
+        seat = self.seats[rows.seat]
+        space, rows = seat.action_space, binding(seat, rows)
         try:
             actions = decode_batch(given.action, space)
         except InputError:

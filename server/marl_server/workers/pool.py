@@ -84,8 +84,14 @@ class WorkerPool:
         finally:
             self._keep(worker)
 
-    async def describe(self, config: EnvConfig) -> EnvDescription:
+    def require_modest(self, config: EnvConfig) -> None:
+        """Refuse arguments that are over a limit. Those of the operator's env may mean anything."""
         self.limits.require_shallow(config.kwargs)
+        if config.id not in config.factories:
+            self.limits.require_few(config.kwargs)
+
+    async def describe(self, config: EnvConfig) -> EnvDescription:
+        self.require_modest(config)
         env: EnvDescription = await self.call("describe", config, limit="startup_seconds")
         for seat in env.seats.values():
             leaves = spaces.leaves(seat.observation_space) + spaces.leaves(seat.action_space)

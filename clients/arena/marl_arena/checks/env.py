@@ -23,6 +23,7 @@ from marl_server.envs.columns import blank
 from marl_server.envs.interface import EnvConfig, EpisodeSchedule, StepResult, random_actions
 from marl_server.limits import Limits
 from marl_server.workers.local import LocalWorker
+from marl_server.workers.pool import WorkerPool
 
 _EPISODES, _ENOUGH_STEPS = 10, 2_000
 _BUILD_SECONDS = 120.0
@@ -62,6 +63,7 @@ class _EnvTester:
             self._worker.kill()
 
     async def describe(self) -> EnvDescription:
+        WorkerPool(self._limits).require_modest(self._config)
         env: EnvDescription = await self._call(_BUILD_SECONDS, "describe", self._config)
         return env
 

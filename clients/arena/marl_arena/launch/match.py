@@ -52,7 +52,7 @@ class HostedMatch:
         snapshot: Mapping[str, bytes] | None = None,
     ) -> None:
         """Given the files of a `snapshot`, the match goes on from there."""
-        self.name = settings.name
+        self.name, settings.followed = settings.name, True
         settings.players.extend(encode_groups(spec.seats for spec in specs))
         self._connection, self._specs, self._warnings = connection, specs, warnings
         self._matches = MatchClient(connection)
@@ -149,7 +149,12 @@ class HostedMatch:
         try:
             created = (
                 self._matches.restore(
-                    snapshot, self.name, settings.steps, settings.snapshot_every, settings.workers
+                    snapshot,
+                    self.name,
+                    settings.steps,
+                    settings.snapshot_every,
+                    settings.workers,
+                    settings.followed,
                 )
                 if snapshot
                 else self._matches.create(settings)

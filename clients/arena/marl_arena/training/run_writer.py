@@ -12,9 +12,8 @@ from marl.wire.tensors import decode_tensor
 from marl_arena import console
 from marl_arena.agents.lineup import AgentSpec
 from marl_arena.launch.match import HostedMatch
-from marl_arena.runs import metrics
+from marl_arena.runs import metrics, tensorboard
 from marl_arena.runs.checkpoint import SavedAgent, write_checkpoint
-from marl_arena.runs.tensorboard import TensorBoardLogger
 from marl_arena.training.plan import TrainingPlan
 
 
@@ -24,7 +23,7 @@ class RunWriter:
     def __init__(self, plan: TrainingPlan, match: HostedMatch, bar: console.ProgressBar) -> None:
         self._run, self._specs, self._match, self._bar = plan.run, plan.specs, match, bar
         self._retry = plan.connection.retry
-        self._tensorboard = TensorBoardLogger(plan.run)
+        self._tensorboard = tensorboard.TensorBoardLogger(plan.run)
         self._saved = match.status.steps
         self._divergence: tuple[int, str] | None = None
         self.longest_episode = 0
@@ -73,6 +72,8 @@ class RunWriter:
     def _log(self, pages: Iterable[pb.ReadResultsResponse]) -> None:
         seats = list(self._run.env.seats)
         for page in pages:
+            if page.HasField("rewound_to"):
+                self._rewind(page.rewound_to)
             metrics.append(self._run.metrics, lines := metrics.lines_of(page, seats))
             self._tensorboard.add_lines(lines)
             for episodes in page.episodes:
@@ -81,6 +82,12 @@ class RunWriter:
                 for seat, returns in zip(seats, decode_tensor(episodes.returns).T, strict=True):
                     self._bar.add_returns(seat, returns)
             self._divergence = self._divergence or _divergence(page)
+
+    def _rewind(self, step: int) -> None:
+        console.say(f"the server has restarted, and goes on from step {step:,}")
+        self._run.rewind(step)
+        tensorboard.rewrite(self._run)
+        self._saved, self._divergence = min(self._saved, step), None
 
 
 def _divergence(page: pb.ReadResultsResponse) -> tuple[int, str] | None:

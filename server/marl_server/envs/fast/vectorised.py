@@ -12,7 +12,13 @@ import numpy as np
 from marl.batch import Array, Batch
 from marl.description import EnvDescription
 from marl.rows import Rows
-from marl_server.envs.interface import Actions, Episodes, EpisodeSchedule, StepResult
+from marl_server.envs.interface import (
+    Actions,
+    Episodes,
+    EpisodeSchedule,
+    StepResult,
+    merged_actions,
+)
 
 
 class Rules(Protocol):
@@ -94,7 +100,7 @@ class VectorisedCopies:
         if not any(len(copies) for copies, _ in given):
             return StepResult({})
         if self._rules.takes_turns:
-            given = [_in_order_of_copy(given)]
+            given = [merged_actions(given)]
         slots = np.subtract(given[0].copy, self._copy[0], dtype=np.intp)
         moments = self._advance(slots, [action for _, action in given])
 
@@ -179,11 +185,3 @@ class VectorisedCopies:
             acts=~(moments.terminated | moments.truncated),
             info=np.full(len(move), {}) if self._grant_info else None,
         )
-
-
-def _in_order_of_copy(parts: Sequence[Actions]) -> Actions:
-    if len(parts) == 1:
-        return parts[0]
-    copy, action = map(np.concatenate, zip(*parts, strict=True))
-    order = copy.argsort(kind="stable")
-    return Actions(copy[order], action[order])
