@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pettingzoo
 import pytest
+from gymnasium.vector import AutoresetMode
 
 import marl
 from marl.agent import RandomAgent
@@ -175,3 +176,45 @@ def test_two_vectors_share_a_parallel_match_but_not_a_turn_based_one(client):
     with pytest.raises(marl.InputError, match="only one player that joins `whole`"):
         client.seat_vector("m", "player_2")
     first.close()
+
+
+def test_a_vector_resets_only_the_copies_in_its_reset_mask(client, beside):
+    client.create_match("mpe/simple_spread-v4", name="m", kwargs={"N": 2}, copies=3)
+    beside(RandomAgent, "agent_1")
+    with contextlib.closing(client.seat_vector("m", "agent_0")) as env:
+        assert env.metadata["autoreset_mode"] is env.autoreset_mode is AutoresetMode.SAME_STEP
+        env.reset()
+        before, *_ = env.step(np.ones(3, int))
+        for chosen in ([True, False, False], [True, False, True]):
+            after, _ = env.reset(options={"reset_mask": np.array(chosen)})
+        np.testing.assert_array_equal(after[1], before[1])
+        assert after[:, :2].any(axis=1).tolist() == [False, True, False]  # The velocities.
+        ends = [env.step(np.ones(3, int))[3].tolist() for _ in range(25)]
+        assert ends[-2:] == [[False, True, False], [True, False, True]]
+        with pytest.raises(marl.InputError, match="reset_mask must be 3 booleans"):
+            env.reset(options={"reset_mask": np.array([0, 1])})
+
+
+def test_a_turn_based_vector_keeps_the_boards_that_it_does_not_reset(client, beside):
+    client.create_match(TICTACTOE, name="m", copies=2)
+    beside(lowest, "player_2")
+    with contextlib.closing(client.seat_vector("m", "player_1")) as env:
+        env.reset()
+        env.step(np.array([4, 4]))
+        boards = env.reset(options={"reset_mask": np.array([False, True])})[0]["observation"]
+        assert boards.sum(axis=(1, 2, 3)).tolist() == [2, 0]
+        assert env.step(np.array([8, 8]))[0]["observation"].sum(axis=(1, 2, 3)).tolist() == [4, 2]
+
+
+def test_a_partial_reset_that_cannot_be_honoured_is_refused_and_changes_nothing(client, beside):
+    class Learner(RandomAgent):
+        lessons = marl.LessonRequest()
+
+    client.create_match("mpe/simple_spread-v4", name="m", kwargs={"N": 2}, copies=2)
+    beside(Learner, "agent_1")
+    with contextlib.closing(client.seat_vector("m", "agent_0")) as env:
+        env.reset()
+        env.step(np.ones(2, int))
+        with pytest.raises(marl.InputError, match="in a team that has no table"):
+            env.reset(options={"reset_mask": np.array([True, False])})
+        assert [env.step(np.ones(2, int))[3].all() for _ in range(24)][-1]

@@ -75,6 +75,17 @@ class Brittle(Tally):
         return super().act(rows)
 
 
+class Hoarder(Tally):
+    """Asks for a table that holds all its moves. It slows down until the file `gate` exists."""
+
+    lessons = marl.LessonRequest(batch_size=1, rate=0.01, capacity=100_000)
+
+    def act(self, rows):
+        if not Path("gate").exists():
+            threading.Event().wait(0.02)
+        return super().act(rows)
+
+
 class Eccentric(Tally):
     """Gives its metrics names that a file cannot hold as they are."""
 

@@ -6,7 +6,7 @@ import shutil
 import signal
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -30,22 +30,6 @@ from tests.e2e.commands import BOTS, COUNTER, Command, wait_until
 from tests.e2e.disks import small_disk
 from tests.e2e.test_tables import numbered
 from tests.e2e.test_tournaments import TICTACTOE, bots, stored, table, unbroken_games
-
-
-@pytest.fixture
-def serve(marl, monkeypatch):
-    """Starts `marl serve --data`, each time on the port that it had the first time."""
-    monkeypatch.setenv("MARL_LIMITS", "save_seconds=0.05")
-    addresses = ["127.0.0.1:0"]
-
-    def start(data="d", command=Command):
-        server = stack.enter_context(command("serve", "--listen", addresses[-1], "--data", data))
-        server.address = server.stdout.readline().split()[-1]
-        addresses.append(server.address)
-        return server
-
-    with ExitStack() as stack:
-        yield start
 
 
 @pytest.fixture

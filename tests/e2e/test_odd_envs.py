@@ -145,6 +145,19 @@ def test_a_number_out_of_range_is_refused(options, error):
         marl_arena.evaluate("CartPole-v1", seat={"*": "random"}, **options)
 
 
+def test_taxis_mask_is_only_advice(tmp_path):
+    (bot := tmp_path / "bot.py").write_text("def act(observation, mask):\n    return 5\n")
+    dropping = marl_arena.evaluate("Taxi-v4", seat={"*": bot}, episodes=2, progress=False)
+    assert dropping.total.mean == -10 * 200
+    at_random = marl_arena.evaluate("Taxi-v4", seat={"*": "random"}, episodes=16, progress=False)
+    assert at_random.total.mean < -600  # Within the mask, each of its 200 steps costs only 1.
+
+
+def test_a_huge_count_is_refused_before_the_env_is_built():
+    with pytest.raises(InputError, match="N=100,000 is over the limit env_count=10000"):
+        marl_arena.evaluate("mpe/simple_spread-v4", seat={"*": "random"}, kw={"N": 100_000})
+
+
 def test_teammates_that_want_unlike_tables_are_refused_before_any_starts(tmp_path):
     seats, out = {"agent_0": "dqn", "*": "a2c"}, tmp_path / "run"
     with pytest.raises(InputError, match="agent_0 and agent_1 share a table, but one wants"):

@@ -100,3 +100,12 @@ def test_a_player_is_given_upstreams_observations_and_masks_row_by_row(env, addr
     }
     assert expected
     np.testing.assert_equal(given, expected)
+
+
+def test_a_record_has_every_episode_however_small_the_servers_results(marl, monkeypatch, tmp_path):
+    monkeypatch.delenv("MARL_SERVER", raising=False)
+    monkeypatch.setenv("MARL_LIMITS", "results_bytes=20000")
+    flags = ("--seat", "*=random", "--episodes", 2_000, "--copies", 100, "--record", "all.jsonl")
+    assert marl("eval", "classic/tictactoe-v3", *flags, "--json").json()["episodes"] == 2_000
+    lines = (tmp_path / "all.jsonl").read_text().splitlines()
+    assert [json.loads(line)["episode"] for line in lines] == list(range(2_000))
