@@ -6,6 +6,7 @@ Clients import this too, and have neither psutil nor, on Windows, `resource`.
 import os
 import threading
 import time
+from collections.abc import Callable
 
 OUT_OF_MEMORY = 112
 """The exit status of a process that has reached its cap."""
@@ -21,8 +22,16 @@ def keep_freed_memory() -> None:
     bytes(16 << 20)
 
 
-def cap(size: int) -> tuple[int, int]:
-    """Limit writable memory to `size` bytes, and return the previous limits.
+def taken() -> int:
+    """The bytes of this process that count towards `cap`."""
+    import psutil
+
+    memory = psutil.Process().memory_info()
+    return int(getattr(memory, "data", memory.rss))
+
+
+def cap(size: int) -> Callable[[], None]:
+    """Limit writable memory to `size` bytes. Returns what lifts the limit after a MemoryError.
 
     Address space is not limited, since CUDA and JAX reserve it by the terabyte. macOS refuses the
     limit, so there the process exits with `OUT_OF_MEMORY` once that much is resident.
@@ -35,7 +44,7 @@ def cap(size: int) -> tuple[int, int]:
             resource.setrlimit(resource.RLIMIT_DATA, (size, ceiling))
         except (OSError, ValueError):
             threading.Thread(target=_exit_beyond, args=(size,), daemon=True).start()
-    return before
+    return lambda: resource.setrlimit(resource.RLIMIT_DATA, before)
 
 
 def _exit_beyond(size: int) -> None:

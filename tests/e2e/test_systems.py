@@ -85,3 +85,12 @@ def test_on_windows_a_server_is_refused_by_name(monkeypatch):
     monkeypatch.setattr(sys, "platform", "win32")
     with pytest.raises(InputError, match="a server needs Linux or macOS; on Windows, use WSL"):
         marl_server.serve()
+
+
+def test_on_windows_marl_agent_joins_a_server(address, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", f"{ROOT}/tests/e2e/systems/windows", prepend=os.pathsep)
+    with marl_client.connect(address) as client:
+        client.create_match("counter", name="windows", episodes=2)
+        played = run("agent", "random", "--match", "windows", "--server", address, "--json")
+        assert played.json()["steps"] > 0
+        client.delete_match("windows")

@@ -12,7 +12,7 @@ from typing import Any
 
 from marl.description import Api, EnvDescription
 from marl.errors import ArenaError
-from marl.system.memory import cap, keep_freed_memory
+from marl.system.memory import OUT_OF_MEMORY, cap, keep_freed_memory
 from marl.system.references import users_traceback
 from marl.v1.env_pb2 import OpenEnvRequest, OpenEnvResponse
 from marl_server.envs import catalogue
@@ -20,7 +20,7 @@ from marl_server.envs.fast.vectorised import VectorisedCopies
 from marl_server.envs.interface import Actions, EnvConfig, EnvCopies, EpisodeSchedule, StepResult
 from marl_server.envs.private import PrivateEnv
 from marl_server.envs.renderer import Renderer
-from marl_server.workers.worker import HEADER, OUT_OF_MEMORY, frame
+from marl_server.workers.worker import HEADER, frame
 
 
 class EnvHost:

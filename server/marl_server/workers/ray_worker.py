@@ -2,14 +2,12 @@
 
 import asyncio
 import pickle
-import resource
 import time
 import traceback
-from pathlib import Path
 from typing import Any, Self
 
 from marl.errors import ArenaError, NotFoundError
-from marl.system.memory import cap, keep_freed_memory
+from marl.system.memory import cap, keep_freed_memory, taken
 from marl_server.envs.interface import EnvConfig
 from marl_server.workers.ray_cluster import (
     FILES_STAY,
@@ -104,8 +102,7 @@ class _ActorHost(ActorBody):
 
     def __init__(self, memory: int) -> None:
         keep_freed_memory()
-        taken_by_ray = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
-        self._uncapped = cap(taken_by_ray + memory)
+        self._uncap = cap(taken() + memory)  # What Ray has taken is not the env's.
         from marl_server.workers.host import EnvHost  # It imports envs, which the server must not.
 
         self._host = EnvHost()
@@ -115,7 +112,7 @@ class _ActorHost(ActorBody):
         try:
             return _packed(getattr(self._host, method)(*arguments))
         except MemoryError:
-            resource.setrlimit(resource.RLIMIT_DATA, self._uncapped)  # Ray needs some to answer.
+            self._uncap()  # Ray needs some to answer.
             return _packed(MemoryError())
         except ArenaError as error:
             own = any(isinstance(a, EnvConfig) and a.id in a.factories for a in arguments)

@@ -13,7 +13,6 @@ import numpy as np
 from marl.batch import Array
 from marl.errors import ArenaError
 from marl.rows import Rows, columns
-from marl.system.memory import OUT_OF_MEMORY as OUT_OF_MEMORY
 
 HEADER = struct.Struct("<Q")
 
