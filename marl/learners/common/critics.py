@@ -1,6 +1,7 @@
 """State-value functions, normalised so that the size of an env's rewards does not matter."""
 
 import math
+from typing import Self
 
 import numpy as np
 import torch
@@ -26,6 +27,10 @@ class ValueNormaliser(nn.Module):
         super().__init__()
         # The count, the mean and the variance.
         self.register_buffer("moments", torch.tensor([0.0, 0.0, 1.0], dtype=torch.float64))
+
+    def _apply(self, fn: object, recurse: bool = True) -> Self:
+        """Stays on the CPU when its critic is moved: Apple's GPU has no float64."""
+        return self
 
     def fit(self, targets: Array) -> Array:
         """Update the statistics with new targets, and return those normalised; [batch]."""

@@ -75,7 +75,8 @@ def test_a_bad_name_is_refused(name):
 class Elsewhere(TorchFunctionMode):
     """Makes torch's "meta" device, which has shapes but no data, as strict as a GPU.
 
-    No operation may mix it with the CPU, and what is properly read back from it is zeros.
+    No operation may mix it with the CPU, and what is properly read back from it is zeros. Like
+    Apple's, it has no float64.
     """
 
     _READS = frozenset({"cpu", "item", "tolist", "__float__", "__bool__", "__int__"})
@@ -95,7 +96,10 @@ class Elsewhere(TorchFunctionMode):
                 assert all(each.is_meta or not each.ndim for each in tensors), f"{name} mixes"
         elif name in ("linear", "conv2d", "_fused_adam_"):
             self.called.add(f"{name} on the CPU")
-        return function(*args, **kwargs)
+        result = function(*args, **kwargs)
+        is_there = isinstance(result, torch.Tensor) and result.is_meta
+        assert not (is_there and result.dtype == torch.float64), f"{name} gives float64"
+        return result
 
 
 @pytest.mark.parametrize("observations", OBSERVATIONS.values(), ids=OBSERVATIONS)

@@ -41,7 +41,9 @@ Set = Annotated[
 ]
 Device = Annotated[
     list[str] | None,
-    _repeated("--device", "[GLOB=]D", "auto (the default), cpu or cuda:N; with --ray, 0.5gpu."),
+    _repeated(
+        "--device", "[GLOB=]D", "auto (the default), cpu, cuda:N or mps; with --ray, 0.5gpu."
+    ),
 ]
 Copies = Annotated[
     int | None, Option(metavar="N", help="Copies of the env that are played at once.")

@@ -69,7 +69,7 @@ def agent(
         str | None, Option(metavar="T", help="Instead of --match and --seat; or set MARL_TICKET.")
     ] = None,
     set: options.Set = None,
-    device: Annotated[str, Option(metavar="D", help="auto, cpu or cuda:N.")] = "auto",
+    device: Annotated[str, Option(metavar="D", help="auto, cpu, cuda:N or mps.")] = "auto",
     out: options.Out = None,
     checkpoint_every: options.CheckpointEvery = None,
     trust: options.Trust = False,

@@ -60,7 +60,7 @@ def tournament(
     no_fast: options.NoFast = False,
     seed: Annotated[int | None, _number("By default random, and secret.")] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="The folder for the results.")] = None,
-    device: Annotated[str, Option(metavar="D", help="cpu, cuda:N or auto.")] = "cpu",
+    device: Annotated[str, Option(metavar="D", help="cpu, cuda:N, mps or auto.")] = "cpu",
     trust: options.Trust = False,
     json: options.Json = False,
     **flags: Any,
