@@ -49,8 +49,7 @@ def decode_space(message: pb.Space) -> Space:
             low, high = (np.broadcast_to(decode_tensor(b), shape) for b in (box.low, box.high))
             return Box(low.copy(), high.copy(), shape, low.dtype.type)
         case "discrete":
-            dtype = decode_dtype(message.discrete.dtype).type
-            return Discrete(message.discrete.n, start=message.discrete.start, dtype=dtype)
+            return _decode_discrete(message.discrete)
         case "multi_discrete":
             nvec = decode_tensor(message.multi_discrete.nvec)
             start = decode_tensor(message.multi_discrete.start)
@@ -67,6 +66,16 @@ def decode_space(message: pb.Space) -> Space:
         case "tuple":
             return Tuple(map(decode_space, message.tuple.spaces))
     raise InputError("a space is of a kind that this version does not know")
+
+
+def _decode_discrete(message: pb.Discrete) -> Space:
+    dtype = decode_dtype(message.dtype)
+    try:
+        return Discrete(message.n, start=message.start, dtype=dtype.type)
+    except TypeError:  # The light install allows a Gymnasium before 1.2.2, which takes no dtype.
+        space: Space = Discrete(message.n, start=message.start)
+        space.dtype = dtype
+        return space
 
 
 def encode_leaves(space: Space) -> list[pb.Leaf]:

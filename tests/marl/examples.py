@@ -6,6 +6,14 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Te
 from marl import batch
 from marl.rows import Rows
 
+
+def narrow_discrete(n, start):
+    """Without the keyword `dtype`, which the light install's oldest Gymnasium lacks."""
+    space = Discrete(n, start=start)
+    space.dtype = np.dtype(np.int8)
+    return space
+
+
 SPACES = {
     "box": Box(-1, 1, (3,)),
     "scalar box": Box(0, 1, (), np.float64),
@@ -19,7 +27,7 @@ SPACES = {
     "uneven box": Box(np.float32([-np.inf, 0, 3]), np.float32([1, np.inf, 4])),
     "discrete": Discrete(5),
     "discrete with start": Discrete(3, start=-1),
-    "narrow discrete": Discrete(100, start=-50, dtype=np.int8),
+    "narrow discrete": narrow_discrete(100, -50),
     "multi-discrete": MultiDiscrete([2, 3]),
     "2-d multi-discrete": MultiDiscrete([[2, 3], [4, 5]], np.int32, start=[[0, -1], [10, 0]]),
     "multi-binary": MultiBinary(4),

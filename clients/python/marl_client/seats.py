@@ -10,7 +10,7 @@ from typing import Any
 import grpc
 import gymnasium
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from marl import batch, spaces
@@ -217,7 +217,8 @@ class SeatVectorEnv(VectorEnv[Any, Any, Any]):
 
     def __init__(self, stream: SeatStream) -> None:
         self._stream, self.num_envs = stream, stream.copies
-        self.autoreset_mode = AutoresetMode.SAME_STEP
+        modes = getattr(gymnasium.vector, "AutoresetMode", str)  # Gymnasium 1.0 has none.
+        self.autoreset_mode = modes("SameStep")
         self.metadata = {"autoreset_mode": self.autoreset_mode}
         self.single_observation_space = stream.seat.observation_space
         self.single_action_space = stream.seat.action_space
