@@ -3,6 +3,7 @@
 import math
 import re
 import socket
+import sys
 import tomllib
 from contextlib import ExitStack
 
@@ -49,6 +50,8 @@ class Reader(ExitStack):
         }
         assert block.language in kinds, f"{block.where}: give the block one of {[*kinds]}"
         if block.needs_cluster:  # Ray may run only in the network that test_ray.py confines it to.
+            return
+        if block.names("supersuit") and sys.version_info >= (3, 13):  # It has no wheel there.
             return
         for client, build in _BUILDS.items():
             if f"clients/{client}" in block.where + block.text:

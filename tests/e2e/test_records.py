@@ -15,7 +15,7 @@ from marl import spaces
 from marl_server.envs.catalogue import describe
 from marl_server.envs.interface import EnvConfig
 from tests.e2e.commands import BOTS
-from tests.server.envs.playing import upstream
+from tests.server.envs.playing import skip_if_no_wheel, upstream
 
 FAMILIES = ("classic/", "butterfly/", "sisl/", "mpe/")
 ENVS = sorted(id for id in pettingzoo.aec_registry if id.startswith(FAMILIES))
@@ -60,6 +60,7 @@ def test_every_family_is_installed():
 
 @pytest.mark.parametrize("env", ENVS)
 def test_a_record_gives_the_same_returns_in_the_upstream_env(env, address, tmp_path):
+    skip_if_no_wheel(env)
     result, lines = record(env, "random", tmp_path, address)
     assert [line["episode"] for line in lines] == [0, 1, 2]
     assert result.steps == sum(len(line["actions"]) for line in lines)

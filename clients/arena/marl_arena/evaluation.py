@@ -175,7 +175,7 @@ class _PlayedEpisodes:
         for line in page.records:
             heapq.heappush(self._unwritten, (json.loads(line)["episode"], line))
         # An episode's record may be a page behind its result, but not behind the next result.
-        self.write_records(until=(self._rounds_done.min() - 1) * self._copies)
+        self.write_records(until=(int(self._rounds_done.min()) - 1) * self._copies)
         if not page.episodes:
             return
         columns = [(e.episode, e.length, e.returns) for e in page.episodes]

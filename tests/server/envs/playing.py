@@ -1,14 +1,18 @@
 """Two ways to play an env, for comparison: through Copies, and with upstream's own loops."""
 
+import sys
 from collections import defaultdict
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import add
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 import pettingzoo
+import pytest
 
 from marl import spaces
 from marl.actions import sample
@@ -136,7 +140,10 @@ def upstream(env, seed, actions):
 
     with closing(made):
         _LOOPS[env.api](made, seed, iter(actions), note)
-    history.returns = {name: sum(row.reward for row in history.rows[name]) for name in env.seats}
+    # Added one by one, as a loop would. From Python 3.12 on, `sum` rounds less.
+    history.returns = {
+        name: reduce(add, (row.reward for row in history.rows[name]), 0) for name in env.seats
+    }
     return history
 
 
@@ -179,3 +186,9 @@ def assert_same(ours, theirs):
         for move, (row, other) in enumerate(zip(rows, theirs.rows[name], strict=True)):
             np.testing.assert_equal(row._asdict(), other._asdict(), f"{name}, move {move}")
     assert ours.returns == theirs.returns
+
+
+def skip_if_no_wheel(id):
+    """`make test` compiles no package."""
+    if sys.version_info >= (3, 14) and id.startswith(("sisl/multiwalker", "Lunar", "Bipedal")):
+        pytest.importorskip("Box2D", reason="Box2D has no wheel for this Python")

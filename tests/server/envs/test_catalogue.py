@@ -14,7 +14,7 @@ from marl.errors import ArenaError, InputError, NotFoundError
 from marl_server.envs import facts, registry
 from marl_server.envs.catalogue import describe, list_envs
 from marl_server.envs.interface import EnvConfig
-from tests.server.envs.playing import hosted, schedule, toy
+from tests.server.envs.playing import hosted, schedule, skip_if_no_wheel, toy
 from tests.toy_envs import Counter
 
 LISTED = {id: (api, needs) for id, api, needs in list_envs({})}
@@ -239,6 +239,7 @@ def test_the_example_env_can_be_hosted():
 
 
 def test_a_process_that_hosts_pygame_envs_is_silent_and_can_be_terminated():
+    skip_if_no_wheel("sisl/multiwalker-v10")
     script = """
 import os, signal
 from marl_server.envs.interface import EnvConfig

@@ -8,7 +8,14 @@ import pytest
 
 from marl_server.envs.catalogue import describe, list_envs, open_copies
 from marl_server.envs.interface import EnvConfig, EpisodeSchedule
-from tests.server.envs.playing import assert_same, hosted, outcomes, schedule, upstream
+from tests.server.envs.playing import (
+    assert_same,
+    hosted,
+    outcomes,
+    schedule,
+    skip_if_no_wheel,
+    upstream,
+)
 
 adapted = partial(EnvConfig, fast=False)
 """A config for the upstream env itself, even where it has a fast form."""
@@ -42,6 +49,7 @@ CASES = [
 
 
 def check_against_upstream(config, plan):
+    skip_if_no_wheel(config.id)
     env = describe(config)
     histories = hosted(config, plan)
     assert sorted(histories) == list(range(plan.episodes))
