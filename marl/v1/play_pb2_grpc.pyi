@@ -16,9 +16,10 @@ The play loop: the one stream through which training, evaluation and tournaments
 The client may send Leave at any time. Any other message out of this order ends the stream with
 FAILED_PRECONDITION. Set no deadline on the call, and see `Part` for large messages.
 
-Rejoining. A stream that breaks without an End (UNAVAILABLE, CANCELLED, or a bare close) can be
-replaced for `Start.grace_seconds`: open a new one with `Start.ticket`, and send an empty Join. The
-newer stream replaces the older, which ends with ABORTED.
+Rejoining. A stream that breaks without an End (UNAVAILABLE, CANCELLED, a bare close, or a proxy's
+RST_STREAM, which gRPC reports as INTERNAL) can be replaced for `Start.grace_seconds`: open a new one
+with `Start.ticket`, and send a Join that is empty but for `whole`. The newer stream replaces the
+older, which ends with ABORTED.
 
   server: Start   If its `match` is the one that the client was in, the client keeps its agent and
                   ignores `state`. If the match has ended meanwhile, End comes instead.

@@ -132,7 +132,7 @@ def test_a_vector_of_seats_is_truncated_by_a_restart_and_plays_on(serve):
         env.close()
 
 
-@pytest.mark.parametrize("place", [0.01, 0.5, 0.9])
+@pytest.mark.parametrize("place", [b'"has_played"', b'"unfinished"', b'"tickets":', b"PK\1\2"])
 def test_a_damaged_match_is_named_and_kept_and_the_rest_come_back(place, tmp_path, caplog):
     with marl_server.serve(data=tmp_path) as server, marl_client.connect(server.address) as client:
         for name in ("hurt", "whole"):
@@ -140,8 +140,7 @@ def test_a_damaged_match_is_named_and_kept_and_the_rest_come_back(place, tmp_pat
             client.play(RandomAgent, name)
     (path,) = tmp_path.glob("matches/hurt.*")
     data = bytearray(path.read_bytes())
-    names = zipfile.ZipFile(path).start_dir
-    data[int(place * names) + 60] ^= 1
+    data[data.index(place) + 2] ^= 1
     path.write_bytes(data)
     with marl_server.serve(data=tmp_path) as server:
         (match,) = MatchClient(open_connection(server.address, None)).all()

@@ -46,6 +46,7 @@ class SeatStream:
         except BaseException:
             stream.close()
             raise
+        self._match = start.match.partition("/")[0]
         self._closed = threading.Event()
         self._waiting_since: float | None = None
         self._tick, self._end = 0, pb.End()
@@ -62,7 +63,6 @@ class SeatStream:
         (self.seat,) = decode_seats(start.seats).values()
         self.copies = start.copies
         self._state = decode_space(start.state_space) if start.HasField("state_space") else None
-        self._match = start.match.partition("/")[0]
         stream.send(_READY)
         threading.Thread(target=self._warn_if_stuck, daemon=True).start()
 

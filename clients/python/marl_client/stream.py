@@ -3,6 +3,7 @@
 The server's side of reconnection is in `marl_server.sessions.reconnection`.
 """
 
+import math
 import queue
 import threading
 import time
@@ -100,7 +101,8 @@ class ReconnectingStream:
                     start, self._answers = response.start, {}
                     self._match, self._ticket = start.match, start.ticket
                     # A tournament survives a server's restart, so retry beyond its short grace.
-                    least = self._connection.patience if start.HasField("clock") else 0.0
+                    patience = self._connection.patience
+                    least = patience if start.HasField("clock") or patience == math.inf else 0.0
                     self._grace = max(start.grace_seconds, least)
                 case "end":
                     self._match = None
@@ -139,4 +141,6 @@ class ReconnectingStream:
     def _reopen(self) -> None:
         self._stream = PlayStream(self._connection, self._ticket)
         first = self._ticket == self._given_ticket
-        self._stream.send(self._join if first else pb.PlayRequest(join=pb.Join()))
+        self._stream.send(
+            self._join if first else pb.PlayRequest(join=pb.Join(whole=self._join.join.whole))
+        )

@@ -160,8 +160,10 @@ class MatchRegistry:
         """Until cancelled, delete the matches that have had no player and no calls for long."""
         patience = self._limits.abandoned_seconds
         while True:
-            await asyncio.sleep(min(patience / 4, 10))
+            due = time.monotonic() + (pause := min(patience / 4, 10))
+            await asyncio.sleep(pause)
             for match in self:
+                match.used_at += time.monotonic() - due  # Nobody could use it during a stall.
                 playing = not match.end and any(player.send for player in match.roster.players)
                 if not playing and time.monotonic() - match.used_at > patience:
                     self.delete(match.settings.name, f"nobody used it for {patience:g} s")

@@ -1,6 +1,5 @@
 """`EnvService`: see env.proto."""
 
-import asyncio
 from collections.abc import AsyncIterator
 
 from marl.description import Api
@@ -11,6 +10,7 @@ from marl.wire import parts
 from marl.wire.envs import decode_api, encode_api, encode_description
 from marl_server.envs.interface import EnvConfig
 from marl_server.rpc.interceptor import Context
+from marl_server.sessions.timers import timeout
 from marl_server.state import ServerState
 
 
@@ -64,7 +64,7 @@ class EnvService(EnvServiceServicer):
         limits = self._pool.limits
         try:
             while True:
-                async with asyncio.timeout(limits.abandoned_seconds):
+                async with timeout(limits.abandoned_seconds):
                     request = await anext(requests, None)
                 if request is None:
                     return

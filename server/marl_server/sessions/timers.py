@@ -7,7 +7,8 @@ readings of a clock that is read often.
 import asyncio
 import math
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 
 LONG_STALL_SECONDS = 10.0
 """A client may hang up on a server that is silent for so long, and in the end give it up."""
@@ -72,3 +73,14 @@ class Timer:
             self._handle = self._loop.call_later(_CATCH_UP_SECONDS, self._callback)
         else:
             self._callback()
+
+
+@asynccontextmanager
+async def timeout(seconds: float) -> AsyncIterator[None]:
+    """As `asyncio.timeout`, in the seconds of a `Timer`."""
+    async with asyncio.timeout(None) as scope:
+        timer = Timer(seconds, lambda: scope.reschedule(0))
+        try:
+            yield
+        finally:
+            timer.cancel()

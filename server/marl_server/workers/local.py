@@ -11,6 +11,7 @@ from typing import Any, Self
 from marl.errors import ArenaError
 from marl.system.memory import OUT_OF_MEMORY
 from marl.system.processes import Reaper, environment, python_command, python_environment
+from marl_server.sessions.timers import timeout
 from marl_server.workers.worker import HEADER, WorkerLostError, frame
 
 _STANDARD_ERROR = 2
@@ -81,7 +82,7 @@ class LocalWorker:
 
     async def _read(self, seconds: float) -> Any:
         try:
-            async with asyncio.timeout(seconds):
+            async with timeout(seconds):
                 self._header = self._header or await self._reader.readexactly(HEADER.size)
                 body = await self._reader.readexactly(*HEADER.unpack(self._header))
         except (asyncio.IncompleteReadError, ConnectionError):

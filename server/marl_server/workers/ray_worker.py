@@ -4,11 +4,13 @@ import asyncio
 import pickle
 import time
 import traceback
+from contextlib import suppress
 from typing import Any, Self
 
 from marl.errors import ArenaError, NotFoundError
 from marl.system.memory import cap, keep_freed_memory, taken
 from marl_server.envs.interface import EnvConfig
+from marl_server.sessions.timers import timeout
 from marl_server.workers.ray_cluster import (
     FILES_STAY,
     START_SECONDS,
@@ -137,5 +139,7 @@ def _awaitable(answer: Any) -> asyncio.Future[Any]:
 async def _is_done(future: asyncio.Future[Any], within: float) -> bool:
     """Wait up to `within` seconds, without cancelling the future."""
     if not future.done():
-        await asyncio.wait([future], timeout=within)
+        with suppress(TimeoutError):
+            async with timeout(within):
+                await asyncio.wait([future])
     return future.done()

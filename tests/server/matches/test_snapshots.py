@@ -140,6 +140,14 @@ def test_restored_match_refuses_a_different_table(stage, files, change):
     assert stage.seat(ticket=ticket, wants=lessons()).receive().HasField("turn")
 
 
+def test_only_a_snapshot_from_before_action_masks_was_read_goes_on_without_it(files):
+    assert not Snapshot.from_files(files).settings.env.ignore_action_masks
+    match = json.loads(files["match.json"])
+    del match["settings"]["env"]["ignore_action_masks"]
+    earlier = Snapshot.from_files({**files, "match.json": json.dumps(match).encode()})
+    assert Snapshot.from_files(earlier.to_files()).settings.env.ignore_action_masks
+
+
 def test_tickets_cannot_be_in_two_matches(stage, files):
     restore(stage, files)
     with pytest.raises(TakenError, match="tickets"):

@@ -1,6 +1,7 @@
 """The program of an agent's process. `AgentProcess` passes it one argument, in JSON."""
 
 import json
+import math
 import sys
 from pathlib import Path
 
@@ -20,7 +21,9 @@ def main() -> int:
         name, rank=arguments["rank"], trusted=arguments["trusted"], own_process=True
     )
     try:
-        stream, join = open_stream(open_connection(None, None), None, [], None)
+        connection = open_connection(None, None)
+        connection.patience = math.inf  # The command decides when to give up, and then ends this.
+        stream, join = open_stream(connection, None, [], None)
         device, settings = arguments["device"], arguments["settings"]
         play(stream, join, build, device=device, settings=settings, about=build.about)
     except EndedEarlyError:
