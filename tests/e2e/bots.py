@@ -76,13 +76,15 @@ class Brittle(Tally):
 
 
 class Hoarder(Tally):
-    """Asks for a table that holds all its moves. It slows down until the file `gate` exists."""
+    """Keeps all its moves in a table. Without the file `gate` it is slow, and then waits."""
 
     lessons = marl.LessonRequest(batch_size=1, rate=0.01, capacity=100_000)
 
     def act(self, rows):
-        if not Path("gate").exists():
+        while not Path(self.settings["gate"]).exists():
             threading.Event().wait(0.02)
+            if self.step < 300:
+                break
         return super().act(rows)
 
 

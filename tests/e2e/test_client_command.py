@@ -102,9 +102,11 @@ def test_a_bot_that_raises_exits_with_1_and_its_own_traceback(client):
 
 @pytest.mark.parametrize("by", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_exits_with_130(client, by):
-    client.create_match("counter", name=by.name)
-    with Command("-m", "marl_client", "random", "--match", by.name, program=sys.executable) as bot:
-        assert bot.stderr.readline() == f"joined {by.name} as agent_0\n"
+    client.create_match("counter", name=f"bot-{by.name}")
+    with Command(
+        "-m", "marl_client", "random", "--match", f"bot-{by.name}", program=sys.executable
+    ) as bot:
+        assert bot.stderr.readline() == f"joined bot-{by.name} as agent_0\n"
         bot.send_signal(by)
         assert bot.result() == (130, "", "")
-    client.delete_match(by.name)
+    client.delete_match(f"bot-{by.name}")

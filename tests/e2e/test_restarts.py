@@ -13,14 +13,21 @@ import safetensors.numpy
 
 import marl_client
 import marl_server
+from marl import InputError
 from marl.agent import RandomAgent
 from marl_arena.runs import metrics
 from marl_arena.runs.run import Run
 from marl_client.client import open_connection
 from marl_client.services import MatchClient
+from marl_server.matches.store import MatchStore
+from marl_server.tables.spool import Spool
 from tests.e2e.commands import BOTS, ROOT, Command, run, wait_until
 
-HOARDER, STEPS = f"{BOTS}:Hoarder", 2_000
+HOARDER, STEPS = f"{BOTS}:Hoarder", 400
+
+
+def gate():
+    return "--set", f"gate={Path('gate').absolute()}"
 
 
 def stored_steps():
@@ -41,8 +48,9 @@ def create(marl, server):
     marl("match", "create", "counter", *flags, "--json").json()
 
 
-def agent(server):
-    return Command("agent", HOARDER, "--match", "m", "--server", server.address, "--out", "run")
+def agent(server, *flags):
+    where = ("--match", "m", "--server", server.address, "--out", "run")
+    return Command("agent", HOARDER, *gate(), *where, *flags)
 
 
 def assert_each_step_is_there_once(table):
@@ -82,7 +90,7 @@ def test_train_rides_through_sigkill_and_logs_each_episode_once(serve):
     server = serve()
     flags = ("--steps", STEPS, "--copies", 2, "--checkpoint-every", 50, "--eval-episodes", 0)
     seat, where = ("--seat", f"*={HOARDER}"), ("--server", server.address, "--out", "run")
-    with Command("train", "counter", *seat, *flags, *where, "--json") as training:
+    with Command("train", "counter", *seat, *gate(), *flags, *where, "--json") as training:
         wait_until(has_played(70))
         server.stop(signal.SIGKILL)
         serve()
@@ -108,10 +116,12 @@ def test_after_sigterm_the_match_is_back_and_a_new_process_takes_its_seats(serve
         assert "the server was stopped" in first.result().err
     stopped_at = Run.open(Path("run")).steps()[-1]
     (match,) = listed(marl, server := serve())
-    assert match["steps"] == stopped_at
+    assert (match["steps"], match["free"]) == (stopped_at, ["agent_0"])
 
     Path("gate").touch()
-    second = run("agent", HOARDER, "--match", "m", "--server", server.address, "--out", "again")
+    second = run(
+        "agent", HOARDER, *gate(), "--match", "m", "--server", server.address, "--out", "again"
+    )
     assert second.status == 0
     assert int(Path(f"again/checkpoints/{STEPS}/players/0/weights").read_text()) == STEPS
 
@@ -132,18 +142,59 @@ def test_a_vector_of_seats_is_truncated_by_a_restart_and_plays_on(serve):
         env.close()
 
 
-@pytest.mark.parametrize("place", [b'"has_played"', b'"unfinished"', b'"tickets":', b"PK\1\2"])
-def test_a_damaged_match_is_named_and_kept_and_the_rest_come_back(place, tmp_path, caplog):
+def test_a_restart_from_an_old_snapshot_costs_an_agent_none_of_its_weights(
+    serve, marl, monkeypatch
+):
+    monkeypatch.setenv("MARL_LIMITS", "save_seconds=1000")
+    create(marl, server := serve())
+    with agent(server, "--checkpoint-every", 20) as player:
+        for life in (1, 2):  # Neither is saved, and they must not be taken for each other.
+            wait_until(lambda: Path("run/checkpoints/40").exists())
+            server.stop(signal.SIGKILL)
+            server = serve()
+            wait_until(Path(f"run/before-restart-{life}/checkpoints/20").exists)
+        Path("gate").touch()
+        assert "the later checkpoints are kept as the run" in player.result().err
+    for folder in ("run/before-restart-1", "run/before-restart-2", "run"):
+        last = Run.checkpoint_named_by(folder)
+        assert last.step >= 40
+        assert int(last.read("players/0/weights")) in (last.step - 2, last.step)
+
+
+def test_no_flipped_bit_changes_what_is_read_of_a_stored_match(tmp_path):
+    with marl_server.serve(data=tmp_path) as server, marl_client.connect(server.address) as client:
+        client.create_match("CartPole-v1", name="m", steps=16)
+        client.play(RandomAgent, "m")
+    (file,) = MatchStore(tmp_path / "matches", 60).files()
+    data = file.path.read_bytes()
+
+    def read():
+        stored = file.read(lambda: Spool(None))
+        return stored.snapshot.to_files(), stored.status, stored.results
+
+    whole, refused = read(), 0
+    for at in range(len(data)):
+        file.path.write_bytes(data[:at] + bytes([data[at] ^ (1 << at % 2 * 3)]) + data[at + 1 :])
+        try:
+            assert read() == whole
+        except InputError:
+            refused += 1
+    assert refused > 0.8 * len(data)
+
+
+def test_a_damaged_match_is_named_and_kept_and_the_rest_come_back(tmp_path, caplog):
     with marl_server.serve(data=tmp_path) as server, marl_client.connect(server.address) as client:
         for name in ("hurt", "whole"):
             client.create_match("CartPole-v1", name=name, steps=16)
             client.play(RandomAgent, name)
     (path,) = tmp_path.glob("matches/hurt.*")
     data = bytearray(path.read_bytes())
-    data[data.index(place) + 2] ^= 1
+    data[data.index(b'"unfinished"')] ^= 1
     path.write_bytes(data)
     with marl_server.serve(data=tmp_path) as server:
         (match,) = MatchClient(open_connection(server.address, None)).all()
+        with pytest.raises(InputError, match="Move it away to use the name again"):
+            marl_client.connect(server.address).create_match("CartPole-v1", name="hurt")
     assert (match.settings.name, match.steps, match.HasField("end")) == ("whole", 16, True)
     assert f"the match in {path} was not loaded, and is left there: it is damaged" in caplog.text
     assert path.read_bytes() == data

@@ -83,6 +83,7 @@ class Match:
         ticks.results.recover(stored.results, ticks.steps)
         ticks.void_reason, ticks.warnings = status.void_reason, dict(status.warnings)
         ticks.idle, ticks.unrewarded = list(status.idle_seats), list(status.unrewarded_seats)
+        ticks.warnings.pop("not saved", None)
         self._earlier_seconds = status.seconds
         if status.HasField("end"):
             self._played_out = status.end.reason == pb.End.REASON_FINISHED
@@ -101,6 +102,7 @@ class Match:
         try:
             if self.file:
                 await self.file.write(capture)
+                self.ticks.warnings.pop("not saved", None)
         except ArenaError as error:
             log.error("match %r was not saved: %s", self.settings.name, error)
             self.ticks.warnings["not saved"] = f"a restart of the server would lose work: {error}"
@@ -115,7 +117,9 @@ class Match:
         self, who: Player | list[str], send: Callable[[pb.PlayResponse], None], *, whole: bool
     ) -> Player:
         """Connect a client, as the player that its ticket names or to the seats that it wants."""
-        if self.end and self._restarts and isinstance(who, Player):  # It may have missed its End.
+        if (
+            self.end and self._is_recovered and isinstance(who, Player)
+        ):  # It may have missed its End.
             send(pb.PlayResponse(end=self.end))
             return who
         if self.end:
@@ -196,7 +200,7 @@ class Match:
         name = self.settings.name
         if not self.settings.training:
             raise OutOfOrderError(f"match {name!r} is not training, so it has no snapshots")
-        if not (self._task or self._restarts):
+        if not (self._task or self._is_recovered):
             raise OutOfOrderError(f"match {name!r} has not begun, so it has no snapshot")
         if not (self._task or self.end):
             return await self._capture()
@@ -248,12 +252,12 @@ class Match:
         )
 
     @property
-    def _restarts(self) -> int:
-        return len(self.ticks.results.restarts)
+    def _is_recovered(self) -> bool:
+        return bool(self.ticks.results.epoch)
 
     def _player_for(self, globs: list[str]) -> Player:
         """After a restart, a client that has no ticket may take up a player by naming its seats."""
-        if self._restarts and not self.started:
+        if self._is_recovered and not self.started:
             absent = {tuple(p.seats): p for p in self.roster.players if not p.send}
             seats = select_seats(globs, list(self.env.seats)) if globs else sum(absent, ())
             if seats in absent:
@@ -272,7 +276,7 @@ class Match:
         team, seats = self.roster.team_of(player), self._encoded_seats
         state_space = self.ticks.state_space
         return pb.Start(
-            match=self.settings.name + f"/{self._restarts}" * bool(self._restarts),
+            match=self.settings.name + f"/{self.ticks.results.epoch}" * self._is_recovered,
             env=self._encoded_env,
             seats=[seats[name] for name in player.seats],
             teammates=[seats[name] for name in team if name not in player.seats],

@@ -54,6 +54,7 @@ class MatchRegistry:
         self._holders: dict[bytes, tuple[Match, Player]] = {}
         self._limits, self._closed = pool.limits, False
         self._store: MatchStore | None = None
+        self._unloaded: dict[str, Path] = {}
         self._deleted = asyncio.Event()
         self._past = Counter[str]()  # Deleted matches' counts, less restored ones' starting counts.
 
@@ -68,6 +69,7 @@ class MatchRegistry:
                 await self._recover(file)
             except ArenaError as error:
                 log.error("the match in %s was not loaded, and is left there: %s", file.path, error)
+                self._unloaded[file.name] = file.path
         self._store = store
 
     def get(self, name: str) -> Match:
@@ -106,6 +108,11 @@ class MatchRegistry:
         self._limits.require("matches", count + 1, "delete a match first: one more is")
         if name in self._matches or name in self._opening:
             raise TakenError(f"a match {name!r} exists already. Delete it, or use another name.")
+        if (path := self._unloaded.get(name)) and path.exists():
+            raise TakenError(
+                f"a match {name!r} is in {path}, which was not loaded: the server's log says why. "
+                "Move it away to use the name again."
+            )
         self._opening.add(name)
         try:
             match = await self._open(settings, snapshot)
@@ -143,6 +150,7 @@ class MatchRegistry:
         if file := self.get(name).file:
             file.remove()
         self._close(name, why)
+        logs.event("match deleted", match=name, reason=why)
 
     def _close(self, name: str, why: str) -> None:
         """Forget a match, but leave its file as it is."""
@@ -154,7 +162,6 @@ class MatchRegistry:
         for player in match.roster.players:
             self.update_ticket(match, player)
         self._deleted.set()
-        logs.event("match deleted", match=name, reason=why)
 
     async def reclaim(self) -> None:
         """Until cancelled, delete the matches that have had no player and no calls for long."""
@@ -194,7 +201,6 @@ class MatchRegistry:
         match = await self.restore(stored.snapshot, name, steps=0)
         match.recover(stored)
         match.file = file
-        await match.store()  # Now, so that another restart is told from this one.
         logs.event("match recovered", match=name, steps=match.ticks.steps)
 
     async def _open(self, settings: pb.MatchSettings, snapshot: Snapshot | None) -> Match:

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import random
+import secrets
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from sys import getsizeof
@@ -20,16 +21,17 @@ NAME_LENGTH, MOST_NAMES = 200, 1000
 _PAGE_BYTES = 1 << 20
 _ENTRY_BYTES = getsizeof(b"") + 24  # With its place in the list, and the allocator's rounding.
 _MOST_DROPPED = 4096
-_CURSORS = 1 << 40
-"""A cursor is a position among the entries, plus this for each restart of the server."""
+_CURSORS, _EPOCHS = 1 << 40, 1 << 23
+"""A cursor is a position among the entries, plus the epoch times `_CURSORS`."""
 
 
 class SavedResults(NamedTuple):
+    epoch: int
     first: int
     """The position of the first of `unread`."""
     unread: list[bytes]
-    restarts: list[tuple[int, int]]
-    """For each, the position and the step from which the match went on."""
+    restarts: dict[int, tuple[int, int]]
+    """For each earlier epoch, the position and the step from which the match went on after it."""
 
 
 class EpisodeResults:
@@ -48,7 +50,9 @@ class EpisodeResults:
         self._size = self._dropped = 0
         self._needed = 0  # The cursor of the first entry that may not be dropped.
         self._names = defaultdict[tuple[str, str], set[str]](set)
-        self.restarts: list[tuple[int, int]] = []
+        self.epoch = 0
+        """Drawn anew at each restart of the server. A count would repeat if it was not saved."""
+        self._restarts: dict[int, tuple[int, int]] = {}
 
     @property
     def full(self) -> bool:
@@ -68,23 +72,27 @@ class EpisodeResults:
     def save(self) -> SavedResults:
         """Those that a following reader has yet to get."""
         first = self._needed if self._followed else self._dropped + len(self._entries)
-        return SavedResults(first, self._entries[first - self._dropped :], self.restarts[:])
+        unread = self._entries[first - self._dropped :]
+        return SavedResults(self.epoch, first, unread, self._restarts)
 
     def recover(self, saved: SavedResults, step: int) -> None:
         self._dropped = self._needed = saved.first
         self._entries, self._size = saved.unread, _memory(saved.unread)
-        self.restarts = [*saved.restarts, (saved.first + len(saved.unread), step)]
+        self._restarts = {**saved.restarts, saved.epoch: (saved.first + len(saved.unread), step)}
+        while not self.epoch or self.epoch in self._restarts:
+            self.epoch = secrets.randbelow(_EPOCHS)
 
     def page(self, cursor: int) -> pb.ReadResultsResponse:
         """Asking from a cursor says that the entries before it have been read."""
-        restarts, position = divmod(cursor, _CURSORS)
-        if restarts < len(self.restarts):
-            kept, step = self.restarts[restarts]
+        epoch, position = divmod(cursor, _CURSORS)
+        if self._restarts and epoch != self.epoch:
+            # An epoch that was never saved began from the same snapshot as this one.
+            kept, step = self._restarts.get(epoch) or [*self._restarts.values()][-1]
             page = self._page(max(min(position, kept), self._dropped))
             page.rewound_to = step
         else:
-            page = self._page(cursor - _CURSORS * len(self.restarts))
-        page.cursor += _CURSORS * len(self.restarts)
+            page = self._page(cursor - _CURSORS * self.epoch)
+        page.cursor += _CURSORS * self.epoch
         return page
 
     def _page(self, cursor: int) -> pb.ReadResultsResponse:

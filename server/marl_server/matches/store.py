@@ -21,7 +21,7 @@ from pathlib import Path
 import numpy as np
 from google.protobuf import json_format
 
-from marl.errors import InputError
+from marl.errors import ArenaError, InputError
 from marl.replay.storage import Content
 from marl.system.files import make_folder, replacing, sync, writing
 from marl.v1 import match_pb2 as pb
@@ -59,6 +59,11 @@ class MatchFile:
         self._writing, self._writes, self._is_removed = threading.Lock(), 0, False
 
     @property
+    def name(self) -> str:
+        """Its match's."""
+        return self.path.stem.rpartition(".")[0]
+
+    @property
     def is_due(self) -> bool:
         return time.monotonic() >= self._due
 
@@ -84,7 +89,9 @@ class MatchFile:
             return _decode(files)
         except OSError as error:
             raise InputError(f"it cannot be read: {error.strerror or error}") from None
-        except (zipfile.BadZipFile, json_format.Error, LookupError, ValueError) as error:
+        except ArenaError:
+            raise
+        except Exception as error:  # One bit can ask zipfile for a password, or a decompressor.
             raise InputError(f"it is damaged: {error}") from None
 
     def remove(self) -> None:
@@ -129,12 +136,12 @@ class MatchStore:
 
 
 def _encode(stored: StoredMatch) -> dict[str, Content]:
-    first, unread, restarts = stored.results
+    epoch, first, unread, restarts = stored.results
     recovery = {
         "version": VERSION,
         "status": json_format.MessageToDict(stored.status, preserving_proto_field_name=True),
         "has_played": stored.has_played,
-        "results": {"first": first, "unread": len(unread), "restarts": restarts},
+        "results": {"epoch": epoch, "first": first, "unread": len(unread), "restarts": restarts},
     }
     results = {f"results/{number}": entry for number, entry in enumerate(unread)}
     files = stored.snapshot.to_files() | results
@@ -150,9 +157,10 @@ def _decode(files: dict[str, Content]) -> StoredMatch:
         raise ValueError("it lacks some of its files")
     results = recovery["results"]
     unread = [bytes(files[f"results/{number}"][:]) for number in range(results["unread"])]
+    restarts = {int(epoch): (at, step) for epoch, (at, step) in results["restarts"].items()}
     return StoredMatch(
         Snapshot.from_files(files),
         json_format.ParseDict(recovery["status"], pb.Match()),
-        SavedResults(results["first"], unread, [tuple(each) for each in results["restarts"]]),
+        SavedResults(results["epoch"], results["first"], unread, restarts),
         recovery["has_played"],
     )

@@ -66,9 +66,12 @@ def test_a_match_that_asks_too_much_is_refused(client, limit, env, settings):
         client.create_match(env, name="m", **settings)
 
 
-def test_a_hundred_thousand_agents_are_refused_under_the_cap_on_memory(connection):
-    with over("(worker_bytes|startup_seconds)"):
-        describe(connection, "mpe/simple_spread-v4", {"N": 100_000})
+@pytest.mark.parametrize(
+    ("count", "limit"), [(100_000, "env_count"), (10_000, "(worker_bytes|startup_seconds)")]
+)
+def test_too_many_agents_are_refused_at_once_or_under_the_cap_on_memory(connection, count, limit):
+    with over(limit):
+        describe(connection, "mpe/simple_spread-v4", {"N": count})
 
 
 def test_workers_and_matches_are_counted_over_the_whole_server(client):

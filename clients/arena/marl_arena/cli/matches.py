@@ -100,7 +100,9 @@ def _summary(match: "Match") -> dict[str, Any]:
     state = "playing" if match.started else "waiting"
     if match.HasField("end"):
         state = "finished" if match.end.reason == match.end.REASON_FINISHED else "ended early"
-    held = {seat for player in match.players for seat in player.seats}
+    # Before it begins, or after its server's restart, it also waits for those who have a ticket.
+    present = (player for player in match.players if player.connected or state != "waiting")
+    held = {seat for player in present for seat in player.seats}
     return {
         "name": match.settings.name,
         "env": match.settings.env.id,

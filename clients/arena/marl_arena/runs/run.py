@@ -1,19 +1,20 @@
 """A run's folder, and the settings that it began with."""
 
 import contextlib
+import itertools
 import os
 import re
 import secrets
 import shutil
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 from google.protobuf import json_format
 
-from marl.description import EnvDescription
+from marl.description import EnvDescription, carries_over
 from marl.errors import InputError, NotFoundError, TakenError
 from marl.system.files import locked, writing
 from marl.v1 import env_pb2
@@ -86,12 +87,23 @@ class Run:
             if (self.checkpoints / str(step) / "match.json").exists():
                 self.checkpoint(step).shrink()
 
-    def rewind(self, step: int) -> None:
-        """Drop the metrics and checkpoints after a step, from which its match goes on anew."""
+    def rewind(self, step: int) -> Path | None:
+        """Go back to a step, from which its match goes on anew.
+
+        Later checkpoints move to a run of their own within this one, whose folder is returned.
+        """
+        aside = None
+        if later := [each for each in self.steps() if each > step]:
+            names = (self.path / f"before-restart-{number}" for number in itertools.count(1))
+            aside = replace(self, path=next(path for path in names if not path.exists()))
+            with writing(aside.path):
+                aside.checkpoints.mkdir(parents=True)
+                aside.write_settings()
+                shutil.copyfile(self.metrics, aside.metrics)
+                for each in map(str, reversed(later)):
+                    (self.checkpoints / each).rename(aside.checkpoints / each)
         metrics.cut(self.metrics, step)
-        for later in (each for each in self.steps() if each > step):
-            (self.checkpoints / str(later) / "manifest.json").unlink()
-            shutil.rmtree(self.checkpoints / str(later))
+        return aside.path if aside else None
 
     def _discard_if_empty(self) -> None:
         """Remove a run that has no results, so its folder can be used again. Logs stay."""
@@ -140,6 +152,13 @@ class Run:
 
     def checkpoint(self, step: int) -> Checkpoint:
         return Checkpoint.open(self.checkpoints / str(step), self.env)
+
+    def as_trained(self, env: EnvDescription) -> EnvDescription:
+        """Its env as it is now described, but without masks that training did not have."""
+        then, now = self.env.seats, env.seats
+        fits = then.keys() == now.keys() and all(carries_over(then[s], now[s]) for s in now)
+        has_gained = fits and any(now[s].masked and not then[s].masked for s in now)
+        return replace(env, seats=then) if has_gained else env
 
     def best(self) -> int:
         """The step with the highest score, the later of equals; or the last, if none has one."""

@@ -14,6 +14,7 @@ from marl_arena.agents.lineup import AgentSpec
 from marl_arena.launch.match import HostedMatch
 from marl_arena.runs import metrics, tensorboard
 from marl_arena.runs.checkpoint import SavedAgent, write_checkpoint
+from marl_arena.runs.run import Run
 from marl_arena.training.plan import TrainingPlan
 
 
@@ -26,12 +27,13 @@ class RunWriter:
         self._tensorboard = tensorboard.TensorBoardLogger(plan.run)
         self._saved = match.status.steps
         self._divergence: tuple[int, str] | None = None
+        self._needs_checkpoint = False  # A restart may have cost the last whole one, or one due.
         self.longest_episode = 0
 
     def follow(self, pages: Iterable[pb.ReadResultsResponse]) -> bool:
         """Write new results, and the snapshot if the server holds one. Returns whether it did."""
         self._log(pages)
-        if held := self._match.status.held_snapshot > self._saved:
+        if held := self._needs_checkpoint or self._match.status.held_snapshot > self._saved:
             self._save()
         # Check only up to this step, so that a later NaN cannot discard a good snapshot.
         self._require_finite(self._match.status.steps)
@@ -51,6 +53,7 @@ class RunWriter:
             console.say(f"the last checkpoint is of step {self._saved:,}, in {self._run.path}")
 
     def _save(self) -> None:
+        self._needs_checkpoint = False
         agents = list(map(saved_agent, self._specs, self._match.status.players))
         folder, snapshot = self._run.checkpoints, self._match.snapshot
         self._saved = self._retry(
@@ -84,10 +87,17 @@ class RunWriter:
             self._divergence = self._divergence or _divergence(page)
 
     def _rewind(self, step: int) -> None:
-        console.say(f"the server has restarted, and goes on from step {step:,}")
-        self._run.rewind(step)
+        rewind(self._run, step)
         tensorboard.rewrite(self._run)
         self._saved, self._divergence = min(self._saved, step), None
+        self._needs_checkpoint = step > 0
+
+
+def rewind(run: Run, step: int) -> None:
+    """Take a run back to where its match is after the server's restart, and say so."""
+    console.say(f"the server has restarted, and goes on from step {step:,}")
+    if aside := run.rewind(step):
+        console.say(f"the later checkpoints are kept as the run {aside}")
 
 
 def _divergence(page: pb.ReadResultsResponse) -> tuple[int, str] | None:

@@ -32,6 +32,7 @@ from marl_arena.runs import metrics, plots, tensorboard
 from marl_arena.runs.checkpoint import SavedAgent, write_checkpoint
 from marl_arena.runs.run import Run
 from marl_arena.training.plan import default_period
+from marl_arena.training.run_writer import rewind
 from marl_client.client import open_connection, open_stream
 from marl_client.play import play
 from marl_client.services import require_whole
@@ -158,9 +159,9 @@ class _PlayerLogger:
         self._bar = self._stack.enter_context(bar)
 
     def on_rows(self, step: int, rows: list[Rows]) -> None:
-        before, self.step, self._agent, now = self.step, step, self._newest, time.monotonic()
-        if self._run and self._start.training and before:
-            self._save_if_due(self._run, before)
+        if self._run and self._start.training and self.step:
+            self._keep_up(self._run, step)
+        self.step, self._agent, now = step, self._newest, time.monotonic()
         self._began = self._began or now
         for some in rows:
             total, final = self.returns_so_far[some.seat], ~some.acts
@@ -198,15 +199,14 @@ class _PlayerLogger:
         except Exception as error:
             console.say(f"no last checkpoint was saved: {error}")
 
-    def _save_if_due(self, run: Run, before: int) -> None:
-        """Save at each multiple of the period, and drop what a restored match plays again."""
-        period = self._period
-        if period is None:
-            period = default_period(self._start.steps or self.step)
-        if self.step < before:
-            self._flush()
-            run.rewind(self.step)
-        if self.step < before or (period and before // period < self.step // period):
+    def _keep_up(self, run: Run, step: int) -> None:
+        """Save at each multiple of the period, and on both sides of the server's restart."""
+        period = default_period(self._start.steps or step) if self._period is None else self._period
+        if is_new := self._agent is not self._newest:
+            self._save(run)
+            rewind(run, step)
+        if is_new or (period and self.step // period < step // period):
+            self.step, self._agent = step, self._newest
             self._save(run)
 
     def _save(self, run: Run) -> None:
