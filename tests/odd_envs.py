@@ -76,6 +76,7 @@ SHOWN = {
     "fraction": (Box(0, 1, (2,), np.uint8), [0, 0], np.float32([1, 0.25])),
     "wrapped": (Box(0, 255, (2,), np.uint8), [0, 0], np.array([1, 300])),
     "half choice": (Discrete(3), 0, 1.5),
+    "timestamp": (Box(0, 2e9, (1,)), [0], np.array([1_700_000_001.0])),
     "nan": (Box(-1, 1, (2,)), [0, 0], [0, np.nan]),
     "infinity": (Dict(x=Box(-1, 1, (2,))), {"x": [0, 0]}, {"x": [-np.inf, 0]}),
     "no such choice": (Discrete(3, start=1), 1, 4),
@@ -201,6 +202,46 @@ class Communal(Short):
         return float(self.position[0])
 
 
+LEDGER = {"moves": 0}
+
+
+class Borrower(Short):
+    """Counts its moves in a dict that is a global, or a default argument."""
+
+    def __init__(self, is_global, default={"moves": 0}):  # noqa: B006
+        super().__init__()
+        self.held = None if is_global else default
+
+    def pay(self, action):
+        (self.held or LEDGER)["moves"] += 1
+        return 1.0
+
+
+class Stubborn(Short):
+    """Draws from a generator with a fixed seed: in every step, or only for its `layout`."""
+
+    def __init__(self, layout=False):
+        super().__init__()
+        self.rng = np.random.default_rng(42)
+        self.wage = self.rng.random() if layout else None
+
+    def pay(self, action):
+        return self.wage or self.rng.random()
+
+
+class Guesser(Short):
+    """Pays 1 if a generator that has the episode's seed foretells the global one."""
+
+    def reset(self, seed=None, options=None):
+        self.own = random.Random(seed), np.random.RandomState(seed)
+        return super().reset(seed=seed)
+
+    def pay(self, action):
+        return float(
+            self.own[0].random() == random.random() or self.own[1].rand() == np.random.rand()
+        )
+
+
 class Centred(gymnasium.ObservationWrapper):
     def __init__(self, env):
         super().__init__(env)
@@ -236,6 +277,17 @@ class Misfit(Short):
         return [True] * 5
 
 
+class Cornered(Short):
+    """Allows nothing at its second move, and has no mask for the row that it is truncated at."""
+
+    def action_masks(self):
+        return [[True, False], [False, False], [False, True]][self.moves]
+
+    def step(self, action):
+        observation, reward, over, _, info = super().step(action)
+        return observation, reward, False, over, info
+
+
 class FussyPair(ParallelEnv):
     """Each agent may only give its own number."""
 
@@ -243,9 +295,10 @@ class FussyPair(ParallelEnv):
     possible_agents = (0, 1)
     render_mode = None
 
-    def __init__(self, by_agent):
+    def __init__(self, form):
         masks = {agent: np.arange(2) == agent for agent in self.possible_agents}
-        self.action_masks = (lambda agent: masks[agent]) if by_agent else (lambda: masks)
+        forms = {"argument": lambda agent: masks[agent], "dict": lambda: masks}
+        self.action_masks = forms.get(form, lambda: list(masks.values()))
 
     def observation_space(self, agent):
         return Discrete(1)

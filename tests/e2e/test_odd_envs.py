@@ -76,9 +76,9 @@ def test_max_episode_steps_cuts_a_tournaments_games(tmp_path):
 def test_the_closing_evaluation_cuts_off_endless_episodes_and_plays_no_more(tmp_path, monkeypatch):
     monkeypatch.setattr(evaluator, "ENDLESS_STEPS", 50)
     trained = train("Short", tmp_path, kw={"length": None}, eval_episodes=100)
-    assert (trained.evaluation.episodes, trained.evaluation.total.mean) == (16, 50)
+    assert (trained.evaluation.episodes, trained.evaluation.total.mean) == (16, 51)
     (warning,) = trained.warnings
-    assert "16 of 16 evaluation episodes had not ended after 50 steps and were cut off" in warning
+    assert "16 of 16 evaluation episodes were cut off at 51 steps" in warning
     assert "--max-episode-steps" in warning
 
 
@@ -111,6 +111,8 @@ def test_a_run_that_cannot_have_learnt_says_why(name, options, reason, tmp_path)
         ([0.1, 0.2, -0.3], [0, 0, 0], False, 0),
         ([1e6 + 0.1, -1e6], [0.1, 0], False, 0),
         ([0.1, 0.2], [0.3, 0], True, 0),
+        ([0.1 + 0.2 - 0.3], [0.3 - 0.2 - 0.1], False, 0),
+        ([9.99999999999998], [9.999999999999996], False, 0),
         ([5e7, 0], [5e7, 1], False, 2),
         ([1e15, 0], [1e15, 1], False, 2),
         ([1e-12, 0], [2e-12, 0], False, 2),
@@ -143,6 +145,24 @@ def test_numbers_keep_their_significant_digits(value, shown):
 def test_a_number_out_of_range_is_refused(options, error):
     with pytest.raises(InputError, match=error):
         marl_arena.evaluate("CartPole-v1", seat={"*": "random"}, **options)
+
+
+def test_a_run_that_was_trained_without_action_masks_goes_on_without_them(tmp_path):
+    source = (
+        "from tests.odd_envs import Short\n"
+        "class Env(Short):\n"
+        "    def pay(self, action): return float(action)\n"
+    )
+    (file := tmp_path / "env.py").write_text(source)
+    (bot := tmp_path / "bot.py").write_text("def act(observation, mask): return 1")
+    options = {"trust": True, "progress": False}
+    folder = tmp_path / "run"
+    marl_arena.train(f"{file}:Env", seat={"*": bot}, steps=64, eval_episodes=2, out=folder)
+    file.write_text(f"{source}    def action_masks(self): return [True, False]\n")
+    resumed = marl_arena.train(resume=folder, steps=128, **options)
+    evaluated = marl_arena.evaluate(folder, **options)
+    assert resumed.evaluation.total.mean == evaluated.total.mean == 3
+    assert "action_masks() is not used" in evaluated.warnings[0]
 
 
 def test_taxis_mask_is_only_advice(tmp_path):

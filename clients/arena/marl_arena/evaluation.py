@@ -17,6 +17,7 @@ from marl.batch import Array
 from marl.description import EnvDescription
 from marl.errors import NotFoundError
 from marl.system.files import replacing
+from marl.v1 import env_pb2
 from marl.v1 import match_pb2 as pb
 from marl.wire.envs import encode_described
 from marl.wire.tensors import decode_tensor
@@ -63,7 +64,7 @@ def evaluate(
     There are 100 episodes by default or, with a `human`, 3.
     """
     options = ServerOptions.of(locals())
-    text, checkpoint, kwargs = os.fspath(target), None, dict(kw or {})
+    text, run, checkpoint, kwargs = os.fspath(target), None, None, dict(kw or {})
     if Run.is_named_by(text):
         run, checkpoint = Run.named_by(text), Run.checkpoint_named_by(text)
         name, kwargs = run.env.id, {**run.env.kwargs, **kwargs}
@@ -86,6 +87,7 @@ def evaluate(
         records = stack.enter_context(replacing(Path(record))) if record else None
         connection = stack.enter_context(connect(options, factories))
         env = describe(connection, name, kwargs, max_episode_steps)
+        env = run.as_trained(env) if run else env
         specs = lineup.from_flags(env, seat or {}, group or {})
         if checkpoint:
             specs += lineup.from_checkpoint(checkpoint, env, lineup.free_seats(env, specs))
@@ -122,8 +124,9 @@ def play(
     `on_poll` is called a few times a second, and may raise to end the evaluation.
     """
     settings.name = unique_name("eval")
-    settings.env.CopyFrom(encode_described(env))
-    settings.env.max_episode_steps = cut_off or settings.env.max_episode_steps
+    settings.env.CopyFrom(as_described(env))
+    if cut_off:
+        settings.env.max_episode_steps = cut_off
     settings.copies = min(settings.copies or limit_copies(_COPIES, env), settings.episodes)
     warnings = warnings or console.Warnings(progress)
     played = _PlayedEpisodes(settings.copies, cut_off, records)
@@ -140,8 +143,8 @@ def play(
     lengths, returns = played.in_order()
     if cut := np.count_nonzero(lengths == cut_off):
         warnings.add(
-            f"{cut:,} of {len(lengths):,} evaluation episodes had not ended after {cut_off:,} "
-            "steps and were cut off, so no more were played. Give --max-episode-steps.",
+            f"{cut:,} of {len(lengths):,} evaluation episodes were cut off at {cut_off:,} steps, "
+            "so no more were played. Give --max-episode-steps.",
             cause="cut off",
         )
     played.write_records(until=settings.episodes)
@@ -202,6 +205,13 @@ class _PlayedEpisodes:
         order = episode.argsort()
         order = order[episode[order] < self._rounds_wanted * self._copies]
         return length[order], returns[order]
+
+
+def as_described(env: EnvDescription) -> env_pb2.Env:
+    """The env for a match. If the description is a run's that has no masks, it gets none."""
+    message = encode_described(env)
+    message.ignore_action_masks = not any(seat.masked for seat in env.seats.values())
+    return message
 
 
 def limit_copies(copies: int, env: EnvDescription) -> int:

@@ -107,7 +107,9 @@ def _from_run(
     settings, line = match_settings(episodes=1, seed=seed, record=True), io.BytesIO()
     factories = options.stored_factories(run.env.id, run.factory, run.path, trust)
     with connect(options, factories) as connection:
-        env = describe(connection, run.env.id, run.env.kwargs)
+        env = run.as_trained(
+            describe(connection, run.env.id, run.env.kwargs, run.env.max_episode_steps)
+        )
         specs = lineup.from_checkpoint(checkpoint, env, lineup.free_seats(env, []))
         lineup.resolve(env, specs, {}, "auto", trust)
         with evaluation.log_folder() as folder:

@@ -54,5 +54,6 @@ class Normaliser:
         _, mean, variance = self.moments = moments
         # Relative, so that any units will do. A constant feature is only shifted.
         scale = np.where(variance > (1e-12 * mean) ** 2, variance, 1.0) ** -0.5
-        self._scale = np.where(self._is_unit, np.maximum(_LEAST_UNIT_DEVIATION * scale, 1), scale)
-        self._mean, self._centre = mean, mean * self._is_unit
+        is_unit = self._is_unit & (mean**2 + variance <= 2)  # An env need not keep to its bounds.
+        self._scale = np.where(is_unit, np.maximum(_LEAST_UNIT_DEVIATION * scale, 1), scale)
+        self._mean, self._centre = mean, mean * is_unit

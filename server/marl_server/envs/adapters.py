@@ -213,6 +213,7 @@ class AecAdapter(EnvAdapter):
                 if not self._overrides_last:
                     self._rewards.settle(agent, self._last_reward(agent), listener)
                 self._report(agent, listener)
+            self._rewards.compare(agent, listener)
 
     def _find_mover(self, listener: StepListener) -> None:
         """Step the agents that are done with None, then report the agent that moves next."""

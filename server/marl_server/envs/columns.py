@@ -3,6 +3,7 @@
 import math
 import reprlib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -54,28 +55,32 @@ class ObservationReader:
         return spaces.nest(self._space, (self._column(*each, episodes) for each in columns))
 
     def _read_leaf(self, leaf: Leaf, value: Any) -> Array:
+        """Numbers keep their own dtype, for `_column` to cast them and compare."""
+        is_numbers = type(value) is np.ndarray and value.dtype.kind in "biuf"
         try:
-            array = np.array(value, leaf.dtype, order="C")
+            array: Array = value.copy() if is_numbers else np.array(value, leaf.dtype, order="C")
         except (OverflowError, TypeError, ValueError):
             raise self._mismatch(leaf.path, leaf.space, _abbreviated(value)) from None
         if array.shape != leaf.shape:
             raise self._mismatch(leaf.path, leaf.space, f"has the shape {array.shape}")
-        if leaf.dtype.kind in "biu" and getattr(value, "dtype", type(value)) != leaf.dtype:
-            given = np.array(value, order="C")  # For `_column` to cast, and compare.
-            return given if given.dtype.kind in "biuf" else array
-        return array
+        if is_numbers or type(value) is int or leaf.dtype.kind == "U":
+            return array
+        given = np.array(value, order="C")
+        return given if given.dtype.kind in "biuf" else array
 
     def _column(self, position: int, values: tuple[Array, ...], episodes: tuple[int, ...]) -> Array:
         leaf, column = self._leaves[position], np.array(values)
         if column.dtype != leaf.dtype:
-            with np.errstate(invalid="ignore"):
+            with np.errstate(invalid="ignore", over="ignore"):
                 given, column = column, column.astype(leaf.dtype)
-            if "cast" not in self._warnings and np.count_nonzero(changed := given != column):
+                # A float is expected to round, but not to lose a whole unit's worth.
+                changed = abs(given - column) > 0.5 if leaf.dtype.kind == "f" else given != column
+            if "cast" not in self._warnings and np.count_nonzero(changed):
                 row, where, value = spaces.locate(leaf, given, changed)
                 self._warnings["cast"] = (
                     f"episode {episodes[row]}: {self._what}{where} is {value!s}, and the cast to "
                     f"{spaces.brief(leaf.space)} loses that value: agents see "
-                    f"{column[changed][0]}. Give the space a dtype that can hold it."
+                    f"{column[changed][0]!s}. Give the space a dtype that can hold it."
                 )
         if "invalid" not in self._warnings and (
             invalid := self._validators[position].first_invalid(column)
@@ -98,7 +103,7 @@ class Columns:
         states: ObservationReader | None,
         warnings: dict[str, str],
     ) -> None:
-        self.seat = seat
+        self.seat, self._warnings = seat, warnings
         self._grant_info = grant_info
         self._states = states
         self._observations = ObservationReader(
@@ -137,7 +142,7 @@ class Columns:
             holder = observation if self._mask_in_observation else info
             given = holder.get(MASK) if holder else None
             if given is None and mask_of and not terminated:
-                given = mask_of()
+                given = self._from_method(mask_of, place[1], acts)
             mask = self._read_mask(given, acts)
         elif info and self._mask_size and MASK in info:
             raise ApiViolation(f"{self.seat.name}'s info has an {MASK}, but reset() gave none")
@@ -178,6 +183,20 @@ class Columns:
         if not terminated:
             raise ApiViolation(f"it gave {self.seat.name} no observation")
         return blank(self.seat.observation_space)
+
+    def _from_method(self, mask_of: Callable[[], Any], episode: int, acts: bool) -> Array | None:
+        """Such an env was not written for us, so it is held only to what sb3-contrib asks."""
+        if not acts:
+            with suppress(Exception):  # Nothing else calls it once an episode is over.
+                return self._read_mask(mask_of(), acts=False)
+            return None
+        if self._allows_an_action(mask := self._read_mask(mask_of(), acts=False)):
+            return mask
+        self._warnings.setdefault(
+            "empty mask",
+            f"episode {episode}: action_masks() gives {self.seat.name} no action, so all are legal",
+        )
+        return None
 
     def _read_mask(self, given: Any, acts: bool) -> Array:
         if given is None:

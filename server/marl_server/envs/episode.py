@@ -13,7 +13,10 @@ from marl_server.envs.adapters import Agent, ApiViolation, Info, as_float
 from marl_server.envs.columns import Columns
 from marl_server.envs.interface import Episodes
 
-_FLOAT32_EPSILON, _FLOAT64_EPSILON = 2.0**-23, 2.0**-52
+# Relative errors. An env may have added up many numbers for one reward.
+_FLOAT32_ERROR, _FLOAT64_ERROR = 2.0**-22, 2.0**-44
+_LEAST_ERROR = 2.0**-51
+"""What is left when two numbers near 1 that should be equal are subtracted."""
 
 
 @dataclass(slots=True)
@@ -132,7 +135,7 @@ class Episode:
 
 
 def _rounding_error(reward: float) -> float:
-    """How far a reward may be from the number that was meant, after an operation or two.
+    """How far a reward may be from the number that was meant.
 
     A whole number, or a short binary fraction such as 0.25, is exact. Any other that a float32 can
     hold was most likely computed in one.
@@ -140,7 +143,7 @@ def _rounding_error(reward: float) -> float:
     if (reward * 1024).is_integer():
         return 0.0
     is_single = (math.frexp(reward)[0] * 2**24).is_integer()
-    return abs(reward) * (_FLOAT32_EPSILON if is_single else _FLOAT64_EPSILON)
+    return _LEAST_ERROR + abs(reward) * (_FLOAT32_ERROR if is_single else _FLOAT64_ERROR)
 
 
 def summarise(episodes: Sequence[Episode]) -> Episodes:

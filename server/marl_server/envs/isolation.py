@@ -5,21 +5,25 @@ import pickle
 import random
 import re
 import sys
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from copy import deepcopy
 from functools import partial
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
+from pettingzoo import AECEnv, ParallelEnv
 
 from marl_server.envs.adapters import ApiViolation, EnvAdapter, TupleAdapter, adapt, layers
 
 _TRIAL_STEPS = 1_000
-_WATCH_TICKS, _GENERATOR_TICKS = (1, 10, 100), 100
+_WATCH_TICKS, _GENERATOR_TICKS = (1, 10, 100, 1_000), 100
 _FINGERPRINT_BYTES = 1 << 20
-_STATISTIC = re.compile(r"(^|_)(rms|means?|var|variance|std)(_|$)")
+_STATISTIC = re.compile(r"(^|_)(rms|means?|var|variance|std|mu|sigma)(_|$)")
+_NOT_STATE = (gymnasium.Space, gymnasium.Env, AECEnv, ParallelEnv, ModuleType)
 _LIBRARIES = ("abc", "builtins", "gymnasium", "pettingzoo", "typing")
 
 
@@ -53,8 +57,12 @@ class Isolation:
 
     def before_tick(self) -> None:
         if self._watches and not self._ticks:
-            env = next(iter(self._envs.values()))
-            shared = _class_attributes(env) if len(self._envs) > 1 else ()
+            env, *others = self._envs.values()
+            shared = (
+                [*_shared_state(env, others[0]), *_twin_generators(env, others[0])]
+                if others
+                else []
+            )
             self._watched = [(w, fingerprint(w.read())) for w in (*_statistics(env), *shared)]
         self._ticks += 1
 
@@ -112,8 +120,9 @@ class GlobalGenerators:
     def seed(self, seed: int) -> dict[str, Any]:
         """Seed them for an episode, and return their states."""
         self._trial += bool(self._trial)  # The reset is not one of its steps.
-        for generator in self._swapped.values():
-            generator.seed(seed % 2**32)
+        for name, generator in self._swapped.items():
+            # Not the seed itself, or one would repeat a generator that the env seeds with it.
+            generator.seed(zlib.crc32(f"{name} {seed}".encode()))
         return self._states()
 
     def run(self, states: dict[str, Any], call: Callable[..., None], *arguments: Any) -> None:
@@ -163,26 +172,20 @@ def _global_generators(env: Any) -> Iterator[tuple[str, _Generator]]:
     for kind in _own_classes(env):
         module = sys.modules.get(kind.__module__)
         for name, value in {**getattr(module, "__dict__", {}), **vars(kind)}.items():
-            if generator := _as_generator(value, name):
+            if generator := _as_generator(value):
                 yield name, generator
 
 
-def _as_generator(value: object, name: str) -> _Generator | None:
-    """Its name enters its seeds, so that two generators do not give the same numbers."""
+def _as_generator(value: object) -> _Generator | None:
     if type(value) is random.Random:
-        return _Generator(lambda seed: value.seed(f"{name} {seed}"), value.getstate, value.setstate)
+        return _Generator(value.seed, value.getstate, value.setstate)
     if isinstance(value, np.random.RandomState):
-        seed_state = value.seed
-        return _Generator(
-            lambda seed: seed_state([seed, *name.encode()]), value.get_state, value.set_state
-        )
+        return _Generator(value.seed, value.get_state, value.set_state)
     if isinstance(value, np.random.Generator):
         bits = value.bit_generator
         set_state = partial(setattr, bits, "state")
         return _Generator(
-            lambda seed: set_state(type(bits)([seed, *name.encode()]).state),
-            lambda: bits.state,
-            set_state,
+            lambda seed: set_state(type(bits)(seed).state), lambda: bits.state, set_state
         )
     return None
 
@@ -199,27 +202,57 @@ def _statistics(env: Any) -> Iterator[_Watched]:
     *wrappers, base = layers(env)
     for layer in (*wrappers, base):
         for name, value in vars(layer).items():
-            is_known = type(value).__name__ == "RunningMeanStd"
+            is_known, kind = type(value).__name__ == "RunningMeanStd", type(layer).__name__
             if is_known or (layer is not base and _STATISTIC.search(name)):
-                kind = type(layer).__name__
-                text = (
+                yield _Watched(
+                    partial(getattr, layer, name, None),
+                    f"{'' if is_known else 'likely '}statistics of {kind}",
                     f"{kind} keeps running statistics ({name}), which are not saved with a run. "
-                    "Each copy starts its own anew, so results depend on the number of copies. "
-                    "Leave that out: the built-in learners normalise observations themselves."
+                    "Each copy starts its own anew, so if they scale observations or rewards, "
+                    "results depend on the number of copies. The built-in learners normalise "
+                    "observations themselves.",
                 )
-                yield _Watched(partial(getattr, layer, name, None), f"statistics of {kind}", text)
 
 
-def _class_attributes(env: Any) -> Iterator[_Watched]:
+def _shared_state(env: Any, other: Any) -> Iterator[_Watched]:
+    """The data of its classes and modules, and any object that both instances hold."""
+    found: dict[str, Callable[[], object]] = {}
+    for one, two in zip(layers(env), layers(other), strict=False):
+        for name, value in vars(one).items():
+            if value is vars(two).get(name):
+                found[f"the attribute {name}"] = partial(lambda held: held, value)
     for kind in _own_classes(env):
-        for name, value in vars(kind).items():
-            is_data = not (name.startswith("__") or hasattr(value, "__get__"))
-            if is_data and not (isinstance(value, gymnasium.Space) or _as_generator(value, name)):
+        module = sys.modules.get(kind.__module__, kind)
+        for label, owner in (
+            (f"the class attribute {kind.__name__}.", kind),
+            ("the global ", module),
+        ):
+            names = (name for name in vars(owner) if not name.startswith("__"))
+            found |= {label + name: partial(vars(owner).get, name) for name in names}
+    for label, read in found.items():
+        value = read()
+        is_code = callable(value) or hasattr(type(value), "__get__")
+        if not (is_code or isinstance(value, _NOT_STATE) or _as_generator(value)):
+            text = (
+                f"{label} changes in play, and copies of the env share it. If it is part of an "
+                "episode's state, give each instance its own."
+            )
+            yield _Watched(read, "shared state", text)
+
+
+def _twin_generators(env: Any, other: Any) -> Iterator[_Watched]:
+    """Those that are alike in two copies, although they were reset with different seeds."""
+    for one, two in zip(layers(env), layers(other), strict=False):
+        for name, value in vars(one).items():
+            ours, theirs = _as_generator(value), _as_generator(vars(two).get(name))
+            if not (ours and theirs) or value is vars(two)[name]:
+                continue
+            if fingerprint(ours.get_state()) == fingerprint(theirs.get_state()):
                 text = (
-                    f"the class attribute {kind.__name__}.{name} changes in play, and copies of "
-                    "the env share it. If it is part of an episode's state, set it on self."
+                    f"its generator {name} gives every copy the same numbers, so their episodes "
+                    "are not independent. Seed it from the seed of reset()."
                 )
-                yield _Watched(partial(getattr, kind, name, None), "class attribute", text)
+                yield _Watched(ours.get_state, "twin generators", text)
 
 
 def _own_classes(env: Any) -> list[type]:

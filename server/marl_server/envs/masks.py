@@ -9,7 +9,7 @@ from gymnasium.spaces import Dict
 
 from marl.batch import Array
 from marl.spaces import Space
-from marl_server.envs.adapters import Agent, EnvAdapter, TupleAdapter, layers
+from marl_server.envs.adapters import Agent, EnvAdapter, GymnasiumAdapter, layers
 
 MASK = "action_mask"
 
@@ -29,7 +29,7 @@ def mask_method(adapter: EnvAdapter) -> Callable[[Agent], Any] | None:
         return None
     if adapter.api != "gymnasium" and inspect.signature(method).parameters:
         return method
-    in_order = list(adapter.spaces()) if isinstance(adapter, TupleAdapter) else None
+    agents, is_one_agents = list(adapter.spaces()), isinstance(adapter, GymnasiumAdapter)
 
     def mask_of(agent: Agent) -> Any:
         if adapter.api == "aec" and agent != adapter.env.agent_selection:
@@ -37,7 +37,8 @@ def mask_method(adapter: EnvAdapter) -> Callable[[Agent], Any] | None:
         masks: Any = method()
         if isinstance(masks, Mapping):
             return masks.get(agent)
-        return masks[in_order.index(agent)] if in_order else masks
+        has_one_each = not is_one_agents and len(masks) == len(agents) and np.ndim(masks[0])
+        return masks[agents.index(agent)] if has_one_each else masks
 
     return mask_of
 

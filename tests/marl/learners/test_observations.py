@@ -57,6 +57,12 @@ def test_a_number_with_a_unit_range_is_only_stretched_and_only_if_it_hardly_vari
     np.testing.assert_allclose(normaliser(values), [[0.2, 0.4], [0.8, 0.6]])
 
 
+def test_a_number_far_outside_its_unit_range_is_standardised():
+    normaliser, values = Normaliser(Box(0, 1, (1,))), np.array([[11.0], [29.0]])
+    normaliser.fit(values)
+    np.testing.assert_allclose(normaliser(values), [[-1], [1]])
+
+
 @pytest.mark.parametrize(("low", "high"), [(9e4, 9.01e4), (-1e-6, 1e-6)])
 def test_readings_of_any_scale_are_learnt_from(algorithm, low, high):
     seat = replace(SEATS[algorithm], observation_space=Box(low, high, (1,)), masked=False)

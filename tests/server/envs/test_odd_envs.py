@@ -45,6 +45,7 @@ def shown(config, copies, episodes=4):
         ("fraction", "[1] is 0.25, and the cast to Box(0, 1, (2,), uint8) loses that value"),
         ("wrapped", "[1] is 300, and the cast to Box(0, 255, (2,), uint8) loses that value"),
         ("half choice", " is 1.5, and the cast to Discrete(3) loses that value: agents see 1."),
+        ("timestamp", "[0] is 1700000001.0, and the cast to Box(0, 2e+09, (1,), float32) loses"),
         ("nan", "[1] is NaN"),
         ("infinity", "/x[0] is -inf"),
         ("no such choice", " is 4, outside Discrete(3, start=1)"),
@@ -131,6 +132,31 @@ def test_a_class_attribute_that_copies_share_is_named():
     assert warnings(odd("Communal"), copies=1) == []
 
 
+@pytest.mark.parametrize(
+    ("is_global", "named"), [(True, "global LEDGER"), (False, "attribute held")]
+)
+def test_an_object_that_copies_share_and_change_is_named(is_global, named):
+    (warning,) = warnings(odd("Borrower", is_global=is_global))
+    assert f"the {named} changes in play" in warning
+
+
+def test_a_generator_with_a_fixed_seed_is_named_only_if_play_draws_from_it():
+    (warning,) = warnings(odd("Stubborn"))
+    assert "its generator rng gives every copy the same numbers" in warning
+    assert warnings(odd("Stubborn", layout=True)) == []
+
+
+def test_a_global_generator_does_not_repeat_one_that_has_the_episodes_seed():
+    assert returns(odd("Guesser")) == [{SEAT: 0}] * 4
+
+
+def test_an_action_masks_method_may_allow_nothing_and_fail_once_the_episode_is_over():
+    rows = hosted(odd("Cornered"), schedule())[0].rows[SEAT]
+    assert [row.mask.tolist() for row in rows] == [[1, 0], [1, 1], [0, 1], [1, 1]]
+    (warning,) = warnings(odd("Cornered"))
+    assert "action_masks() gives agent_0 no action" in warning
+
+
 def by_last(env):
     totals = dict.fromkeys(env.possible_agents, 0)
     env.reset()
@@ -213,7 +239,7 @@ def test_a_very_long_episode_names_the_flag_unless_there_is_a_time_limit():
     "config",
     [
         *(odd("Fussy", api) for api in APIS),
-        *(odd("FussyPair", by_agent=by_agent) for by_agent in (False, True)),
+        *(odd("FussyPair", form=form) for form in ("argument", "dict", "list")),
     ],
 )
 def test_an_action_masks_method_gives_the_masks(config):

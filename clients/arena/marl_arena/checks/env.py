@@ -30,6 +30,8 @@ _BUILD_SECONDS = 120.0
 _LATER_RULES = ("steps", "observations", "endings", "seeds", "copies", "rewards")
 _PAIR_TICKS, _STALL_TRIES = 200, 4
 _FAR_FROM_UNIT = 1_000
+_SURE_CAUSES = ("statistics", "twin generators")
+_LIKELY_CAUSES = ("likely statistics", "same instance", "shared state")
 
 
 @dataclass
@@ -282,13 +284,11 @@ async def _copies(
     except ArenaError as error:
         return Finding("copies", "fail", f"with two copies in one process: {error}")
     warnings = alone.warnings | pair.warnings
-    if statistics := [text for cause, text in warnings.items() if cause.startswith("statistics")]:
-        return Finding("copies", "fail", "\n".join(statistics))
+    if faults := [text for cause, text in warnings.items() if cause.startswith(_SURE_CAUSES)]:
+        return Finding("copies", "fail", "\n".join(faults))
     if text := warnings.get("global generator"):
         return Finding("copies", "note", f"{text} A match gives each episode its own state of it.")
-    suspects = [
-        warnings[cause] for cause in ("same instance", "class attribute") if cause in warnings
-    ]
+    suspects = [text for cause, text in warnings.items() if cause.startswith(_LIKELY_CAUSES)]
     if repeats and (what := _first_difference(alone, pair)):
         detail = f"{what} differs while another copy is in play. Keep an episode's state on self."
         return Finding("copies", "fail", "\n".join([detail, *suspects]))

@@ -90,7 +90,8 @@ class CheckpointEvaluator:
             players.append(AgentSpec(tuple(rest), names.parse("random")))
         settings = match_settings(episodes=self._episodes, seed=seed)
         settings.workers, settings.no_fast = plan.settings.workers, plan.settings.no_fast
-        cut_off = None if env.has_time_limit else max(ENDLESS_STEPS, 2 * self.longest_episode)
+        # One more, since an env may end its own episodes at that very number.
+        cut_off = None if env.has_time_limit else max(ENDLESS_STEPS, 2 * self.longest_episode) + 1
         return evaluation.play(
             plan.connection,
             env,

@@ -16,7 +16,7 @@ from marl.learners import ALGORITHMS
 from marl.learners.settings.requirements import is_readable
 from marl.system.files import locked
 from marl.v1 import match_pb2 as pb
-from marl.wire.envs import decode_groups, encode_described, encode_groups
+from marl.wire.envs import decode_groups, encode_groups
 from marl.wire.play import encode_request
 from marl_arena import evaluation
 from marl_arena.agents import lineup, names
@@ -130,7 +130,7 @@ def complete(
     default = min((algorithm.copies for algorithm in algorithms), default=_COPIES)
     default = 1 if lineup.has_human(specs) else default
     settings.copies = settings.copies or evaluation.limit_copies(default, env)
-    settings.env.CopyFrom(encode_described(env))
+    settings.env.CopyFrom(evaluation.as_described(env))
     settings.grant_state = is_readable(env.state_space) and any(a.uses_state for a in algorithms)
     joint = [name for spec in specs if lineup.wants_joint_table(spec) for name in spec.seats]
     if joint and env.api == "aec":

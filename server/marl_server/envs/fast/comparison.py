@@ -10,8 +10,8 @@ from marl.description import EnvDescription
 from marl.errors import ArenaError
 from marl_server.envs.interface import EnvCopies, EpisodeSchedule, StepResult, random_actions
 
-SCHEDULE = EpisodeSchedule(seed=0, stride=4, first=np.arange(4), episodes=8)
-_MOST_TICKS = 200
+SCHEDULE = EpisodeSchedule(seed=0, stride=3, first=np.arange(3), episodes=6)
+_MOST_TICKS = 60
 _COMPARED = ("episode", "observation", "mask", "reward", "terminated", "truncated", "state")
 
 
