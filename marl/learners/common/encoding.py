@@ -90,11 +90,19 @@ class Encoder:
     """
 
     def __init__(
-        self, space: Space, device: str, *, normalise: bool = False, what: str = "observation"
+        self,
+        space: Space,
+        device: str,
+        *,
+        normalise: bool = False,
+        agent_ids: int = 0,
+        what: str = "observation",
     ) -> None:
+        """With `agent_ids`, the features end with the seat, one-hot among that many."""
         self._space, self._device, self._what = space, device, what
         seen = inputs(space)
-        self.leaves = list(seen.values())
+        self._ids = DiscreteLayout(Discrete(agent_ids)) if agent_ids else None
+        self.leaves: list[Space] = [*seen.values(), *([Discrete(agent_ids)] if agent_ids else [])]
         """The spaces whose features lie side by side, each flattened."""
         self.width = sum(map(flatdim, self.leaves))
         every = spaces.leaves(space)
@@ -117,27 +125,31 @@ class Encoder:
         self._normalisers = {i: Normaliser(box) for i, box in self._unscaled.items() if normalise}
 
     @classmethod
-    def of(cls, seat: Seat, settings: Settings, device: str) -> Self:
+    def of(cls, seat: Seat, settings: Settings, device: str, agent_ids: int = 0) -> Self:
         """An encoder of the seat's observations, after any image preprocessing."""
         view = settings.view()
         space = (view.seat(seat) if view else seat).observation_space
-        return cls(space, device, normalise=settings.normalise)
+        return cls(space, device, normalise=settings.normalise, agent_ids=agent_ids)
 
-    def __call__(self, observation: Batch) -> Tensor:
+    def __call__(self, observation: Batch, seat: int | Array | None = None) -> Tensor:
+        """`seat` is the `Seat.index` of all the rows, or of each. Only `agent_ids` need it."""
         parts = [self._encode(*leaf) for leaf in self._checked(observation).items()]
+        if self._ids:
+            assert seat is not None, "an encoder with agent_ids must be given the seat"
+            parts.append(self._ids.one_hot(np.broadcast_to(seat, len(parts[0])), self._device))
         return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
 
     def next(self, transitions: Transitions) -> Tensor:
         """The next observations' features. A terminal one is never used, so it may be invalid."""
         try:
-            return self(transitions.next_observation)
+            return self(transitions.next_observation, transitions.seat)
         except ObservationError:
             mended, terminal = (
                 batch.apply(np.copy, transitions.next_observation),
                 transitions.discount == 0,
             )
             batch.put(mended, terminal, batch.take(transitions.observation, terminal))
-            return self(mended)
+            return self(mended, transitions.seat)
 
     def fit(self, observation: Batch) -> None:
         """Add these observations to the statistics by which all are normalised."""

@@ -30,7 +30,7 @@ class Learner(Agent, Generic[SettingsT]):
         self.settings = settings
         self.view = settings.view()
         self.rng = np.random.default_rng(setup.seed)
-        self.encode = Encoder.of(setup.seat, settings, setup.device)
+        self.encode = Encoder.of(setup.seat, settings, setup.device, settings.agent_ids(setup))
         self.networks = nn.ModuleDict()
         """With the encoder's statistics, these are the weights, which are enough to play."""
         self.training_state: dict[str, Stateful] = {}
@@ -90,8 +90,8 @@ class Learner(Agent, Generic[SettingsT]):
             raise InputError("the weights are for normalised observations. Leave normalise unset.")
         if shapes(self.networks.state_dict()) != shapes(weights):
             raise InputError(
-                "the weights are for networks of other sizes. Set hidden, network, resize, "
-                "greyscale and frames as they were in their run."
+                "the weights are for networks of other sizes. Set hidden, network, recurrent, "
+                "agent_id, resize, greyscale and frames as they were in their run."
             )
         return weights
 

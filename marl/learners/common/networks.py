@@ -1,12 +1,10 @@
-"""MLPs, CNNs and users' own networks, and the factory that chooses among them.
+"""MLPs and CNNs, and the factory that chooses among them, recurrent networks and a user's own.
 
 Weights are drawn from a learner's own generator, and never from torch's global one.
 """
 
-import inspect
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from types import MethodType
 
@@ -16,11 +14,12 @@ from gymnasium.spaces import Box, flatdim
 from torch import Tensor, nn
 
 from marl.agent import Setup
-from marl.errors import InputError
+from marl.learners.common.custom import CustomNetwork, CustomRecurrentNetwork, is_learning, seeded
 from marl.learners.common.encoding import Encoder
-from marl.learners.settings.base import Settings
+from marl.learners.common.recurrent import GatedNetwork, RecurrentNetwork
+from marl.learners.settings.base import MemorySettings, Settings
 from marl.replay.preprocessing import has_channels_first, image_shape, is_image
-from marl.system import references
+from marl.spaces import Space
 
 
 class Dense(nn.Module):
@@ -123,86 +122,6 @@ class Critic(nn.Module):
         return value.squeeze(1)
 
 
-def is_learning(network: nn.Module, features: Tensor) -> bool:
-    """Whether this forward pass is for a gradient, and not for acting or for a target."""
-    return (
-        torch.is_grad_enabled()
-        and len(features) > 1
-        and any(parameter.requires_grad for parameter in network.parameters())
-    )
-
-
-class CustomNetwork(nn.Module):
-    """Wraps the user's `torch.nn.Module` that `reference` names: [rows, inputs] to [rows, outputs].
-
-    It is in training mode only while it learns, so no action depends on the other rows of its
-    batch. Torch's generator is seeded from the learner's for each pass, which keeps runs
-    repeatable.
-    """
-
-    def __init__(self, reference: str, inputs: int, outputs: int, rng: np.random.Generator) -> None:
-        super().__init__()
-        # A function, so that a deep copy shares the generator, which is in checkpoints.
-        self._seed: Callable[[], int] = lambda: int(rng.integers(2**63))
-        kind = _load(reference)
-        with _seeded(self._seed(), torch.device("cpu")), torch.no_grad():
-            self.network = kind(inputs, outputs).eval()
-            for rows in (2, 1):  # This also gives lazy layers their weights.
-                _check(reference, self.network(torch.zeros(rows, inputs)), rows, inputs, outputs)
-        if not any(parameter.requires_grad for parameter in self.parameters()):
-            raise InputError(
-                f"network={reference} has no parameters to learn. Keep its layers as attributes, "
-                "or in a torch.nn.ModuleList."
-            )
-        for parameter in self.parameters():  # Adam's kernel reads raw memory.
-            parameter.data = parameter.data.contiguous()
-
-    def forward(self, features: Tensor) -> Tensor:
-        if self.network.training != (learning := is_learning(self, features)):
-            self.network.train(learning)
-        with _seeded(self._seed(), features.device):
-            # A copy, since the learner's other networks read the same features.
-            output: Tensor = self.network(features.clone())
-        return output.contiguous()
-
-
-def _load(reference: str) -> type[nn.Module]:
-    kind = references.load(reference)
-    if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
-        raise InputError(f"network={reference} is not a subclass of torch.nn.Module")
-    try:
-        inspect.signature(kind).bind(1, 1)
-    except TypeError:
-        raise InputError(f"network={reference} needs __init__(self, inputs, outputs)") from None
-    return kind
-
-
-def _check(reference: str, output: object, rows: int, inputs: int, outputs: int) -> None:
-    if not isinstance(output, Tensor):
-        gave = f"a {type(output).__name__}"
-    elif (output.shape, output.dtype) != ((rows, outputs), torch.float32):
-        gave = f"{str(output.dtype).removeprefix('torch.')} {list(output.shape)}"
-    else:
-        return
-    raise InputError(
-        f"network={reference}, built with ({inputs}, {outputs}), must turn [{rows}, {inputs}] "
-        f"into float32 [{rows}, {outputs}], not {gave}"
-    )
-
-
-@contextmanager
-def _seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed torch's generator for the device, and put it back afterwards."""
-    on_gpu = device.type == "cuda"
-    generator = torch.cuda.default_generators[device.index] if on_gpu else torch.default_generator
-    state = generator.get_state()
-    generator.manual_seed(seed)
-    try:
-        yield
-    finally:
-        generator.set_state(state)
-
-
 class NetworkFactory:
     """Builds one learner's networks, on its device and from its generator."""
 
@@ -221,28 +140,54 @@ class NetworkFactory:
         An input is an encoder's features, or that many plain numbers. `gain` scales the first
         outputs of the built-in layers.
         """
-        leaves = [
-            leaf
-            for each in inputs
-            for leaf in (each.leaves if isinstance(each, Encoder) else [Box(-1, 1, (each,))])
-        ]
-        widths = [flatdim(leaf) for leaf in leaves]
+        return self._feedforward(_leaves(inputs), [*self._settings.hidden, outputs], gain)
+
+    def recurrent(
+        self, inputs: Sequence[Encoder | int], outputs: int, gain: float = 1.0
+    ) -> RecurrentNetwork:
+        """Like `build`, but the last hidden layer is the memory that `recurrent` names."""
+        settings, leaves, rng = self._settings, _leaves(inputs), self._rng
+        assert isinstance(settings, MemorySettings)
+        network: RecurrentNetwork
+        if settings.network and settings.recurrent == "custom":
+            width = sum(map(flatdim, leaves))
+            network = CustomRecurrentNetwork(settings.network, width, outputs, rng)
+        else:
+            *before, width = settings.hidden
+            layers = before or [width]
+            body = self._feedforward(leaves, layers, gain=1.0)
+            with seeded(int(rng.integers(2**63)), torch.device("cpu")):
+                kind = nn.LSTM if settings.recurrent == "lstm" else nn.GRU
+                cell = kind(layers[-1], width, batch_first=True)
+            network = GatedNetwork(body, self._activation, cell, Dense(width, outputs, gain, rng))
+        return network.to(self._setup.device)
+
+    def _feedforward(self, leaves: list[Space], layers: list[int], gain: float) -> nn.Module:
+        """`layers` are the widths after the input. A user's network has only the last."""
+        settings, widths = self._settings, [flatdim(leaf) for leaf in leaves]
         body: nn.Module
-        if self._settings.network:
-            body = CustomNetwork(self._settings.network, sum(widths), outputs, self._rng)
+        if settings.network and getattr(settings, "recurrent", None) != "custom":
+            body = CustomNetwork(settings.network, sum(widths), layers[-1], self._rng)
         else:
             readers = [
                 Convolutions(leaf.shape or (), self._rng) if is_image(leaf) else nn.Identity()
                 for leaf in leaves
             ]
             read = sum(getattr(r, "width", w) for r, w in zip(readers, widths, strict=True))
-            layers = [read, *self._settings.hidden, outputs]
-            body = MLP(layers, self._activation, self._rng, output_gain=gain)
+            body = MLP([read, *layers], self._activation, self._rng, output_gain=gain)
             if any(map(is_image, leaves)):
                 body = CNN(widths, readers, body)
-        if self._settings.compile and self._setup.training:
+        if settings.compile and self._setup.training:
             _compile(body.network if isinstance(body, CustomNetwork) else body)
         return body.to(self._setup.device)
+
+
+def _leaves(inputs: Sequence[Encoder | int]) -> list[Space]:
+    return [
+        leaf
+        for each in inputs
+        for leaf in (each.leaves if isinstance(each, Encoder) else [Box(-1, 1, (each,))])
+    ]
 
 
 def _compile(network: nn.Module) -> None:

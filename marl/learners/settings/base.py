@@ -1,11 +1,11 @@
 """The settings that several learners have."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
-from marl.agent import LessonRequest
+from marl.agent import LessonRequest, Setup
 from marl.errors import InputError, suggestion
 from marl.replay.preprocessing import View
 
@@ -72,6 +72,34 @@ class Settings(BaseModel):
 
     def lessons(self) -> LessonRequest | None:
         return None
+
+    def agent_ids(self, setup: Setup) -> int:
+        """The width of the one-hot seat that follows an observation's features, or 0."""
+        return 0
+
+
+class MemorySettings(Settings):
+    """For a learner whose networks can have a memory, and can be told their seat."""
+
+    recurrent: Literal["gru", "lstm", "custom"] | None = Field(
+        None, description="A memory: `gru`, `lstm`, or `custom` if `network` has its own."
+    )
+    agent_id: bool = Field(False, description="Tell the networks their seat, one-hot.")
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        settings = super().parse(values)
+        refusal = f"{cls.algorithm} with recurrent={settings.recurrent} needs"
+        if settings.recurrent == "custom" and not settings.network:
+            raise InputError(f"{refusal} your own recurrent module, as in network=file.py:Name")
+        if settings.recurrent in ("gru", "lstm") and not settings.hidden:
+            raise InputError(f"{refusal} a width for its memory, as in hidden=[64]")
+        return settings
+
+    def agent_ids(self, setup: Setup) -> int:
+        """All the env's seats count, so that the weights play wherever they are seated."""
+        held = 1 + max(seat.index for seat in (*setup.seats.values(), *setup.teammates.values()))
+        return max(held, sum(map(len, setup.sides))) if self.agent_id else 0
 
 
 class ReplaySettings(Settings):

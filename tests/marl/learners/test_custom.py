@@ -6,7 +6,7 @@ import safetensors.numpy
 import torch
 
 from marl import InputError
-from marl.learners.common.networks import CustomNetwork
+from marl.learners.common.custom import CustomNetwork
 from marl.learners.common.optimisers import TargetNetwork
 from tests.marl.learners import toys
 from tests.marl.learners.toys import ONE_UPDATE, SEATS, build, exercise, weights

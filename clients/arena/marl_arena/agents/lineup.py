@@ -26,7 +26,16 @@ Agents: TypeAlias = Mapping[str, str | os.PathLike[str]]
 """An agent for each glob of seats."""
 Devices: TypeAlias = str | Mapping[str, str]
 """One device for all players, or one for each glob of seats."""
-_ARCHITECTURE = ("hidden", "network", "normalise", "resize", "greyscale", "frames")
+_ARCHITECTURE = (
+    "hidden",
+    "network",
+    "recurrent",
+    "agent_id",
+    "normalise",
+    "resize",
+    "greyscale",
+    "frames",
+)
 """The settings that decide the shapes of a learner's weights."""
 
 

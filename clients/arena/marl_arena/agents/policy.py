@@ -36,7 +36,8 @@ def load(
         seat = checkpoint.agents[0].seats[0]
     chosen = checkpoint.env.seats[select_seats([seat], list(checkpoint.env.seats))[0]]
     build = AgentBuilder(names.frozen(checkpoint), trusted=trust, own_process=False)
-    return Policy(build(Setup(seats={chosen.name: chosen}, device=device)), chosen)
+    setup = Setup(seats={chosen.name: chosen}, sides=checkpoint.env.sides, device=device)
+    return Policy(build(setup), chosen)
 
 
 class Policy:
