@@ -9,7 +9,13 @@ from marl.agent import Agent, Setup
 from marl.description import Seat
 from marl.learners.settings import requirements
 from marl.learners.settings.base import Settings
-from marl.learners.settings.off_policy import DDPGSettings, DQNSettings, MADDPGSettings, TD3Settings
+from marl.learners.settings.off_policy import (
+    DDPGSettings,
+    DQNSettings,
+    MADDPGSettings,
+    SACSettings,
+    TD3Settings,
+)
 from marl.learners.settings.on_policy import A2CSettings, MAPPOSettings, PPOSettings
 
 
@@ -26,6 +32,8 @@ class Algorithm:
     """The agent's class, as MODULE:NAME."""
     grouped: bool = False
     """Whether `--algo` uses parameter sharing: one learner for all seats of a role and side."""
+    whole_side: bool = False
+    """Whether one learner holds all the seats of a side, whose spaces may differ."""
     uses_state: bool = False
     """Whether its training match should grant the env's global state, if a critic can read it."""
 
@@ -85,6 +93,12 @@ ALGORITHMS: Mapping[str, Algorithm] = {
             copies=128,
             actions=requirements.bounded_or_discrete_actions,
             learner="marl.learners.maddpg:MADDPG",
+        ),
+        Algorithm(
+            settings=SACSettings,
+            copies=16,
+            actions=requirements.bounded_actions,
+            learner="marl.learners.sac:SAC",
         ),
         Algorithm(
             settings=DQNSettings,

@@ -1,4 +1,4 @@
-"""Settings of the off-policy learners: DDPG, TD3, MADDPG and DQN."""
+"""Settings of the off-policy learners: DDPG, TD3, MADDPG, SAC, DQN, VDN and QMIX."""
 
 from dataclasses import replace
 from typing import Literal
@@ -53,6 +53,20 @@ class MADDPGSettings(DDPGSettings):
 
     def lessons(self) -> LessonRequest:
         return replace(super().lessons(), joint=True)
+
+
+class SACSettings(ReplaySettings):
+    algorithm = "sac"
+
+    rate: Rate = 0.5
+    lr: LearningRate = 3e-3
+    gamma: Gamma = 0.98
+    tau: float = Field(0.02, gt=0, le=1, description="Polyak averaging rate of the targets.")
+    temperature: float = Field(0.2, gt=0, description="The first weight of entropy against reward.")
+    target_entropy: float = Field(
+        -1.0, le=0.69, description="What the temperature aims for, per number in an action."
+    )
+    greedy: bool = Field(True, description="When not training, take the mean and not a draw.")
 
 
 class DQNSettings(ReplaySettings):

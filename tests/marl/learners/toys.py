@@ -15,7 +15,7 @@ from marl.replay.transitions import TransitionAssembler
 VECTOR = Box(-1, 1, (2,))
 STEERING = Seat("agent_0", 0, VECTOR, Box(0, 1, (2,)))
 CHOOSING = Seat("agent_0", 0, VECTOR, Discrete(3), masked=True)
-SEATS = dict.fromkeys(("ddpg", "td3", "maddpg"), STEERING)
+SEATS = dict.fromkeys(("ddpg", "td3", "maddpg", "sac"), STEERING)
 SEATS |= dict.fromkeys(("dqn", "a2c", "ppo", "mappo"), CHOOSING)
 
 
@@ -172,6 +172,7 @@ def exercise(agent: Agent, laps: range) -> list[Report]:
 
 ONE_UPDATE = {
     "ddpg": {"rate": 1 / 32, "batch_size": 16, "noise": "ou", "critic_max_grad_norm": 1.0},
+    "sac": {"rate": 1 / 32, "batch_size": 16},
     "dqn": {"rate": 1 / 32, "batch_size": 16, "epsilon_decay": 0.04},
     "ppo": {"rollout": 32, "horizon": 1, "epochs": 1},
     "mappo": {"rollout": 32, "horizon": 1, "epochs": 1},
