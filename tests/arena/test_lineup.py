@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from marl.errors import InputError
@@ -68,3 +70,41 @@ def test_each_seat_can_have_its_own_device(env, monkeypatch):
 def test_a_setting_that_does_not_suit_the_env_is_refused(env, settings, message):
     with pytest.raises(InputError, match=message):
         resolved(env, {}, {"*": "ppo"}, settings)
+
+
+def armies(env, size, sides_known=True):
+    """The env with so many seats on each of two sides, all of one role."""
+    sides = tuple(tuple(f"{side}_{n}" for n in range(size)) for side in ("red", "blue"))
+    names = sum(sides, ())
+    seats = {n: replace(env.seats["agent_0"], name=n, index=i) for i, n in enumerate(names)}
+    sides = sides if sides_known else tuple((name,) for name in names)
+    return replace(env, seats=seats, roles=(names,), sides=sides, sides_known=sides_known)
+
+
+def test_over_32_seats_share_a_learner_for_each_role_and_side_with_a_warning(env):
+    few, many = armies(env, 16), armies(env, 17)
+    assert [spec.warning for spec in lineup.from_algo("ppo", few, list(few.seats))] == [None] * 32
+    red, blue = lineup.from_algo("ppo", many, list(many.seats))
+    assert (red.seats, blue.seats) == many.sides
+    assert red.warning == blue.warning
+    assert "34 seats are too many for a process each" in red.warning
+
+
+@pytest.mark.parametrize("algo", ["ppo", "mappo"])
+def test_many_seats_whose_sides_are_unknown_share_a_learner_for_each_role(env, algo):
+    many = armies(env, 17, sides_known=False)
+    assert [spec.seats for spec in lineup.from_algo(algo, many, list(many.seats))] == [*many.roles]
+
+
+@pytest.mark.parametrize(
+    ("seat", "players"),
+    [
+        ({"*": "random"}, 2),
+        ({"*": "examples/bots/lowest.py", "red_0": "ppo"}, 3),
+        ({"*": "random", "red_?": "ppo"}, 12),
+        ({"*": "remote"}, 162),
+    ],
+    ids=str,
+)
+def test_a_glob_of_over_32_seats_starts_a_process_for_each_role_and_side(env, seat, players):
+    assert len(lineup.from_flags(armies(env, 81), seat, {})) == players

@@ -37,6 +37,8 @@ _ARCHITECTURE = (
     "frames",
 )
 """The settings that decide the shapes of a learner's weights."""
+_MOST_PROCESSES = 32
+"""Of more seats than this, those of a role and side share a process."""
 
 
 @dataclass
@@ -57,6 +59,8 @@ class AgentSpec:
     """Whether it runs on the Ray cluster."""
     gpus: float | None = None
     """The share of a GPU that it asks for there. None means a fair share."""
+    warning: str | None = None
+    """Why it holds several seats, if the user may not expect that."""
 
     @property
     def label(self) -> str:
@@ -81,10 +85,40 @@ def from_flags(env: EnvDescription, seat: Agents, group: Agents) -> list[AgentSp
                 )
         free = tuple(name for name in seats if name not in holders)
         holders |= dict.fromkeys(free, (glob, len(seats)))
-        specs += (
-            [AgentSpec(free, agent)] if together else [AgentSpec((name,), agent) for name in free]
-        )
+        specs += [AgentSpec(free, agent)] if together else _players(agent, env, free, len(free))
     return [spec for spec in specs if spec.seats]
+
+
+def _players(
+    agent: AgentName, env: EnvDescription, seats: Sequence[str], count: int
+) -> list[AgentSpec]:
+    """A player for each seat, unless it learns for a whole side, or `count` seats are too many."""
+    sides = env.sides if env.sides_known else [tuple(env.seats)]
+    if agent.kind == "learner" and ALGORITHMS[agent.text].whole_side:
+        groups, warning = _split(seats, sides), None
+        if not env.sides_known:
+            warning = f"{env.id} declares no sides, so {agent.text} takes its seats to be allies."
+    elif count <= _MOST_PROCESSES or agent.joins_by_itself:
+        return [AgentSpec((name,), agent) for name in seats]
+    elif agent.kind == "run":  # Each seat keeps its own weights, so there is nothing to tell.
+        return from_checkpoint(Run.checkpoint_named_by(agent.text), env, seats)
+    else:
+        groups = _split(seats, env.roles, sides)
+        warning = (
+            f"{count} seats are too many for a process each, so those of a role and side share one "
+            f"{agent.text}. To choose, use --group, or --seat with globs that each match at most "
+            f"{_MOST_PROCESSES}."
+        )
+    return [AgentSpec(each, agent, warning=warning if each[1:] else None) for each in groups]
+
+
+def _split(seats: Sequence[str], *partitions: Sequence[Names]) -> list[Names]:
+    """The groups of these seats that no partition separates."""
+    places = [{name: n for n, part in enumerate(each) for name in part} for each in partitions]
+    groups: dict[tuple[int, ...], list[str]] = {}
+    for name in seats:
+        groups.setdefault(tuple(place[name] for place in places), []).append(name)
+    return [tuple(group) for group in groups.values()]
 
 
 def free_seats(env: EnvDescription, specs: Sequence[AgentSpec]) -> list[str]:
@@ -95,14 +129,9 @@ def from_algo(algo: str, env: EnvDescription, seats: Sequence[str]) -> list[Agen
     """The players that `--algo` puts in these seats."""
     if algo not in ALGORITHMS:
         raise InputError(f"no algorithm {algo!r}.{suggestion(algo, ALGORITHMS)}")
-    groups: list[Names] = [(name,) for name in seats]
-    if ALGORITHMS[algo].grouped:
-        groups = [
-            tuple(name for name in seats if name in role and name in side)
-            for role in env.roles
-            for side in env.sides
-        ]
-    return [AgentSpec(group, parse(algo)) for group in groups if group]
+    if ALGORITHMS[algo].grouped and (env.sides_known or len(env.seats) <= _MOST_PROCESSES):
+        return [AgentSpec(group, parse(algo)) for group in _split(seats, env.roles, env.sides)]
+    return _players(parse(algo), env, seats, len(env.seats))
 
 
 def from_checkpoint(
