@@ -1,4 +1,4 @@
-"""Train each row with three seeds, and write the table and the curves into the docs.
+"""Train each row with its seeds, and write the table and the curves into the docs.
 
 Runs are kept, and those that have finished are not trained again: remove a row's folder for that.
 """
@@ -10,7 +10,7 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
 from benchmarks.scores import report
-from benchmarks.scores.rows import ROOT, ROWS, SEEDS
+from benchmarks.scores.rows import ROOT, ROWS
 from benchmarks.scores.trials import Trial
 from benchmarks.speed import machine
 from marl.errors import ArenaError
@@ -19,7 +19,7 @@ from marl.errors import ArenaError
 def main() -> None:
     options = _parse()
     names = () if options.report else dict.fromkeys(options.rows or ROWS)
-    trials = [Trial(ROWS[name], seed, options.runs) for name in names for seed in SEEDS]
+    trials = [Trial(ROWS[name], seed, options.runs) for name in names for seed in ROWS[name].seeds]
     failures = _measure([trial for trial in trials if not trial.result()], options.jobs)
     print(text := f"{report.table(options.runs)}\n{machine.describe()}")
     if report.draw(options.runs, picture := options.page.with_suffix(".png")):

@@ -1,12 +1,11 @@
 """The table and the curves of the trials that have finished."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 
 from benchmarks.scores.rows import ROWS, SEEDS, Row
-from benchmarks.scores.trials import Result, Trial
+from benchmarks.scores.trials import Trial
 from marl_arena.runs import comparison, plots
 from marl_arena.runs.run import Run
 
@@ -17,30 +16,31 @@ _HEADER = ["row", "env", "learner", "steps", *_SEEDS, "median", "target", "verdi
 
 
 def table(folder: Path) -> str:
-    results = {name: [Trial(row, s, folder).result() for s in SEEDS] for name, row in ROWS.items()}
-    lines = [_HEADER, ["---"] * len(_HEADER), *map(_cells, ROWS.values(), results.values())]
+    lines = [_HEADER, ["---"] * len(_HEADER), *(_cells(row, folder) for row in ROWS.values())]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def _cells(row: Row, results: Sequence[Result | None]) -> list[str]:
+def _cells(row: Row, folder: Path) -> list[str]:
     def shown(score: float) -> str:
         return row.form.format(score).replace("-", "−")
 
+    results = [Trial(row, seed, folder).result() for seed in row.seeds]
     done = [result for result in results if result]
     middle, verdict = "", "**unmeasured**"
     if len(done) == len(results):
         middle = shown(score := median(result.score for result in done))
         verdict = "" if row.target is None else "met" if row.meets(score) else "**missed**"
+        middle += " (one seed)" * (len(done) == 1)
     steps = row.flags.get("steps") or (done[0].steps if done else None)
-    bound = "lost, under" if row.counts_losses else "at least"
     return [
         f"`{row.name}`",
         row.env,
         row.learner,
         f"{steps:,}" if steps else "",
         *(shown(result.score) if result else "" for result in results),
+        *[""] * (len(SEEDS) - len(results)),
         middle,
-        "none" if row.target is None else f"{bound} {shown(row.target)}",
+        "none" if row.target is None else f"{row.bound} {shown(row.target)}",
         verdict,
     ]
 
@@ -49,12 +49,10 @@ def draw(folder: Path, path: Path) -> bool:
     """A panel for each env. Whether there was anything to draw."""
     envs: dict[str, dict[str, comparison.LearningCurves]] = defaultdict(dict)
     for row in ROWS.values():
-        trials = [Trial(row, seed, folder) for seed in SEEDS]
+        trials = [Trial(row, seed, folder) for seed in row.seeds]
         if runs := [Run.open(trial.run) for trial in trials if trial.result()]:
-            # The two sides' returns add up to nothing.
-            seat = "player_1" if row.counts_losses else "*"
-            title = f"{row.env}, first seat" if row.counts_losses else row.env
-            envs[title][row.learner] = comparison.LearningCurves.of(runs, seat)
+            title = f"{row.env}, {row.curve}" if row.curve else row.env
+            envs[title][row.learner] = comparison.LearningCurves.of(runs, row.curve or "*")
     if envs:
         figure, grid = plots.panels(len(envs))
         for axes, (title, groups) in zip(grid, envs.items(), strict=True):

@@ -14,6 +14,9 @@ from benchmarks.scores.trials import Trial
         ("acrobot-dqn", [-80, -200, -91], "| −91.0 | at least −90.0 | **missed** |"),
         ("acrobot-dqn", [-80, -80], "| −80.0 |  |  | at least −90.0 | **unmeasured** |"),
         ("tictactoe-ppo", [0, 0.02, 0.5], "| 2.00% | lost, under 2.00% | **missed** |"),
+        ("kuhn-ppo", [0, 0.05, 0.5], "| 0.050 | at most 0.050 | met |"),
+        ("kuhn-ppo", [0, 0.06, 0.5], "| 0.060 | at most 0.050 | **missed** |"),
+        ("hopper-ppo", [2_100], "| 2100.0 |  |  | 2100.0 (one seed) | at least 2000.0 | met |"),
     ],
 )
 def test_the_verdict_is_that_of_the_median_of_all_seeds(tmp_path, name, scores, cells):
