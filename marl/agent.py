@@ -69,6 +69,7 @@ class LessonRequest:
     """
 
     batch_size: int = 256
+    """The rows in a lesson, or its sequences."""
     rate: float = 1.0
     """Lessons per transition that this agent adds. Fractions carry over."""
     capacity: int = 100_000
@@ -84,6 +85,13 @@ class LessonRequest:
     """One row per step, with the whole team side by side. For a parallel env; see `Lesson`."""
     extras: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """The extras to store, each with the shape of one row. NaN where a member gave none."""
+    sequence_length: int = 0
+    """Draws sequences: this many steps of one trajectory, from the drawn transition on. 0 draws
+    single steps. It needs an `n_step` of 1; see `Lesson.valid`."""
+    burn_in: int = 0
+    """How many steps before the drawn transition a sequence has too, to warm up a memory."""
+    state: bool = False
+    """Whether a joint table stores the env's global state. The match must grant it."""
 
 
 @dataclass(frozen=True)
@@ -91,15 +99,19 @@ class Lesson:
     """A minibatch sampled from the team's replay buffer."""
 
     transitions: Transitions
-    """From a joint table, those of the agent's first seat."""
+    """From a joint table, those of the agent's first seat, with the state if it is stored."""
     probabilities: Array | None = None
-    """Each row's sampling probability; None if sampling is uniform."""
+    """Each row's sampling probability, or each sequence's; None if sampling is uniform."""
     shared: Mapping[str, Mapping[str, Array]] = field(default_factory=dict)
     """The latest `Report.shared` of each teammate, by its first seat."""
     joint: Mapping[str, Transitions] = field(default_factory=dict)
     """From a joint table: the same steps for each of the team's seats, in the env's order."""
     present: Mapping[str, Array] = field(default_factory=dict)
     """From a joint table: the rows in which each seat acted. In the others it is all zeros."""
+    valid: Array | None = None
+    """bool [sequences, burn_in + sequence_length]; None for single steps. The lesson's rows are
+    these steps, one sequence after another, and the drawn transition is at `burn_in`. A step is not
+    valid, and its row is zeros, before and after what the table holds of that trajectory."""
 
 
 @dataclass(frozen=True)
@@ -111,7 +123,7 @@ class Report:
     updates: int = 1
     """The gradient steps taken."""
     priorities: Array | None = None
-    """New priorities for the lesson's rows."""
+    """New priorities for the lesson's rows, or one for each of its sequences."""
     shared: Mapping[str, Array] = field(default_factory=dict)
     """Small tensors for teammates."""
 
@@ -128,7 +140,7 @@ class Agent:
     lessons: LessonRequest | None = None
     """Set this to have `learn` called with minibatches from the team's replay buffer."""
     view: View | None = None
-    """Set this to preprocess all images, in rows, transitions and lessons alike."""
+    """Set this to preprocess all observations, in rows, transitions and lessons alike."""
     step: int = 0
     """The match's step count, set before each turn. With `setup.steps` it drives schedules."""
 

@@ -1,17 +1,19 @@
-"""Image preprocessing for networks and replay buffers: resizing, greyscale and frame stacking."""
+"""Preprocessing for networks and replay buffers: resizing, greyscale and frame stacking."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from gymnasium.spaces import Box, Dict, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
+from numpy.typing import ArrayLike
 from PIL import Image
 
 from marl import spaces
 from marl.batch import Array
 from marl.description import Seat
 from marl.errors import InputError
+from marl.replay.frames import push
 from marl.rows import Rows
 from marl.spaces import Space
 
@@ -46,13 +48,14 @@ def image_shape(shape: Sequence[int]) -> tuple[int, ...]:
 
 @dataclass(frozen=True, kw_only=True)
 class View:
-    """How to preprocess an observation's images. Each becomes uint8 [height, width, channels]."""
+    """How to preprocess an observation. Each image becomes uint8 [height, width, channels]."""
 
     size: tuple[int, int] | None = None
     """Height and width. Each new pixel is the mean of those that it covers."""
     greyscale: bool = False
     frames: int = 1
-    """How many of the episode's latest images are stacked as channels, oldest first."""
+    """How many of the episode's latest images are stacked as channels, oldest first. An observation
+    that has no image is stacked whole, along the last axis of each of its arrays."""
 
     def __post_init__(self) -> None:
         if self.size and not all(_SMALLEST_IMAGE <= side <= _LARGEST_SIDE for side in self.size):
@@ -69,24 +72,54 @@ class View:
 
     def seat(self, seat: Seat) -> Seat:
         """The seat with the observation space that it has through this view."""
-        if not any(is_image(leaf.space) for leaf in spaces.leaves(seat.observation_space)):
+        leaves, changed = spaces.leaves(seat.observation_space), self.changes(seat)
+        viewed = (
+            self._space(leaf.space) if i in changed else leaf.space for i, leaf in enumerate(leaves)
+        )
+        return replace(seat, observation_space=_nested(seat.observation_space, viewed))
+
+    def changes(self, seat: Seat) -> list[int]:
+        """The positions of the leaves that it applies to: the images, or else all but text."""
+        leaves = spaces.leaves(seat.observation_space)
+        if images := [i for i, leaf in enumerate(leaves) if is_image(leaf.space)]:
+            return images
+        observes = f"seat {seat.name} observes {spaces.brief(seat.observation_space)}"
+        if self.size or self.greyscale:
             raise InputError(
-                f"resizing, greyscale and frame stacking are for uint8 images, and seat "
-                f"{seat.name} observes {spaces.brief(seat.observation_space)}. An image goes up "
+                f"resizing and greyscale are for uint8 images, and {observes}. An image goes up "
                 f"to {_BRIGHTEST}, and its sides are at least {_SMALLEST_IMAGE}."
             )
-        return replace(seat, observation_space=self._space(seat.observation_space))
+        if self.frames == 1:
+            return []
+        if arrays := [i for i, leaf in enumerate(leaves) if not isinstance(leaf.space, Text)]:
+            return arrays
+        raise InputError(f"frame stacking is for images and numbers, and {observes}")
 
     def _space(self, space: Space) -> Space:
-        if isinstance(space, Dict):
-            return Dict([(key, self._space(part)) for key, part in space.items()])
-        if isinstance(space, Tuple):
-            return Tuple(map(self._space, space))
-        if not (isinstance(space, Box) and is_image(space)):
-            return space
+        def tiled(values: ArrayLike) -> Array:
+            return np.tile(values, self.frames)
+
+        if isinstance(space, Discrete):
+            return MultiDiscrete(tiled(space.n), space.dtype, start=tiled(space.start))
+        if isinstance(space, MultiDiscrete):
+            return MultiDiscrete(tiled(space.nvec), space.dtype, start=tiled(space.start))
+        if isinstance(space, MultiBinary):
+            return MultiBinary(tiled(np.zeros(space.shape)).shape)
+        assert isinstance(space, Box)
+        if not is_image(space):
+            return Box(tiled(space.low), tiled(space.high), dtype=space.dtype)
         *size, channels = image_shape(space.shape)
         shape = (*(self.size or size), (1 if self.greyscale else channels) * self.frames)
         return Box(0, _BRIGHTEST, shape, np.uint8)
+
+
+def _nested(space: Space, leaves: Iterator[Space]) -> Space:
+    """A space that nests as this one does, with other leaves."""
+    if isinstance(space, Dict):
+        return Dict([(key, _nested(part, leaves)) for key, part in space.items()])
+    if isinstance(space, Tuple):
+        return Tuple([_nested(part, leaves) for part in space])
+    return next(leaves)
 
 
 class ImagePreprocessor:
@@ -95,21 +128,30 @@ class ImagePreprocessor:
     def __init__(self, view: View, seat: Seat, copies: int) -> None:
         self._view, self._space = view, seat.observation_space
         self.seat = view.seat(seat)
-        # For each image leaf, by its position: each copy's latest stack.
+        given, viewed = spaces.leaves(self._space), spaces.leaves(self.seat.observation_space)
+        self._images = [i for i, leaf in enumerate(given) if is_image(leaf.space)]
+        # For each leaf that is stacked, by its position: each copy's latest stack.
         self._stacks = {
-            position: np.zeros((copies if view.frames > 1 else 0, *leaf.shape), np.uint8)
-            for position, leaf in enumerate(spaces.leaves(self.seat.observation_space))
-            if is_image(leaf.space)
+            i: np.zeros((copies, *viewed[i].shape), viewed[i].dtype)
+            for i in view.changes(seat)
+            if view.frames > 1
         }
 
     def __call__(self, rows: Rows) -> Rows:
-        arrays = spaces.flatten(self._space, rows.observation)
-        for position, stacks in self._stacks.items():
-            frames = _channels_last(arrays[position])
-            if self._view.size or self._view.greyscale:
-                frames = np.stack([self._shrink(image) for image in frames])
-            arrays[position] = _stack(frames, stacks, rows) if self._view.frames > 1 else frames
+        arrays = self.frames(rows)
+        for i, latest in self._stacks.items():
+            frames = arrays[i] if arrays[i].ndim > 1 else arrays[i][:, None]
+            arrays[i] = push(frames, latest, rows)
         return replace(rows, observation=spaces.nest(self._space, arrays))
+
+    def frames(self, rows: Rows) -> list[Array]:
+        """The observation's leaves, before they are stacked."""
+        arrays = spaces.flatten(self._space, rows.observation)
+        for i in self._images:
+            arrays[i] = _channels_last(arrays[i])
+            if self._view.size or self._view.greyscale:
+                arrays[i] = np.stack([self._shrink(image) for image in arrays[i]])
+        return arrays
 
     def _shrink(self, image: Array) -> Array:
         size, greyscale = self._view.size, self._view.greyscale
@@ -129,13 +171,3 @@ def _channels_last(images: Array) -> Array:
     if has_channels_first(images.shape[1:]):
         return np.moveaxis(images, 1, 3)
     return images if images.ndim == 4 else images[..., None]
-
-
-def _stack(frames: Array, latest: Array, rows: Rows) -> Array:
-    """Each frame after those of its copy's `latest` stack. An episode's first fills the stack."""
-    channels = frames.shape[3]
-    stacks = np.concatenate([latest[rows.copy, :, :, channels:], frames], axis=3)
-    first = rows.move == 0
-    stacks[first] = np.tile(frames[first], latest.shape[3] // channels)
-    latest[rows.copy[rows.acts]] = stacks[rows.acts]
-    return stacks

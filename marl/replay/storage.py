@@ -17,7 +17,8 @@ import numpy as np
 from marl.batch import Array
 from marl.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The newest. It adds pools and links, and a file that has neither is still written as 1."""
 METADATA = "__metadata__"
 """The one name that a tensor in a file cannot have."""
 
@@ -42,7 +43,7 @@ class BufferSnapshot:
     """A copy-on-write snapshot of tensors, which one thread writes while another changes them."""
 
     def __init__(self, header: Mapping[str, Any], tensors: Mapping[str, Array]) -> None:
-        self._header = {"version": FORMAT_VERSION, **header}
+        self._header = {"version": 1, **header}
         self._tensors = dict(sorted(tensors.items()))
         self._bytes = sum(tensor.nbytes for tensor in tensors.values())
         self._progress = threading.Condition()
@@ -141,10 +142,10 @@ class TensorReader:
     def header(self) -> dict[str, Any]:
         """The header that `BufferSnapshot` was given, unverified."""
         header: dict[str, Any] = json.loads(self._metadata["table"])
-        if header["version"] != FORMAT_VERSION:
+        if header["version"] not in range(1, FORMAT_VERSION + 1):
             raise InputError(
                 f"the table was saved in format {header['version']}, "
-                f"and this version reads only format {FORMAT_VERSION}"
+                f"and this version reads formats up to {FORMAT_VERSION}"
             )
         return header
 

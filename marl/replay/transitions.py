@@ -53,7 +53,7 @@ class Transitions:
     extras: dict[str, Array] = field(default_factory=dict)
     """float32. What the agent gave with its action."""
     state: Batch = None
-    """The env's global state, if the match grants it. A table does not store it."""
+    """The env's global state, if the match grants it. In a lesson, if `LessonRequest.state`."""
     next_state: Batch = None
 
     def __len__(self) -> int:
@@ -191,6 +191,11 @@ class TransitionAssembler:
         batch.put(self._mask, self._asked, acting.mask)
         batch.put(self._state, self._asked, acting.state)
         return transitions
+
+    @property
+    def observation(self) -> Batch:
+        """Of each copy's latest acting row."""
+        return self._observation
 
     def acted(self, actions: Batch, extras: Mapping[str, Array]) -> None:
         """Note the answer to the acting rows that were last observed."""

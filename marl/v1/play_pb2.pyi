@@ -351,6 +351,7 @@ class LessonRequest(google.protobuf.message.Message):
     RATE_FIELD_NUMBER: builtins.int
     TABLE_FIELD_NUMBER: builtins.int
     batch_size: builtins.int
+    """The rows in a batch or, if the table has a `sequence_length`, its sequences."""
     rate: builtins.float
     """Lessons earned per transition that this player adds after the warm-up. Fractions carry over."""
     @property
@@ -383,6 +384,9 @@ class TeamTable(google.protobuf.message.Message):
     JOINT_FIELD_NUMBER: builtins.int
     VIEW_FIELD_NUMBER: builtins.int
     EXTRAS_FIELD_NUMBER: builtins.int
+    SEQUENCE_LENGTH_FIELD_NUMBER: builtins.int
+    BURN_IN_FIELD_NUMBER: builtins.int
+    STATE_FIELD_NUMBER: builtins.int
     capacity: builtins.int
     warmup: builtins.int
     """The rows that the table must have been given before any lesson is earned."""
@@ -396,9 +400,18 @@ class TeamTable(google.protobuf.message.Message):
     """One row per step, with all the team's seats side by side; their spaces may differ. It needs a
     parallel env, and an `n_step` of 1.
     """
+    sequence_length: builtins.int
+    """If not 0, lessons are sequences: consecutive rows of one seat, copy and episode, or in a joint
+    table the team's consecutive steps. A row is drawn as ever, and its sequence has `burn_in` steps
+    before it and this many from it on; see `Lessons.valid`. It needs an `n_step` of 1.
+    """
+    burn_in: builtins.int
+    """Needs a `sequence_length`. Together they are at most 10,000."""
+    state: builtins.bool
+    """Stores the env's global state. It needs `joint`, and a match whose `Start` has a `state_space`."""
     @property
     def view(self) -> global___View:
-        """What is done to images before they are stored."""
+        """What is done to observations before they are stored."""
 
     @property
     def extras(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Extra]:
@@ -415,9 +428,12 @@ class TeamTable(google.protobuf.message.Message):
         joint: builtins.bool = ...,
         view: global___View | None = ...,
         extras: collections.abc.Iterable[global___Extra] | None = ...,
+        sequence_length: builtins.int = ...,
+        burn_in: builtins.int = ...,
+        state: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["view", b"view"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["capacity", b"capacity", "extras", b"extras", "gamma", b"gamma", "joint", b"joint", "n_step", b"n_step", "priority_exponent", b"priority_exponent", "view", b"view", "warmup", b"warmup"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["burn_in", b"burn_in", "capacity", b"capacity", "extras", b"extras", "gamma", b"gamma", "joint", b"joint", "n_step", b"n_step", "priority_exponent", b"priority_exponent", "sequence_length", b"sequence_length", "state", b"state", "view", b"view", "warmup", b"warmup"]) -> None: ...
 
 global___TeamTable = TeamTable
 
@@ -426,6 +442,9 @@ class View(google.protobuf.message.Message):
     """A function of a seat's images, which the player also applies when it acts. An image is a uint8 Box
     of [height, width] or [height, width, channels], at least 16 each way. It becomes uint8
     [height, width, channels × frames].
+
+    An observation that has no image takes only `frames`. Each leaf but a Text is then stacked along its
+    last axis: [..., n] becomes [..., frames × n], and a single number becomes [frames].
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
@@ -440,8 +459,8 @@ class View(google.protobuf.message.Message):
     greyscale: builtins.bool
     """Three channels become one as 0.299 R + 0.587 G + 0.114 B, and any other number as their mean."""
     frames: builtins.int
-    """How many of the episode's latest images are stacked, oldest first; 0 means 1. The episode's
-    first image stands in for those before it.
+    """How many of the episode's latest frames are stacked, oldest first; 0 means 1. The episode's
+    first frame stands in for those before it.
     """
     def __init__(
         self,
@@ -607,7 +626,9 @@ global___Rows = Rows
 
 @typing.final
 class Lessons(google.protobuf.message.Message):
-    """Batches from the team's table, one after another: each tensor has count × batch_size rows."""
+    """Batches from the team's table, one after another: count × batch_size draws in all. A column has a row
+    for each draw or, with sequences, the burn_in + sequence_length rows of one draw after another.
+    """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -633,6 +654,7 @@ class Lessons(google.protobuf.message.Message):
     COLUMNS_FIELD_NUMBER: builtins.int
     IDS_FIELD_NUMBER: builtins.int
     PROBABILITIES_FIELD_NUMBER: builtins.int
+    VALID_FIELD_NUMBER: builtins.int
     count: builtins.int
     @property
     def columns(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, marl.v1.tensor_pb2.Tensor]:
@@ -651,15 +673,25 @@ class Lessons(google.protobuf.message.Message):
 
         A joint table has them all for each seat, with its `Seat.index` and a slash before each name, and
         a bool INDEX/present. Where that is false the seat did not act, and its columns are zeros.
+        With `TeamTable.state` it also has state + PATH and next_state + PATH, with no index before them:
+        one column for each of `Start.state_leaves`.
         """
 
     @property
     def ids(self) -> marl.v1.tensor_pb2.Tensor:
-        """int64. Each row's insertion number, by which `Priorities` names it."""
+        """int64. Each drawn row's insertion number, by which `Priorities` names it, and so its sequence."""
 
     @property
     def probabilities(self) -> marl.v1.tensor_pb2.Tensor:
-        """float64. The chance that a draw had of taking each row; absent if all had the same."""
+        """float64. The chance that a draw had of taking that row; absent if all had the same."""
+
+    @property
+    def valid(self) -> marl.v1.tensor_pb2.Tensor:
+        """With sequences: bool [count × batch_size, burn_in + sequence_length]. The drawn row is at index
+        `burn_in`. A step is false, and its row is zeros in every column, if it is before the episode's
+        first move or the oldest that the table still holds, or after the episode's last or the newest so
+        far. So the true steps are consecutive. A row that `Remember` added is a sequence by itself.
+        """
 
     def __init__(
         self,
@@ -668,9 +700,10 @@ class Lessons(google.protobuf.message.Message):
         columns: collections.abc.Mapping[builtins.str, marl.v1.tensor_pb2.Tensor] | None = ...,
         ids: marl.v1.tensor_pb2.Tensor | None = ...,
         probabilities: marl.v1.tensor_pb2.Tensor | None = ...,
+        valid: marl.v1.tensor_pb2.Tensor | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["ids", b"ids", "probabilities", b"probabilities"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["columns", b"columns", "count", b"count", "ids", b"ids", "probabilities", b"probabilities"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["ids", b"ids", "probabilities", b"probabilities", "valid", b"valid"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["columns", b"columns", "count", b"count", "ids", b"ids", "probabilities", b"probabilities", "valid", b"valid"]) -> None: ...
 
 global___Lessons = Lessons
 

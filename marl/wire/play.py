@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from marl.agent import Decision, Lesson, LessonRequest, Setup
 from marl.batch import Array, codes_to_text, text_to_codes
 from marl.description import Seat
 from marl.errors import InputError
-from marl.replay.adder import TableLayout, TransitionAdder, split_columns
+from marl.replay.adder import TableLayout, no_rows, split_columns
 from marl.replay.buffer import ReplaySample
 from marl.replay.preprocessing import View
 from marl.replay.transitions import from_columns
@@ -112,6 +113,9 @@ def encode_request(wanted: LessonRequest, view: View | None = None) -> pb.Lesson
             gamma=wanted.gamma,
             joint=wanted.joint,
             extras=[pb.Extra(name=name, shape=shape) for name, shape in wanted.extras.items()],
+            sequence_length=wanted.sequence_length,
+            burn_in=wanted.burn_in,
+            state=wanted.state,
         )
         if view:
             table.view.height, table.view.width = view.size or (0, 0)
@@ -134,6 +138,9 @@ def decode_layout(table: pb.TeamTable) -> TableLayout:
         joint=table.joint,
         view=None if view == View() else view,
         extras={extra.name: tuple(extra.shape) for extra in table.extras},
+        sequence_length=table.sequence_length,
+        burn_in=table.burn_in,
+        state=table.state,
     )
 
 
@@ -150,40 +157,51 @@ def write_lessons(
     write_tensor(message.ids, sample.ids, held)
     if sample.probabilities is not None:
         write_tensor(message.probabilities, sample.probabilities, held)
+    if sample.valid is not None:
+        assert isinstance(message, pb.Lessons)
+        write_tensor(message.valid, sample.valid, held)
 
 
 class LessonReader:
     """Splits a `Lessons` message into minibatches."""
 
-    def __init__(self, setup: Setup, is_joint: bool) -> None:
+    def __init__(self, setup: Setup, wanted: LessonRequest) -> None:
         self._own = next(iter(setup.seats.values()))
         everyone = sorted((*setup.seats.values(), *setup.teammates.values()), key=lambda s: s.index)
-        self._team = everyone if is_joint else []
-        columns = TransitionAdder(
-            TableLayout(joint=is_joint), self._team or [self._own], 0
-        ).no_rows()
+        self._team = everyone if wanted.joint else []
+        self._state_space = setup.state_space if wanted.state else None
+        layout = TableLayout(joint=wanted.joint, state=wanted.state)
+        columns = no_rows(layout, self._team or [self._own], self._state_space)
         self._text = [name for name, column in columns.items() if column.dtype.kind == "U"]
 
     def read(
         self, message: pb.Lessons, shared: Mapping[str, Mapping[str, Array]]
     ) -> Iterator[tuple[Lesson, Array]]:
-        """Each lesson, with its rows' ids."""
+        """Each lesson, with the ids of its rows or sequences."""
         columns, ids = decode_tensors(message.columns), decode_tensor(message.ids)
         columns |= {name: codes_to_text(columns[name]) for name in self._text}
         chances = decode_tensor(message.probabilities) if message.probabilities.data else None
         by_seat = split_columns(columns, self._team)
         team = {seat.name: from_columns(by_seat[seat.name], seat) for seat in self._team}
         own = team[self._own.name] if team else from_columns(columns, self._own)
-        size = len(ids) // message.count
-        for start in range(0, len(ids), size):
-            part = slice(start, start + size)
-            lesson = Lesson(
-                transitions=own[part],
-                probabilities=None if chances is None else chances[part],
-                shared=shared,
-                joint={name: transitions[part] for name, transitions in team.items()},
-                present={
-                    name: own_columns["present"][part] for name, own_columns in by_seat.items()
-                },
+        if (space := self._state_space) is not None:
+            state, next_state = (
+                spaces.nest(space, (columns[name + leaf.path] for leaf in spaces.leaves(space)))
+                for name in ("state", "next_state")
             )
-            yield lesson, ids[part]
+            own = replace(own, state=state, next_state=next_state)
+        valid = decode_tensor(message.valid) if message.HasField("valid") else None
+        size, steps = len(ids) // message.count, len(own) // len(ids)
+        for start in range(0, len(ids), size):
+            draws, rows = slice(start, start + size), slice(start * steps, (start + size) * steps)
+            lesson = Lesson(
+                transitions=own[rows],
+                probabilities=None if chances is None else chances[draws],
+                shared=shared,
+                joint={name: transitions[rows] for name, transitions in team.items()},
+                present={
+                    name: own_columns["present"][rows] for name, own_columns in by_seat.items()
+                },
+                valid=None if valid is None else valid[draws],
+            )
+            yield lesson, ids[draws]

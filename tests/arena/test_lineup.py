@@ -65,7 +65,7 @@ def test_each_seat_can_have_its_own_device(env, monkeypatch):
 
 @pytest.mark.parametrize(
     ("settings", "message"),
-    [({"frames": 4}, "for uint8 images"), ({"pool": 2}, "only one side")],
+    [({"greyscale": True}, "for uint8 images"), ({"pool": 2}, "only one side")],
 )
 def test_a_setting_that_does_not_suit_the_env_is_refused(env, settings, message):
     with pytest.raises(InputError, match=message):

@@ -98,19 +98,15 @@ def test_after_sigkill_a_busy_table_is_as_last_saved_and_its_writer_goes_on(serv
         assert not Path("d/tables/.memory.safetensors.1.tmp").exists()
 
 
-def test_files_that_cannot_be_loaded_are_named_and_kept_and_the_rest_load(
-    tmp_path, monkeypatch, caplog
-):
+def test_files_that_cannot_be_loaded_are_named_and_kept_and_the_rest_load(tmp_path, caplog):
     good, large = ReplayBuffer(5), ReplayBuffer(10_000)
     for each in good, large:
         each.add(numbered(0, 3))
-    with monkeypatch.context() as patch:
-        patch.setattr(storage, "FORMAT_VERSION", 2)
-        newer = good.to_bytes()
+    newer = storage.BufferSnapshot({"version": 3}, {}).to_bytes()
     tables = {
         "cut": (good.to_bytes()[:-1], "damaged"),
         "blank": (b"", "damaged"),
-        "newer": (newer, "format 2"),
+        "newer": (newer, "format 3"),
         "large": (large.to_bytes(), "table_bytes"),
     }
     (tmp_path / "tables").mkdir()

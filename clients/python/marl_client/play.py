@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from marl.actions import ActionError
-from marl.agent import Agent, Decision, Report, Setup
+from marl.agent import Agent, Decision, LessonRequest, Report, Setup
 from marl.batch import Array
 from marl.errors import ArenaError, InputError
 from marl.replay.buffer import check_priorities
@@ -58,7 +58,7 @@ class LearningLoop:
             for name, seat in setup.seats.items()
             if remembers
         }
-        self._reader = LessonReader(setup, is_joint=bool(agent.lessons and agent.lessons.joint))
+        self._reader = LessonReader(setup, agent.lessons or LessonRequest())
         self._teammates_shared: dict[str, dict[str, Array]] = {}
         # What the agent has reported and the server has not yet been told.
         self._metrics: dict[str, list[float]] = defaultdict(list)

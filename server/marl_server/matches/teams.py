@@ -12,7 +12,7 @@ from marl import spaces
 from marl.batch import Array
 from marl.description import Api, EnvDescription, Names, Seat, alike
 from marl.errors import InputError
-from marl.replay.adder import TableLayout, TransitionAdder
+from marl.replay.adder import TableLayout, TransitionAdder, no_rows
 from marl.replay.buffer import Admit, ReplayBuffer
 from marl.rows import Rows
 from marl.v1 import play_pb2 as pb
@@ -25,6 +25,7 @@ from marl_server.matches.player import Answer, Player, derive_seed
 from marl_server.tables.table import Table
 
 _EXTRA_DIMENSIONS, _EXTRA_VALUES = 16, 2**24
+_SEQUENCE_STEPS = 10_000
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,37 @@ def _requested(member: str, request: pb.LessonRequest, api: Api) -> TeamSettings
             f"{member} asks for a joint table, which needs n_step=1 and an env whose seats move "
             "at the same time"
         )
+    if layout.state and not layout.joint:
+        raise InputError(f"{member} asks for the state, which only a joint table stores")
+    _check_sequences(member, layout)
     return TeamSettings(table.capacity, table.warmup, table.priority_exponent, layout)
+
+
+def _check_sequences(member: str, layout: TableLayout) -> None:
+    if layout.burn_in and not layout.window:
+        raise InputError(f"{member} asks for burn_in={layout.burn_in} without a sequence_length")
+    if layout.window and layout.n_step > 1:
+        raise InputError(
+            f"{member} asks for sequences, which need n_step=1, not {layout.n_step}. "
+            "A learner can add up n steps' rewards within a sequence."
+        )
+    if layout.window and layout.window.steps > _SEQUENCE_STEPS:
+        raise InputError(
+            f"{member} asks for sequences of {layout.window.steps:,} steps, but burn_in and "
+            f"sequence_length together are at most {_SEQUENCE_STEPS:,}"
+        )
+
+
+def _require_state(member: str, env: EnvDescription, settings: MatchSettings) -> None:
+    if env.state_space is None:
+        raise InputError(
+            f"{member} asks for the global state in its lessons, and {env.id} has none"
+        )
+    if not settings.grant_state:
+        raise InputError(
+            f"{member} asks for the global state in its lessons, and the match does not grant it. "
+            "Add --grant-state."
+        )
 
 
 def check_member(
@@ -119,9 +150,11 @@ def check_member(
     assert player.ready is not None
     if player.ready.HasField("lessons"):
         request = player.ready.lessons
-        _requested(player.name, request, api)
-        size = _most_lessons(player, request, copies) * table.drawn_bytes(request.batch_size)
-        what = f"at its batch_size and rate, {player.name}'s lessons in one turn are"
+        window = _requested(player.name, request, api).layout.window
+        lesson = table.drawn_bytes(request.batch_size, window)
+        size = _most_lessons(player, request, copies) * lesson
+        wishes = "batch_size, sequence_length and rate" if window else "batch_size and rate"
+        what = f"at its {wishes}, {player.name}'s lessons in one turn are"
         limits.require("lesson_bytes", size, f"{what} {size / 2**20:,.0f} MiB,")
 
 
@@ -178,14 +211,19 @@ class TeamReplay:
         if requests:
             described = [env.seats[name] for name in seats]
             agreed = agree(requests, described, env.api)
-            self.extras, self._warmup = agreed.layout.extras, agreed.warmup
-            buffer = ReplayBuffer(agreed.capacity, agreed.priority_exponent, admit)
-            buffer.add(TransitionAdder(agreed.layout, described, copies=0).no_rows())
+            layout = agreed.layout
+            if layout.state:
+                _require_state(next(iter(requests)), env, settings)
+            self.extras, self._warmup, self._window = layout.extras, agreed.warmup, layout.window
+            self._no_rows = no_rows(layout, described, env.state_space)
+            self._packing = TransitionAdder(layout, described, 0, env.state_space).packing
+            buffer = ReplayBuffer(agreed.capacity, agreed.priority_exponent, admit, self._packing)
+            buffer.prepare(self._no_rows)
             for player in self.members:
                 check_member(player, buffer, env.api, copies, limits)
-            self._count_bytes(buffer, described, copies, agreed.layout, limits)
+            self._count_bytes(buffer, described, copies, layout, limits)
             self.table = Table(buffer)
-            self._adder = TransitionAdder(agreed.layout, described, copies)
+            self._adder = TransitionAdder(layout, described, copies, env.state_space)
 
     def restore(self, table: Table) -> None:
         """Use a snapshot's table, which must have the settings that the members ask for."""
@@ -199,13 +237,23 @@ class TeamReplay:
                 )
         # Each member adds extras, so the columns are known only when the last one is ready.
         if sum(len(player.seats) for player in self.members) == len(self.seats):
-            table.buffer.prepare(self._adder.no_rows())  # Raises if they differ.
+            table.buffer.prepare(self._no_rows)  # Raises if they differ.
+        packing = table.buffer.packing
+        if packing.linked != self._packing.linked or packing.pools not in ((), self._packing.pools):
+            raise InputError(
+                f"the saved table of {', '.join(self.seats)} is for "
+                f"{'sequences' if packing.linked else 'single steps'}, with the frames and the "
+                "state that were asked for then. Ask for the same."
+            )
         self.table = table
 
     async def observe(self, rows: Mapping[str, Rows]) -> None:
         """Add the transitions that a tick's rows complete, in seat order."""
         if self.table:
-            await self.table.use(partial(self._add, self.table.buffer, rows), *self._tick_size)
+            table = self.table
+            if table.buffer.packing != self._packing:  # It is from a file of version 1.
+                await table.use(partial(self._migrate, table), 0, table.buffer.full_bytes * 64)
+            await table.add(partial(self._add, table.buffer, rows), *self._tick_size)
 
     async def write_turn(self, turn: pb.Turn, player: Player) -> None:
         """Add the lessons that a player has earned, and what its teammates have shared."""
@@ -219,9 +267,9 @@ class TeamReplay:
         # The margin lets ten times 0.1 earn a whole lesson.
         if self.table and (count := min(int(member.credit + 1e-9), member.most_lessons)):
             member.credit -= count
-            rows = count * member.request.batch_size
-            sample = await self.table.sample(rows, member.rng)
-            held = _held(player, self.table.buffer.drawn_bytes(rows))
+            draws = count * member.request.batch_size
+            held = _held(player, self.table.buffer.drawn_bytes(draws, self._window))
+            sample = await self.table.sample(draws, member.rng, self._window)
             write_lessons(turn.lessons, sample, count, held)
 
     async def accept(self, player: Player, answer: Answer) -> None:
@@ -247,17 +295,18 @@ class TeamReplay:
         )
         self.members[player].unseen.update(sharing)
 
+    def _migrate(self, table: Table) -> None:
+        table.buffer = table.buffer.pooled(self._packing.pools)
+
     def _add(self, buffer: ReplayBuffer, rows: Mapping[str, Rows]) -> None:
-        if not (completed := self._adder.observe(rows)):
-            return
         before = buffer.inserted
-        for columns in self._adder.columns(completed):
-            buffer.add(columns)
+        if not (completed := self._adder.add(buffer, rows)):
+            return
         if (past_warmup := buffer.inserted - self._warmup) > 0:
             # The tick that ends the warm-up counts in part, and equally for all members.
             share = min(1.0, past_warmup / (buffer.inserted - before))
             for player, member in self.members.items():
-                own = sum(len(completed[seat]) for seat in player.seats if seat in completed)
+                own = sum(completed.get(seat, 0) for seat in player.seats)
                 member.credit += member.request.rate * own * share
 
     def _count_bytes(
@@ -278,7 +327,7 @@ class TeamReplay:
         what = f"at n_step={layout.n_step}, the rows on their way into {self.seats[0]}'s table are"
         limits.require("transit_bytes", size, f"{what} {size / 2**20:,.0f} MiB,")
         for player, member in self.members.items():
-            if lesson := buffer.drawn_bytes(member.request.batch_size):
+            if lesson := buffer.drawn_bytes(member.request.batch_size, layout.window):
                 member.most_lessons = limits.lesson_bytes // lesson
                 earned = _most_lessons(player, member.request, copies * layout.n_step)
                 self.transit_bytes += int(min(earned, member.most_lessons)) * lesson

@@ -124,7 +124,7 @@ class TableRegistry:
         # The first rows claim the table's memory, and the budget belongs to the event loop.
         rows = entry.table.buffer.prepare(columns) if entry.is_new(writer, sequence) else 0
         add = partial(entry.add, columns, writer, sequence)
-        await entry.table.use(add, rows, rows * entry.table.buffer.row_bytes)
+        await entry.table.add(add, rows, rows * entry.table.buffer.row_bytes)
         return entry.table
 
     def spool(self) -> Spool:
@@ -140,9 +140,17 @@ class TableRegistry:
         """Open a match's tables to clients, as MATCH/SEAT, replacing any that it had."""
         self._entries = {name: e for name, e in self._entries.items() if e.match != match}
         self._entries |= {f"{match}/{seat}": _Entry(table, match) for seat, table in tables.items()}
+        for seat, table in tables.items():
+            table.buffer.admit = partial(self._admit_growth, f"{match}/{seat}")
 
     def _admit(self, capacity: int, row_bytes: int) -> None:
         self.budget()(capacity, row_bytes)
+
+    def _admit_growth(self, name: str, capacity: int, row_bytes: int) -> None:
+        """A thread may call it, so the entries are copied in one step."""
+        others = (entry for other, entry in self._entries.copy().items() if other != name)
+        taken = sum(entry.table.buffer.full_bytes for entry in others)
+        MemoryBudget(self._limits, taken)(capacity, row_bytes)
 
     def _entry(self, name: str) -> _Entry:
         if name not in self._entries:

@@ -9,6 +9,7 @@ import numpy as np
 
 from marl.batch import Array
 from marl.replay.buffer import ReplayBuffer, ReplaySample
+from marl.replay.sequences import Window
 from marl.replay.storage import BufferSnapshot
 
 T = TypeVar("T")
@@ -16,6 +17,8 @@ T = TypeVar("T")
 _QUICK_BYTES = 4 << 20  # They are copied in a millisecond or two.
 # What finding a row costs, as the bytes that could be copied in that time.
 _UNIFORM_ROW_BYTES, _PRIORITISED_ROW_BYTES = 128, 1024
+_STEP_ROWS = 64  # What each step along sequences costs, as the rows that could be found.
+_SWEEP_COST = 2  # Of reading a byte of entries, likewise.
 
 
 class Table:
@@ -43,9 +46,16 @@ class Table:
         running.add_done_callback(lambda _: self._lock.release())
         return await asyncio.shield(running)
 
-    async def sample(self, count: int, rng: np.random.Generator) -> ReplaySample:
-        size = self.buffer.drawn_bytes(count)
-        return await self.use(lambda: self.buffer.sample(count, rng), count, size)
+    async def add(self, call: Callable[[], T], rows: int, size: int) -> T:
+        """`use`, for a call that adds rows. Now and then it must first free observations."""
+        return await self.use(call, rows, size + _SWEEP_COST * self.buffer.sweep_bytes(rows))
+
+    async def sample(
+        self, count: int, rng: np.random.Generator, window: Window | None = None
+    ) -> ReplaySample:
+        size = self.buffer.drawn_bytes(count, window)
+        rows = (count + _STEP_ROWS) * window.steps if window else count
+        return await self.use(lambda: self.buffer.sample(count, rng, window), rows, size)
 
     async def update_priorities(self, ids: Array, values: Array) -> None:
         await self.use(lambda: self.buffer.update_priorities(ids, values), ids.size)

@@ -94,7 +94,7 @@ def test_a_learner_takes_what_its_view_gives(algorithm):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"frames": 4}, r"for uint8 images, and seat agent_0 observes Box\(-1, 1"),
+        ({"greyscale": True}, r"for uint8 images, and seat agent_0 observes Box\(-1, 1"),
         ({"resize": [84]}, r"resize=\[84\] .* two numbers"),
         ({"resize": [84, 84, 3]}, "two numbers"),
         ({"resize": [8, 84]}, "greater than or equal to 16"),

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
 from hypothesis import given
 from hypothesis import strategies as st
 
-from marl import InputError, Rows, Seat, View
-from marl.replay.adder import TableLayout, TransitionAdder, split_columns
+from marl import InputError, Rows, Seat, View, batch
+from marl.replay.adder import TableLayout, TransitionAdder, no_rows, split_columns
+from marl.replay.buffer import ReplayBuffer
 from marl.replay.preprocessing import ImagePreprocessor
 
 SEAT = Seat("a", 0, Box(0, 1000, ()), Discrete(2))
@@ -29,11 +30,19 @@ def rows_of(seat, *rows):
     )
 
 
-def turn(feed, *given):
-    completed = feed.observe({rows.seat: rows for rows in given})
-    for rows in given:
-        feed.acted(rows.seat, np.ones(rows.acts.sum(), int), {})
-    return completed
+def added(layout, seats, *ticks):
+    """All the rows of a table that has been shown these ticks, in two copies."""
+    adder = TransitionAdder(layout, seats, 2)
+    table = ReplayBuffer(100, packing=adder.packing)
+    table.prepare(none := no_rows(layout, seats))
+    for tick in ticks:
+        adder.add(table, {rows.seat: rows for rows in tick})
+        for rows in tick:
+            adder.acted(rows.seat, np.ones(rows.acts.sum(), int), {})
+    if not table.inserted:
+        return none
+    sample = table.sample(1000, np.random.default_rng(0))
+    return batch.take(sample.columns, np.unique(sample.ids, return_index=True)[1])
 
 
 @given(
@@ -48,13 +57,7 @@ def turn(feed, *given):
     st.integers(1, 4),
 )
 def test_n_step_transitions_are_the_discounted_sums_within_each_episode(episodes, n):
-    feed, got, expected, ended = (
-        TransitionAdder(TableLayout(n_step=n, gamma=0.5), [SEAT], 2),
-        {},
-        {},
-        [],
-    )
-    ticks = []
+    expected, ended, ticks = {}, [], []
     for number, (rewards, ending) in enumerate(episodes):
         episode = 2 * number + 1
         ticks.append([*ended, (1, episode, 0, 0, 0, "")])
@@ -68,37 +71,32 @@ def test_n_step_transitions_are_the_discounted_sums_within_each_episode(episodes
             total = sum(reward * 0.5**i for i, reward in enumerate(span))
             expected[episode, move] = (total, discount, move + len(span), last)
 
-    for tick in [*ticks, ended]:
-        if t := turn(feed, rows_of(SEAT, *tick)).get("a"):
-            for i in range(len(t)):
-                assert t.observation[i] == t.move[i]
-                assert (t.episode[i], t.move[i]) not in got
-                row = (t.reward[i], t.discount[i], t.next_observation[i], t.last[i])
-                got[t.episode[i], t.move[i]] = row
-    assert got == expected
+    shown = ([rows_of(SEAT, *tick)] for tick in [*ticks, ended])
+    rows = added(TableLayout(n_step=n, gamma=0.5), [SEAT], *shown)
+    names = "episode", "move", "reward", "discount", "next_observation", "last"
+    got = list(zip(*(rows[name] for name in names), strict=True))
+    assert sorted(got) == sorted(key + row for key, row in expected.items())
+    assert (rows["observation"] == rows["move"]).all()
 
 
 def test_a_joint_row_has_each_seats_part_of_one_step_and_says_who_was_absent():
     other = Seat("b", 3, Box(0, 1000, (2,)), Discrete(5))
-    feed = TransitionAdder(TableLayout(joint=True), [SEAT, other], 2)
-    turn(
-        feed,
+    first = (
         rows_of(SEAT, (0, 0, 0, 10, 0, ""), (1, 1, 0, 11, 0, "")),
         rows_of(other, (1, 1, 0, [5, 6], 0, "")),
     )
-    completed = turn(
-        feed,
+    second = (
         rows_of(SEAT, (0, 0, 1, 20, 1, ""), (1, 1, 1, 21, 2, "")),
         rows_of(other, (1, 1, 1, [7, 8], 3, "terminated")),
     )
-    (columns,) = feed.columns(completed)
+    columns = added(layout := TableLayout(joint=True), [SEAT, other], first, second)
     a, b = split_columns(columns, [SEAT, other]).values()
     assert a["present"].tolist() == [True, True]
     assert a["observation"].tolist() == [10, 11]
     assert b["present"].tolist() == [False, True]
     assert b["next_observation"].tolist() == [[0, 0], [7, 8]]
     assert b["reward"].tolist() == [0, 3]
-    assert columns.keys() == feed.no_rows().keys()
+    assert columns.keys() == no_rows(layout, [SEAT, other]).keys()
 
 
 PICTURED = Seat("a", 0, Box(0, 255, (32, 64, 3), np.uint8), Discrete(2))
@@ -141,9 +139,32 @@ def test_a_view_changes_only_the_images_of_a_dict():
     assert viewed.observation_space == Dict({"screen": screen, "speed": space["speed"]})
 
 
-def test_a_view_of_a_seat_without_images_is_refused():
+def test_an_observation_without_images_is_stacked_whole_along_its_last_axes():
+    parts = [Box(-1, 9, (2,)), Box(0, 9, ()), Discrete(9, start=1), MultiBinary((1, 2)), Text(1)]
+    viewer = ImagePreprocessor(View(frames=2), Seat("a", 0, Tuple(parts), Discrete(2)), 1)
+    stacked = [Box(-1, 9, (4,)), Box(0, 9, (2,)), MultiDiscrete([9, 9], start=[1, 1])]
+    assert viewer.seat.observation_space == Tuple([*stacked, MultiBinary((1, 4)), Text(1)])
+
+    def seen(move, *values):
+        rows = rows_of(SEAT, (0, 0, move, 0, 0, ""))
+        rows.observation = tuple(np.array([value]) for value in values)
+        return [array[0].tolist() for array in viewer(rows).observation]
+
+    assert seen(0, [1, 2], 3, 4, [[0, 1]], "a") == [[1, 2, 1, 2], [3, 3], [4, 4], [[0, 1] * 2], "a"]
+    assert seen(1, [5, 6], 7, 8, [[1, 1]], "b") == [
+        [1, 2, 5, 6],
+        [3, 7],
+        [4, 8],
+        [[0, 1, 1, 1]],
+        "b",
+    ]
+
+
+def test_a_view_with_nothing_to_apply_to_is_refused():
     with pytest.raises(InputError, match=r"for uint8 images, and seat a observes Box\(0, 1000"):
-        View(frames=4).seat(SEAT)
+        View(greyscale=True, frames=4).seat(SEAT)
+    with pytest.raises(InputError, match="for images and numbers, and seat a observes Text"):
+        View(frames=4).seat(Seat("a", 0, Text(3), Discrete(2)))
 
 
 def test_a_view_that_would_take_gigabytes_a_row_is_refused():

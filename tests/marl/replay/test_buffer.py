@@ -187,11 +187,9 @@ def test_safetensors_that_are_not_a_table_are_refused():
         ReplayBuffer.from_bytes(safetensors.numpy.save({"weight": np.zeros(2)}))
 
 
-def test_table_of_a_later_format_is_refused(monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(storage, "FORMAT_VERSION", 2)
-        data = ReplayBuffer(1).to_bytes()
-    with pytest.raises(InputError, match="saved in format 2"):
+def test_table_of_a_later_format_is_refused():
+    data = storage.BufferSnapshot({"version": 3}, {}).to_bytes()
+    with pytest.raises(InputError, match="saved in format 3"):
         ReplayBuffer.from_bytes(data)
 
 

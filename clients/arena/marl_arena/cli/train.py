@@ -32,6 +32,9 @@ def train(
     ] = None,
     team: options.Team = None,
     no_share: Annotated[bool, Option("--no-share", help="A table for each learner.")] = False,
+    grant_state: Annotated[
+        bool, Option("--grant-state", help="Give your own learners the env's global state.")
+    ] = False,
     kw: options.Kw = None,
     max_episode_steps: options.MaxEpisodeSteps = None,
     set: options.Set = None,
@@ -67,6 +70,7 @@ def train(
         steps=steps,
         team=team or None,
         no_share=no_share or None,
+        grant_state=grant_state or None,
         kw=options.values("--kw", kw) or None,
         max_episode_steps=max_episode_steps,
         set=options.values("--set", set) or None,

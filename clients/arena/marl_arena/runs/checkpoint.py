@@ -76,10 +76,12 @@ class Checkpoint:
         """The agent that plays these seats, if it fits them and may be run."""
         saved, held = self.find_first(setup)
         for seat in setup.seats.values() if saved.agent in ALGORITHMS else ():
-            if not carries_over(held, seat):
+            # One agent may hold seats of unequal spaces. Each is compared with its like.
+            own = self._held(saved, seat) or held
+            if not carries_over(own, seat):
                 raise InputError(
                     f"the weights of {self.name} do not fit seat {seat.name}: they are for "
-                    f"{_spaces(held)}, and the seat has {_spaces(seat)}"
+                    f"{_spaces(own)}, and the seat has {_spaces(seat)}"
                 )
         if who := {"remote": "a remote program", "human": "a person"}.get(saved.agent):
             raise InputError(f"in {self.name}, {held.name} was {who}. Name it again.")
@@ -125,6 +127,12 @@ class Checkpoint:
         folder = f"players/{self.agents.index(agent)}/"
         paths = [path for path in self.digests if path.startswith(folder)]
         return [path for path in paths if path.startswith(f"{folder}weights")] or paths
+
+    def _held(self, agent: SavedAgent, seat: Seat) -> Seat | None:
+        """The agent's seat of that name or, if it has none, one of its seats that fits."""
+        held = [self.env.seats[name] for name in agent.seats]
+        same = [own for own in held if own.name == seat.name]
+        return next(iter(same or [own for own in held if carries_over(own, seat)]), None)
 
     def read(self, name: str) -> bytes:
         path = _within(self.path, name)

@@ -27,6 +27,7 @@ class TrainOptions(ServerOptions):
     steps: int = 100_000
     team: str | list[str | list[str]] = Field([], description="a list of globs")
     no_share: bool = False
+    grant_state: bool = False
     kw: dict[str, Any] = Field({}, description="a table of KEY = VALUE")
     set: dict[str, Any] = Field({}, description="a table of KEY = VALUE")
     device: str | dict[str, str] = Field("auto", description='a device, or a table of GLOB = "D"')

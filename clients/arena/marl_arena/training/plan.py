@@ -42,6 +42,7 @@ _FIXED = (
     "group",
     "team",
     "no_share",
+    "grant_state",
     "kw",
     "out",
     "copies",
@@ -99,6 +100,7 @@ def _match_settings(options: TrainOptions, name: str) -> pb.MatchSettings:
         workers=options.workers,
         seed=options.seed,
         no_fast=options.no_fast,
+        grant_state=options.grant_state,
         training=True,
     )
     every = options.checkpoint_every
@@ -131,7 +133,9 @@ def complete(
     default = 1 if lineup.has_human(specs) else default
     settings.copies = settings.copies or evaluation.limit_copies(default, env)
     settings.env.CopyFrom(evaluation.as_described(env))
-    settings.grant_state = is_readable(env.state_space) and any(a.uses_state for a in algorithms)
+    if settings.grant_state and env.state_space is None:
+        raise InputError(f"--grant-state needs an env with a global state, and {env.id} has none")
+    settings.grant_state |= is_readable(env.state_space) and any(a.uses_state for a in algorithms)
     joint = [name for spec in specs if lineup.wants_joint_table(spec) for name in spec.seats]
     if joint and env.api == "aec":
         raise InputError(
@@ -144,9 +148,16 @@ def complete(
     for seats in named:
         if {*joint, *unknown}.isdisjoint(seats):
             require_alike([env.seats[name] for name in seats])
-    rest = [name for name in joint if not any(name in seats for seats in named)]
-    settings.teams.extend(encode_groups(filter(None, [*named, rest])))
+    placed = {name for seats in named for name in seats}
+    sides = [spec.seats for spec in specs if _holds_a_side(spec) and placed.isdisjoint(spec.seats)]
+    placed.update(*sides)
+    rest = [name for name in joint if name not in placed]
+    settings.teams.extend(encode_groups(filter(None, [*named, *sides, rest])))
     _require_agreement(env, specs, decode_groups(settings.teams))
+
+
+def _holds_a_side(spec: AgentSpec) -> bool:
+    return spec.agent.kind == "learner" and ALGORITHMS[spec.agent.text].whole_side
 
 
 def _require_agreement(
@@ -175,6 +186,7 @@ def _run_settings(
         "seed": settings.seed,
         "copies": settings.copies,
         "no_fast": settings.no_fast,
+        "grant_state": options.grant_state,
         **_changeable(options),
         "teams": [list(team.names) for team in settings.teams],
         "players": [
@@ -239,6 +251,7 @@ def _stored_options(
     with run.reading_settings():
         recorded = {key: run.settings[key] for key in _RECORDED}
         recorded["eval_episodes"] = run.settings.get("eval_episodes", evaluation.EPISODES)
+        recorded["grant_state"] = run.settings.get("grant_state", False)
         TrainOptions.model_validate(recorded)
         players = [
             SavedAgent(list(player["seats"]), str(player["agent"]), dict(player["settings"]))

@@ -30,6 +30,7 @@ def train(
     steps: int | None = None,
     team: Iterable[str | Iterable[str]] | None = None,
     no_share: bool | None = None,
+    grant_state: bool | None = None,
     kw: Mapping[str, Any] | None = None,
     max_episode_steps: int | None = None,
     set: Mapping[str, Any] | None = None,
