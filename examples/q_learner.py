@@ -5,6 +5,7 @@ marl train Taxi-v4 --seat agent_0=examples/q_learner.py:QLearner --steps 200000
 
 import json
 from collections.abc import Mapping
+from typing import ClassVar
 
 import numpy as np
 import safetensors.numpy
@@ -15,12 +16,13 @@ import marl
 class QLearner(marl.Agent):
     """For Discrete observations and actions."""
 
+    declared_settings: ClassVar = {"epsilon": 0.2}
     lessons = marl.LessonRequest(batch_size=256, rate=0.05, warmup=256)
 
     def __init__(self, setup: marl.Setup) -> None:
         super().__init__(setup)
         self.q = np.zeros((setup.seat.observation_space.n, setup.seat.action_space.n))
-        self.epsilon = setup.settings.get("epsilon", 0.2) if setup.training else 0.0
+        self.epsilon = setup.settings["epsilon"] if setup.training else 0.0
         self.rng = np.random.default_rng(setup.seed)
 
     def act(self, rows: marl.Rows) -> np.ndarray:

@@ -90,6 +90,16 @@ def choices(space: Space) -> tuple[Array | int, Array | int]:
     return 0, 2
 
 
+def uniform(space: Space, count: int, mask: Array | None) -> Array:
+    """The chance that `sample` gives each choice, laid out as a mask is."""
+    if not isinstance(space, Discrete | MultiDiscrete | MultiBinary):
+        raise InputError(f"only discrete actions have probabilities, not {spaces.brief(space)}")
+    counts = np.broadcast_to(choices(space)[1], space.shape or ()).ravel()
+    legal = np.ones((count, counts.sum())) if mask is None else mask.astype(np.float64)
+    totals = np.add.reduceat(legal, counts.cumsum() - counts, axis=1)
+    return np.asarray(legal / totals.repeat(counts, axis=1))
+
+
 def sample(space: Space, count: int, mask: Array | None, rng: np.random.Generator) -> Batch:
     """`count` actions, uniform over the legal ones."""
     return spaces.nest(space, [_sample(leaf, count, mask, rng) for leaf in spaces.leaves(space)])

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -141,6 +141,9 @@ class Agent:
     """Set this to have `learn` called with minibatches from the team's replay buffer."""
     view: View | None = None
     """Set this to preprocess all observations, in rows, transitions and lessons alike."""
+    declared_settings: ClassVar[Mapping[str, Any] | None] = None
+    """Set this to the class's settings and their defaults. `setup.settings` then has them all, and
+    any other is refused."""
     step: int = 0
     """The match's step count, set before each turn. With `setup.steps` it drives schedules."""
 
@@ -150,6 +153,16 @@ class Agent:
     def act(self, rows: Rows) -> Batch | Decision:
         """One action for each row. All the rows are of one seat, and all need an action."""
         raise NotImplementedError(f"{type(self).__name__} must define act(self, rows)")
+
+    def probabilities(self, rows: Rows) -> Array:
+        """The chance of each discrete action in these rows, laid out as a mask is.
+
+        It changes nothing, not even a memory. `marl eval --exploitability` needs it.
+        """
+        raise InputError(
+            f"{type(self).__name__} has no probabilities for its actions. Those that have are "
+            "ppo, mappo, a2c, random, and a class that defines probabilities(self, rows)."
+        )
 
     def remember(self, transitions: Transitions) -> Report | None:
         """Take in the agent's own new experience. An on-policy learner updates here."""
@@ -178,3 +191,7 @@ class RandomAgent(Agent):
         seat = self.setup.seats[rows.seat]
         legal = actions.binding(seat, rows).mask
         return actions.sample(seat.action_space, len(rows), legal, self._rng)
+
+    def probabilities(self, rows: Rows) -> Array:
+        seat = self.setup.seats[rows.seat]
+        return actions.uniform(seat.action_space, len(rows), actions.binding(seat, rows).mask)

@@ -71,6 +71,11 @@ class A2C(Learner[A2CSettings]):
                 return self._network.policy.likeliest(preferences, rows.mask)
             return self._network.policy.sample(preferences, rows.mask, self.rng)
 
+    def probabilities(self, rows: Rows) -> Array:
+        with torch.no_grad():
+            preferences, _ = self._network(self.encode(rows.observation))
+            return self._network.policy.probabilities(preferences, rows.mask)
+
     def remember(self, transitions: Transitions) -> Report | None:
         if self.settings.replay:
             return None

@@ -45,7 +45,7 @@ class MAPPO(Learner[MAPPOSettings]):
             space = self._central_inputs.space
         encoder = partial(Encoder, device=setup.device, normalise=self.settings.normalise)
         central = [] if space is None else [encoder(space, what="state")]
-        critic = ValueFunction(actor.factory.build([actor.encode, *central], 1), *central)
+        critic = actor.build_critic(*central)
         self._trainer = PPOTrainer(setup, self.settings, actor, critic, space)
         # The critic comes first, so that nothing has changed if it is refused.
         self.training_state = {"critic": _CriticState(critic), **self._trainer.training_state}
@@ -54,6 +54,9 @@ class MAPPO(Learner[MAPPOSettings]):
         if self._central_inputs:
             self._central_inputs.begin(rows)
         return self._actor.act(rows)
+
+    def probabilities(self, rows: Rows) -> Array:
+        return self._actor.probabilities(rows)
 
     def remember(self, transitions: Transitions) -> Report | None:
         if self._central_inputs:

@@ -12,9 +12,16 @@ PACKAGES = {
     "marl_client": "clients/python",
     "marl_server": "server",
     "marl": ".",
+    "marl.blocks": ".",
     "marl.ratings": ".",
 }
 _CONSTRUCTED_BY_USERS = {"Agent", "Decision", "LessonRequest", "Report", "View"}
+_CONSTRUCTED_BY_USERS |= {
+    "Checkpointer",
+    "ObservationEncoder",
+    "EpsilonGreedyPolicy",
+    "TargetNetwork",
+}
 _PREFACE = """\
 # Python API
 

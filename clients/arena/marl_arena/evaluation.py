@@ -7,6 +7,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -24,6 +25,7 @@ from marl.wire.tensors import decode_tensor
 from marl_arena import console
 from marl_arena.agents import lineup
 from marl_arena.agents.lineup import Agents, AgentSpec, Devices
+from marl_arena.exploitability import measure_exploitability
 from marl_arena.launch.match import HostedMatch, unique_name
 from marl_arena.launch.server import OperatorConnection, ServerOptions, connect
 from marl_arena.results import Evaluation, estimate_mean
@@ -43,6 +45,7 @@ def evaluate(
     group: Agents | None = None,
     episodes: int | None = None,
     record: str | os.PathLike[str] | None = None,
+    exploitability: bool = False,
     kw: Mapping[str, Any] | None = None,
     max_episode_steps: int | None = None,
     set: Mapping[str, Any] | None = None,
@@ -96,8 +99,13 @@ def evaluate(
             settings.episodes = settings.episodes or _HUMAN_EPISODES
             settings.copies = settings.copies or 1
         settings.episodes = settings.episodes or EPISODES
+        warnings = console.Warnings(progress)
+        gain = measure_exploitability(env, specs, warnings) if exploitability else None
         folder = stack.enter_context(log_folder())
-        return play(connection, env, specs, settings, folder, records, progress)
+        played = play(
+            connection, env, specs, settings, folder, records, progress, warnings=warnings
+        )
+        return replace(played, exploitability=gain)
 
 
 def held_out_seed(seed: int) -> int:

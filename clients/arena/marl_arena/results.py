@@ -43,6 +43,8 @@ class Evaluation:
     """The mean of the sum of the seats' returns."""
     warnings: list[str] = field(default_factory=list)
     """Why the result may not be what was wanted."""
+    exploitability: float | None = None
+    """If asked for: what a seat gains on average by a best response, which is 0 at equilibrium."""
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,12 @@
 """Agents that users write: a function that is called per row, or a class."""
 
+import copy
 import functools
 import inspect
 import os
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from marl import spaces
 from marl.actions import ActionError
 from marl.agent import Agent, Setup
 from marl.batch import Batch
-from marl.errors import InputError
+from marl.errors import InputError, suggestion
 from marl.rows import Rows
 from marl.system import references
 from marl_client.names import AgentName
@@ -46,7 +48,7 @@ def as_builder(agent: Callable[..., Any]) -> Callable[[Setup], Agent]:
     if isinstance(agent, type):
         if not issubclass(agent, Agent):
             raise InputError(f"the class {name} is not a subclass of marl.Agent")
-        return agent
+        return agent if agent.declared_settings is None else functools.partial(_configured, agent)
     if callable(agent) and _accepts(agent, 2):
         return functools.partial(FunctionAgent, agent)
     raise InputError(f"{name} must be a marl.Agent class, or a function of (observation, mask)")
@@ -63,6 +65,20 @@ def prepare_process(name: AgentName, seed: int) -> None:
         os.chdir(name.folder)
     random.seed(seed)
     np.random.seed(seed)
+
+
+def _configured(kind: type[Agent], setup: Setup) -> Agent:
+    """Build a class that declares its settings. Any agent may be given `init`."""
+    declared = kind.declared_settings
+    if not isinstance(declared, Mapping):
+        raise InputError(f"{kind.__name__}.declared_settings must be a dict of names and defaults")
+    for name in setup.settings:
+        if name not in declared and name != "init":
+            has_company = sum(map(len, setup.sides)) > len(setup.seats)
+            scope = f" If it is another agent's, name its seats: --set 'GLOB.{name}=...'."
+            hint = suggestion(name, declared) + scope * has_company
+            raise InputError(f"{kind.__name__} has no setting {name!r}.{hint}")
+    return kind(replace(setup, settings={**copy.deepcopy(dict(declared)), **setup.settings}))
 
 
 def _accepts(function: Callable[..., Any], arguments: int) -> bool:

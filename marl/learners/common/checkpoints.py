@@ -43,6 +43,35 @@ class GeneratorState:
         self.rng.bit_generator.state = json.loads(state["json"].tobytes())
 
 
+def gather(parts: Mapping[str, Stateful]) -> dict[str, Array]:
+    """All the parts' arrays, each named PART/ARRAY."""
+    return {
+        f"{owner}/{name}": array
+        for owner, part in parts.items()
+        for name, array in part.state().items()
+    }
+
+
+def scatter(parts: Mapping[str, Stateful], arrays: Mapping[str, Array]) -> None:
+    """Restore the parts, in order, from what `gather` returned."""
+    for owner, part in parts.items():
+        own = (name for name in arrays if name.startswith(f"{owner}/"))
+        try:
+            part.restore({name.partition("/")[2]: arrays[name] for name in own})
+        except KeyError:
+            raise InputError(
+                f"the checkpoint has no {owner} like this learner's. Load the weights alone."
+            ) from None
+
+
+def resume(parts: Mapping[str, Stateful], data: bytes, weights: Mapping[str, Array]) -> None:
+    """Restore the parts from a training file, which must have been saved with these weights."""
+    training, belongs_to = unpack(TRAINING, data)
+    if belongs_to != checksum(weights):
+        raise InputError(f"{TRAINING} was not saved with these weights. Load them alone.")
+    scatter(parts, training)
+
+
 def to_arrays(tensors: Mapping[str, Tensor]) -> dict[str, Array]:
     """NumPy has no bfloat16. A float32 holds one exactly, and `fill` casts it back."""
     return {

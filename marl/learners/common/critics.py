@@ -11,6 +11,7 @@ from marl.batch import Array, Batch
 from marl.learners.common.encoding import Encoder
 from marl.learners.common.networks import Critic
 from marl.learners.common.normaliser import updated_moments
+from marl.learners.common.recurrent import RecurrentNetwork
 
 _LEAST_DEVIATION = 0.01
 
@@ -58,8 +59,17 @@ class ValueFunction(nn.Module):
         self.network, self.scale = Critic(body), ValueNormaliser()
         self.encode_state = encode_state
 
-    def forward(self, features: Tensor, state: Batch) -> Tensor:
+    @property
+    def memory(self) -> RecurrentNetwork | None:
+        """The body, if it is recurrent. It is then unrolled, and `forward` is not used."""
+        return self.network.body if isinstance(self.network.body, RecurrentNetwork) else None
+
+    def inputs(self, features: Tensor, state: Batch) -> Tensor:
+        if self.encode_state is None:
+            return features
+        return torch.cat([features, self.encode_state(state)], dim=1)
+
+    def forward(self, inputs: Tensor) -> Tensor:
         """Normalised values, [rows]."""
-        central = [self.encode_state(state)] if self.encode_state else []
-        output: Tensor = self.network(features, *central)
+        output: Tensor = self.network(inputs)
         return output

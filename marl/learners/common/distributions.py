@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from marl.agent import Decision
 from marl.batch import Array
+from marl.errors import InputError
 from marl.learners.common.encoding import ILLEGAL_LOGIT, ActionScale, DiscreteLayout, tensor
 from marl.replay.transitions import Transitions
 from marl.spaces import Space
@@ -38,6 +39,10 @@ class StochasticPolicy(nn.Module, ABC):
     @abstractmethod
     def score(self, features: Tensor, taken: Transitions) -> tuple[Tensor, Tensor]:
         """The current log-probability of actions from `sample`, [rows], and the mean entropy."""
+
+    def probabilities(self, features: Tensor, mask: Array | None) -> Array:
+        """Of each choice, laid out as a mask is."""
+        raise InputError("a policy of continuous actions has no probabilities to list")
 
 
 def policy_for(space: Space, body: Callable[[int], nn.Module]) -> StochasticPolicy:
@@ -69,6 +74,9 @@ class CategoricalPolicy(StochasticPolicy):
         index = tensor(choice[..., None], features.device, torch.int64)
         entropy = (log_probs.exp() * log_probs).sum() / -len(taken)
         return log_probs.gather(2, index).sum(dim=(1, 2)), entropy
+
+    def probabilities(self, features: Tensor, mask: Array | None) -> Array:
+        return self._layout.flat(self._log_probs(features, mask).exp().numpy(force=True))
 
     def _log_probs(self, features: Tensor, mask: Array | None) -> Tensor:
         logits: Tensor = self.body(features).view(-1, *self._layout.shape)

@@ -72,6 +72,10 @@ class DiscreteLayout:
         """The inverse of `to_env`."""
         return np.asarray(values.reshape(len(values), -1) - self._start)
 
+    def flat(self, padded: Array) -> Array:
+        """[rows, *shape] to [rows, width]."""
+        return padded[:, self._exists]
+
     def one_hot(self, values: Array, device: str) -> Tensor:
         """Values of the space as flat one-hot vectors."""
         columns = tensor(self.from_env(values) + self._offsets, device, torch.int64)

@@ -45,11 +45,7 @@ class Learner(Agent, Generic[SettingsT]):
             raise ArenaError("learning diverged: the weights are not finite. Lower lr.")
         files = {WEIGHTS: checkpoints.pack(weights, self._purpose)}
         if self.training_state:
-            training = {
-                f"{owner}/{name}": array
-                for owner, part in self.training_state.items()
-                for name, array in part.state().items()
-            }
+            training = checkpoints.gather(self.training_state)
             files[TRAINING] = checkpoints.pack(training, checksum(weights))
         return files
 
@@ -57,12 +53,7 @@ class Learner(Agent, Generic[SettingsT]):
         """Given only weights, target networks start as their copies. A refusal changes nothing."""
         weights = self._read_weights(state)
         if resumes := bool(self.training_state) and TRAINING in state:
-            training, belongs_to = checkpoints.unpack(TRAINING, state[TRAINING])
-            if belongs_to != checksum(weights):
-                raise InputError(f"{TRAINING} was not saved with these weights. Load them alone.")
-            for owner, part in self.training_state.items():
-                own = (name for name in training if name.startswith(f"{owner}/"))
-                part.restore({name.partition("/")[2]: training[name] for name in own})
+            checkpoints.resume(self.training_state, state[TRAINING], weights)
         checkpoints.fill(self.networks.state_dict(), weights)
         self.encode.restore(weights)
         for part in self.training_state.values():

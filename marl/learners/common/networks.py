@@ -140,13 +140,13 @@ class NetworkFactory:
         An input is an encoder's features, or that many plain numbers. `gain` scales the first
         outputs of the built-in layers.
         """
-        return self._feedforward(_leaves(inputs), [*self._settings.hidden, outputs], gain)
+        return self._feedforward(leaves_of(inputs), [*self._settings.hidden, outputs], gain)
 
     def recurrent(
         self, inputs: Sequence[Encoder | int], outputs: int, gain: float = 1.0
     ) -> RecurrentNetwork:
         """Like `build`, but the last hidden layer is the memory that `recurrent` names."""
-        settings, leaves, rng = self._settings, _leaves(inputs), self._rng
+        settings, leaves, rng = self._settings, leaves_of(inputs), self._rng
         assert isinstance(settings, MemorySettings)
         network: RecurrentNetwork
         if settings.network and settings.recurrent == "custom":
@@ -164,25 +164,36 @@ class NetworkFactory:
 
     def _feedforward(self, leaves: list[Space], layers: list[int], gain: float) -> nn.Module:
         """`layers` are the widths after the input. A user's network has only the last."""
-        settings, widths = self._settings, [flatdim(leaf) for leaf in leaves]
+        settings = self._settings
         body: nn.Module
         if settings.network and getattr(settings, "recurrent", None) != "custom":
-            body = CustomNetwork(settings.network, sum(widths), layers[-1], self._rng)
+            body = CustomNetwork(settings.network, sum(map(flatdim, leaves)), layers[-1], self._rng)
         else:
-            readers = [
-                Convolutions(leaf.shape or (), self._rng) if is_image(leaf) else nn.Identity()
-                for leaf in leaves
-            ]
-            read = sum(getattr(r, "width", w) for r, w in zip(readers, widths, strict=True))
-            body = MLP([read, *layers], self._activation, self._rng, output_gain=gain)
-            if any(map(is_image, leaves)):
-                body = CNN(widths, readers, body)
+            body = feedforward(leaves, layers, self._activation, self._rng, gain)
         if settings.compile and self._setup.training:
             _compile(body.network if isinstance(body, CustomNetwork) else body)
         return body.to(self._setup.device)
 
 
-def _leaves(inputs: Sequence[Encoder | int]) -> list[Space]:
+def feedforward(
+    leaves: Sequence[Space],
+    layers: Sequence[int],
+    activation: Callable[[Tensor], Tensor],
+    rng: np.random.Generator,
+    gain: float = 1.0,
+) -> nn.Module:
+    """An MLP with these widths after its input, which has convolutions for any image."""
+    widths = [flatdim(leaf) for leaf in leaves]
+    readers = [
+        Convolutions(leaf.shape or (), rng) if is_image(leaf) else nn.Identity() for leaf in leaves
+    ]
+    read = sum(getattr(r, "width", w) for r, w in zip(readers, widths, strict=True))
+    head = MLP([read, *layers], activation, rng, output_gain=gain)
+    return CNN(widths, readers, head) if any(map(is_image, leaves)) else head
+
+
+def leaves_of(inputs: Sequence[Encoder | int]) -> list[Space]:
+    """The spaces whose features lie side by side. An integer is that many plain numbers."""
     return [
         leaf
         for each in inputs

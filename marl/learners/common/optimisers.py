@@ -78,6 +78,9 @@ class Adam:
 class TargetNetwork(Generic[Network]):
     """A copy of an online network that takes no gradients, and is updated by Polyak averaging."""
 
+    network: Network
+    """The copy."""
+
     def __init__(self, online: Network) -> None:
         self.network = copy.deepcopy(online).requires_grad_(False)
         self._own: list[Tensor] = list(self.network.parameters())

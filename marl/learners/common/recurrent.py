@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -99,7 +100,7 @@ class RecurrentState:
     """
 
     def __init__(self, setup: Setup, network: RecurrentNetwork) -> None:
-        self._network = network
+        self.network = network
         self._index = {name: seat.index for name, seat in setup.seats.items()}
         self._seats, self._copies = np.sort(list(self._index.values())), setup.copies
         slots = len(self._seats) * setup.copies
@@ -108,9 +109,32 @@ class RecurrentState:
 
     def step(self, features: Tensor, rows: Rows) -> Tensor:
         """The network's outputs for the rows' features, [rows, outputs]. The states move on."""
-        outputs, state = self._network.step(features, self.before(rows))
+        outputs, state = self.network.step(features, self.before(rows))
         self.keep(rows, state)
         return outputs
+
+    def follow(
+        self, trajectories: Transitions, goes_on: Array, read: Callable[[Array], Tensor]
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Step through a rollout. Returns each row's outputs, and the states before and after it.
+
+        Each seat and copy's rows lie together, in order. `goes_on` says that the next row
+        continues a row's trajectory, and `read` gives some rows' features.
+        """
+        index = partial(tensor, device=self._states.device, dtype=torch.int64)
+        rows = np.flatnonzero(~np.roll(goes_on, 1))
+        state, visited, steps = self.before(trajectories[rows]), [], []
+        while len(rows):
+            outputs, after = self.network.step(read(rows), state)
+            visited.append(rows)
+            steps.append((outputs, state, after))
+            going = np.flatnonzero(goes_on[rows])
+            rows, state = rows[going] + 1, after[index(going)]
+        order = index(np.concatenate(visited).argsort())
+        outputs, before, after = (torch.cat(column)[order] for column in zip(*steps, strict=True))
+        latest = np.flatnonzero(np.diff(self._slots(trajectories), append=-1))
+        self.keep(trajectories[latest], after[index(latest)])
+        return outputs, before, after
 
     def before(self, rows: Rows | Transitions) -> Tensor:
         """The state in which each row is read; [rows, state_size]."""

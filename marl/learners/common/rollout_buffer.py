@@ -1,13 +1,18 @@
 """The rollout buffer, which holds an on-policy learner's experience between updates."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from marl import spaces
 from marl.batch import Array
 from marl.description import Seat
+from marl.learners.common.encoding import tensor
+from marl.learners.common.recurrent import RecurrentNetwork
 from marl.replay.transitions import Transitions, from_columns, to_columns
 from marl.spaces import Space
 
@@ -75,3 +80,45 @@ def continues(transitions: Transitions) -> Array:
     seat, episode, move = transitions.seat, transitions.episode, transitions.move
     follows = (seat[1:] == seat[:-1]) & (episode[1:] == episode[:-1]) & (move[1:] == move[:-1] + 1)
     return np.asarray(np.append(follows, False) & ~transitions.last)
+
+
+@dataclass(frozen=True)
+class Chunks:
+    """Stretches of a rollout's trajectories, each given by its first row and its length."""
+
+    starts: Array
+    lengths: Array
+
+    @classmethod
+    def of(cls, goes_on: Array, longest: int) -> Self:
+        """Cut every trajectory after each `longest` moves. `goes_on` is from `continues`."""
+        rows = np.arange(len(goes_on))
+        began = np.maximum.accumulate(np.where(np.roll(goes_on, 1), 0, rows))
+        starts = np.flatnonzero((rows - began) % longest == 0)
+        return cls(starts, np.diff(starts, append=len(rows)))
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, index: Array) -> "Chunks":
+        return Chunks(self.starts[index], self.lengths[index])
+
+    @property
+    def rows(self) -> Array:
+        """The rollout's rows in these chunks, one chunk after another."""
+        steps = np.arange(self.lengths.max())
+        return np.asarray((self.starts[:, None] + steps)[steps < self.lengths[:, None]])
+
+    def unroll(self, network: RecurrentNetwork, features: Tensor, states: Array) -> Tensor:
+        """The network's outputs for `rows`, given their features and the states before them.
+
+        Only each chunk's first state is used. Padding is added after its end and removed again,
+        so none can reach a loss.
+        """
+        steps, device = int(self.lengths.max()), features.device
+        real = np.flatnonzero(np.arange(steps) < self.lengths[:, None])
+        places = tensor(real, device, torch.int64)
+        padded = features.new_zeros(len(self) * steps, features.shape[1])
+        padded = padded.index_copy_(0, places, features).view(len(self), steps, -1)
+        first = tensor(states[self.lengths.cumsum() - self.lengths], device)
+        return network.forward(padded, first)[0].flatten(0, 1).index_select(0, places)

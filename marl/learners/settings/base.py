@@ -42,7 +42,12 @@ class Settings(BaseModel):
     init: str | None = Field(None, description="A run whose weights to start from.")
     resize: tuple[Side, Side] | None = Field(None, description="Images' new height and width.")
     greyscale: bool = Field(False, description="Make images grey.")
-    frames: int = Field(1, ge=1, le=64, description="How many of the latest images are stacked.")
+    frames: int = Field(
+        1,
+        ge=1,
+        le=64,
+        description="How many of the latest images are stacked; with none, observations.",
+    )
     pool: int = Field(0, ge=0, description="How many of its past versions it plays against.")
     pool_every: int = Field(10_000, ge=1, description="Steps between one version and the next.")
     pool_share: float = Field(0.5, gt=0, le=1, description="Share of episodes against the pool.")

@@ -5,7 +5,14 @@ from typing import Annotated
 from pydantic import Field
 
 from marl.agent import LessonRequest, Setup
-from marl.learners.settings.base import Anneal, Gamma, LearningRate, Settings, progress
+from marl.learners.settings.base import (
+    Anneal,
+    Gamma,
+    LearningRate,
+    MemorySettings,
+    Settings,
+    progress,
+)
 
 Lambda = Annotated[float, Field(ge=0, le=1, description="Decay of the advantage's trace.")]
 Rollout = Annotated[int, Field(ge=1, description="Least transitions in a rollout, in all.")]
@@ -40,7 +47,7 @@ class OnPolicySettings(Settings):
         return self.lr * (1 - progress(step, steps)) if self.anneal else self.lr
 
 
-class PPOSettings(OnPolicySettings):
+class PPOSettings(MemorySettings, OnPolicySettings):
     algorithm = "ppo"
 
     value_weight: float = Field(
@@ -49,6 +56,18 @@ class PPOSettings(OnPolicySettings):
     epochs: Epochs = 10
     batch_size: Minibatch = 256
     clip: float = Field(0.2, gt=0, description="How far from 1 a probability ratio still counts.")
+    chunk_length: int = Field(
+        16, ge=1, description="With `recurrent`: the most moves that a gradient flows back through."
+    )
+    recurrent_critic: bool = Field(
+        True, description="With `recurrent`: the critic has a memory too."
+    )
+    magnet_weight: float = Field(
+        0.0, ge=0, description="Weight of the policy's KL divergence from the magnet."
+    )
+    magnet_tau: float = Field(
+        0.05, ge=0, le=1, description="How far the magnet moves to the policy after a rollout."
+    )
 
 
 class MAPPOSettings(PPOSettings):

@@ -59,3 +59,12 @@ class Listed(nn.Module):
 
     def forward(self, features):
         return self.layers[0](features)
+
+
+class Stateless(nn.Linear):
+    """It takes a state, and forgets to return the next."""
+
+    state_size = 4
+
+    def forward(self, features, state):
+        return super().forward(features)

@@ -77,7 +77,8 @@ def test_the_critic_bootstraps_through_a_time_limit_only(ending, value):
     for lap in range(30):
         loop.turn(rows_of(seat, same, lap=lap))
         loop.turn(rows_of(seat, same, lap=lap, move=1, reward=1, **{ending: True}))
-    assert loop.agent._trainer._values(same, None, np.arange(128)) == pytest.approx(value, abs=0.1)
+    critic = loop.agent.networks["critic"]
+    assert critic.scale.to_env(critic(loop.agent.encode(same))) == pytest.approx(value, abs=0.1)
 
 
 def test_a_ratio_of_tiny_probabilities_is_finite():
@@ -121,3 +122,31 @@ def test_the_learning_rate_falls_over_the_matchs_budget(name, steps, anneal, sha
 def test_a_frozen_learner_samples_if_it_is_not_greedy():
     player, rows = frozen(build("ppo"), greedy=False), random_rows(CHOOSING)
     assert not np.array_equal(player.act(rows).actions, player.act(rows).actions)
+
+
+@pytest.mark.parametrize(("magnet_weight", "least", "most"), [(1.0, 0, 0.05), (0.0, 0.15, 1)])
+def test_self_play_cycles_unless_a_magnet_holds_it(magnet_weight, least, most):
+    """In matching pennies where two heads pay double, each should show heads 2 times in 5."""
+    seats = [Seat(f"player_{i}", i, Discrete(1), Discrete(2)) for i in range(2)]
+    pays, same = np.array([[2.0, -1.0], [-1.0, 1.0]]), np.zeros(1_024, int)
+    settings = {"hidden": [], "agent_id": True, "entropy_weight": 0, "lr": 0.03, "magnet_tau": 0.1}
+    settings |= {"horizon": 1, "epochs": 1, "batch_size": 2_048, "magnet_weight": magnet_weight}
+    loop, heads = Loop(build("ppo", *seats, copies=1_024, **settings)), []
+    for lap in range(200):
+        first = [rows_of(seat, same, lap=lap) for seat in seats]
+        heads.append([loop.agent.probabilities(rows[:1])[0, 0] for rows in first])
+        won = pays[tuple(map(loop.turn, first))]
+        for seat, reward in zip(seats, (won, -won), strict=True):
+            loop.turn(rows_of(seat, same, lap=lap, move=1, reward=reward, terminated=True))
+    assert least <= np.abs(np.array(heads[-80:]) - 0.4).mean() < most
+
+
+@pytest.mark.parametrize("name", ["ppo", "mappo", "a2c"])
+def test_probabilities_are_how_often_each_choice_is_sampled(name):
+    seat = Seat("a", 0, Discrete(1), MultiDiscrete([2, 3]), masked=True)
+    learner = build(name, seat)
+    rows = rows_of(seat, np.zeros(4_000, int), mask=np.tile([1, 1, 1, 0, 1], (4_000, 1)) > 0)
+    chances = learner.probabilities(rows)[0]
+    taken = learner.act(rows).actions + np.array([0, 2])
+    assert np.bincount(taken.ravel()) / 4_000 == pytest.approx(chances, abs=0.03)
+    assert chances[3] == 0

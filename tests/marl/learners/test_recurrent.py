@@ -3,10 +3,16 @@ import pytest
 import torch
 from gymnasium.spaces import Box
 
-from marl.agent import Setup
+from marl import InputError, Setup, Transitions
 from marl.learners.common.encoding import Encoder
 from marl.learners.common.networks import NetworkFactory
+from marl.learners.common.recurrent import RecurrentState
+from marl.learners.common.rollout_buffer import Chunks, continues
 from marl.learners.settings.base import MemorySettings
+from tests.e2e.commands import ROOT
+from tests.marl.learners.toys import CHOOSING, build
+
+OWN, NETS = ROOT / "examples/my_network.py", ROOT / "tests/marl/learners/nets.py"
 
 
 def network(kind):
@@ -39,6 +45,43 @@ def test_a_burn_in_ignores_its_padding(kind):
     torch.testing.assert_close(state[1], net(features[1:2, 3:])[1][0])
     assert not state[2].any()
     assert not state.requires_grad
+
+
+def test_chunks_cut_trajectories_and_never_join_them():
+    chunks = Chunks.of(np.array([1, 1, 1, 1, 0, 0, 1, 0], bool), 2)
+    assert chunks.starts.tolist() == [0, 2, 4, 5, 6]
+    assert chunks[np.array([4, 2, 0])].rows.tolist() == [6, 7, 4, 0, 1]
+
+
+def test_a_rollout_is_followed_on_from_where_the_last_one_stopped():
+    net, features = network("lstm"), noise(2, 5, 3)
+    states = RecurrentState(Setup(seats={"agent_0": CHOOSING}, copies=2), net)
+
+    def follow(first, end):
+        copy, move = np.mgrid[:2, first:end].reshape(2, -1)
+        rollout = Transitions(copy * 0, copy, copy, move, *[None] * 3, move, *[None] * 3, move < 0)
+        outputs, _, _ = states.follow(
+            rollout, continues(rollout), lambda r: features[copy[r], move[r]]
+        )
+        return outputs.view(2, -1, 2)
+
+    torch.testing.assert_close(torch.cat([follow(0, 3), follow(3, 5)], dim=1), net(features)[0])
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"recurrent": "rnn"}, "should be 'gru', 'lstm' or 'custom'"),
+        ({"recurrent": "gru", "hidden": []}, "needs a width"),
+        ({"recurrent": "custom"}, "needs your own recurrent module"),
+        ({"recurrent": "custom", "network": f"{OWN}:Residual"}, "needs a positive integer"),
+        ({"network": f"{OWN}:MinGRU"}, "Set recurrent=custom"),
+        ({"recurrent": "custom", "network": f"{NETS}:Stateless"}, r"float32 \[2, 4\], not float32"),
+    ],
+)
+def test_a_memory_that_cannot_be_built_is_refused(settings, message):
+    with pytest.raises(InputError, match=message):
+        build("ppo", **settings)
 
 
 def test_features_can_end_with_the_seat():

@@ -114,7 +114,7 @@ class Loop:
         if len(transitions) and self.agent.setup.training:
             reports = [self.agent.remember(transitions), *self._teach(transitions)]
             self.reports += filter(None, reports)
-        if not rows.acts.any():
+        if not (rows := rows.acting()):
             return None
         answer = self.agent.act(rows)
         taken = actions.conform(self._seats[rows.seat].action_space, actions_of(answer), rows)

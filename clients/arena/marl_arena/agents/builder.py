@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from marl.agent import Agent, Decision, RandomAgent, Setup
-from marl.batch import Batch
+from marl.batch import Array, Batch
 from marl.description import Seat
 from marl.errors import InputError
 from marl.learners import ALGORITHMS
@@ -35,6 +35,9 @@ class FrozenAgent(Agent):
 
     def act(self, rows: Rows) -> Batch | Decision:
         return self._agent.act(rows)
+
+    def probabilities(self, rows: Rows) -> Array:
+        return self._agent.probabilities(rows)
 
     def save(self) -> Mapping[str, bytes]:
         return self._state

@@ -30,6 +30,7 @@ _ARCHITECTURE = (
     "hidden",
     "network",
     "recurrent",
+    "recurrent_critic",
     "agent_id",
     "normalise",
     "resize",

@@ -1,5 +1,6 @@
 """`load`: a trained policy, for use with no server and no env."""
 
+import copy
 import os
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from marl import spaces
 from marl.actions import conform
 from marl.agent import Agent, Decision, Setup
+from marl.batch import Array, Batch
 from marl.description import Seat, select_seats
 from marl.errors import InputError
 from marl.replay.preprocessing import ImagePreprocessor
@@ -40,8 +42,26 @@ def load(
     return Policy(build(setup), chosen)
 
 
+def asking(seat: Seat, episode: Array, move: int, observation: Batch, mask: Array | None) -> Rows:
+    """Rows that need an action and have no reward: one for each episode, in the first copies."""
+    count = len(episode)
+    return Rows(
+        seat=seat.name,
+        copy=np.arange(count, dtype=np.int32),
+        episode=episode.astype(np.int64),
+        move=np.full(count, move, np.int32),
+        observation=observation,
+        mask=mask,
+        reward=np.zeros(count),
+        terminated=np.zeros(count, bool),
+        truncated=np.zeros(count, bool),
+        void=np.zeros(count, bool),
+        acts=np.ones(count, bool),
+    )
+
+
 class Policy:
-    """A trained policy, from `load`. It plays one episode at a time."""
+    """A trained policy, from `load`. It plays one episode at a time: `reset` begins the next."""
 
     def __init__(self, agent: Agent, seat: Seat) -> None:
         self._agent, self._seat = agent, seat
@@ -50,28 +70,29 @@ class Policy:
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         """The action for one of the env's own observations. `mask` is by default the one in it."""
-        rows = Rows(
-            seat=self._seat.name,
-            copy=np.zeros(1, np.int32),
-            episode=np.full(1, self._episode, np.int64),
-            move=np.full(1, self._move, np.int32),
-            observation=self._observation(observation),
-            mask=self._mask(observation, mask),
-            reward=np.zeros(1),
-            terminated=np.zeros(1, bool),
-            truncated=np.zeros(1, bool),
-            void=np.zeros(1, bool),
-            acts=np.ones(1, bool),
-        )
+        rows = self._rows(observation, mask)
         self._move += 1
         rows = self._preprocess(rows) if self._preprocess else rows
         decision, space = self._agent.act(rows), self._seat.action_space
         actions = decision.actions if isinstance(decision, Decision) else decision
         return spaces.unstack(space, conform(space, actions, rows))[0]
 
+    def probabilities(self, observation: Any, mask: Any = None) -> Array:
+        """The chance of each discrete action, laid out as a mask is, if the policy samples.
+
+        It is not a move: a policy with a memory remembers only what `act` is given.
+        """
+        rows = self._rows(observation, mask)
+        rows = copy.deepcopy(self._preprocess)(rows) if self._preprocess else rows
+        return np.asarray(self._agent.probabilities(rows)[0])
+
     def reset(self) -> None:
         """Begin a new episode. Only a policy with memory or stacked frames needs this."""
         self._episode, self._move = self._episode + 1, 0
+
+    def _rows(self, observation: Any, mask: Any) -> Rows:
+        seen, legal = self._observation(observation), self._mask(observation, mask)
+        return asking(self._seat, np.array([self._episode]), self._move, seen, legal)
 
     def _observation(self, observation: Any) -> Any:
         space = self._seat.observation_space

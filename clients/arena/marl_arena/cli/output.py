@@ -34,6 +34,8 @@ def evaluation(result: "Evaluation") -> None:
         ("seat", "mean return", "95% interval"),
         ((seat, number(estimate.mean), _interval(estimate)) for seat, estimate in estimates),
     )
+    if result.exploitability is not None:
+        print(f"exploitability: {result.exploitability:.6f}")
 
 
 def training(result: "Training") -> None:

@@ -20,6 +20,9 @@ def evaluate(
     record: Annotated[
         Path | None, Option(metavar="FILE", help="Write each episode's seed and actions, as JSONL.")
     ] = None,
+    exploitability: Annotated[
+        bool, Option("--exploitability", help="Also work that out, for an openspiel/ game.")
+    ] = False,
     kw: options.Kw = None,
     max_episode_steps: options.MaxEpisodeSteps = None,
     set: options.Set = None,
@@ -41,6 +44,7 @@ def evaluate(
         group=options.pairs("--group", group),
         episodes=episodes,
         record=record,
+        exploitability=exploitability,
         kw=options.values("--kw", kw),
         max_episode_steps=max_episode_steps,
         set=options.values("--set", set),
