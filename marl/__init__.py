@@ -1,8 +1,9 @@
-"""The interface that agents implement, and the data that they are given."""
+"""The interfaces that agents and batched envs implement, and the data that they are given."""
 
 from marl import ratings
 from marl.agent import Agent, Decision, Lesson, LessonRequest, Report, Setup
 from marl.description import Seat
+from marl.envs.batched import BatchedEnv, TimeStep
 from marl.errors import ArenaError, InputError
 from marl.replay.preprocessing import View
 from marl.replay.transitions import Transitions
@@ -11,6 +12,7 @@ from marl.rows import Rows
 __all__ = [
     "Agent",
     "ArenaError",
+    "BatchedEnv",
     "Decision",
     "InputError",
     "Lesson",
@@ -19,6 +21,7 @@ __all__ = [
     "Rows",
     "Seat",
     "Setup",
+    "TimeStep",
     "Transitions",
     "View",
     "ratings",

@@ -57,6 +57,9 @@ class EnvDescription:
     fast: bool = False
     max_episode_steps: int | None = None
     has_time_limit: bool = False
+    batched: bool = False
+    weak_seeds: bool = False
+    max_copies: int | None = None
 
 
 def select_seats(globs: Iterable[str], names: Sequence[str]) -> Names:

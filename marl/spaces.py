@@ -95,6 +95,29 @@ def _values(space: Space, array: Array) -> list[Any]:
     return [array[row, ...] for row in range(len(array))]
 
 
+def typed(space: Space, value: Any) -> Batch:
+    """One value, perhaps from JSON, as a batch of one row with the space's dtypes."""
+    parts = zip(leaves(space), flatten(space, value), strict=True)
+    return nest(space, [np.array([part], leaf.dtype) for leaf, part in parts])
+
+
+def convert(space: Any) -> Space:
+    """Gymnasium's form of a space of gym's or JaxMARL's, whose classes have the same names."""
+    match type(space).__name__:
+        case "Box":
+            low, high = (
+                np.full(space.shape, each, space.dtype) for each in (space.low, space.high)
+            )
+            return Box(low, high, dtype=low.dtype.type)
+        case "Discrete":
+            return Discrete(int(space.n))
+        case "MultiDiscrete":
+            return MultiDiscrete(np.array(space.nvec))
+        case "Dict":
+            return Dict([(key, convert(part)) for key, part in space.spaces.items()])
+    raise InputError(f"a {type(space).__name__} space of another library cannot be hosted")
+
+
 def mask_size(space: Space) -> int:
     """The width of a mask over this action space; 0 if it cannot have one."""
     if isinstance(space, Discrete):

@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,7 +11,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from marl.errors import UnsupportedError
+from marl.errors import InputError, NotFoundError, UnsupportedError
 
 _OPEN_FILES = 10_240  # The most that every macOS allows.
 
@@ -36,6 +38,17 @@ def allow_many_files() -> None:
 def python_command(module: str, *arguments: str) -> list[str]:
     """A new interpreter, since a fork hangs in gRPC and a spawn runs the user's script again."""
     return [sys.executable, "-P", "-u", "-m", module, *arguments]
+
+
+def split_command(text: str) -> list[str]:
+    """The words of `cmd:COMMAND`, whose program must exist."""
+    try:
+        program, *arguments = shlex.split(text.removeprefix("cmd:"))
+    except ValueError:
+        raise InputError(f"{text!r} has no command, or a quote that is not closed") from None
+    if not shutil.which(program):
+        raise NotFoundError(f"no program {program!r} is on PATH, or it is not executable")
+    return [program, *arguments]
 
 
 def environment(extra: Mapping[str, str]) -> dict[str, str]:

@@ -5,7 +5,7 @@ The envs that a server can host.
 
 Every service takes its credential in the metadata, as `authorization: Bearer SECRET`. The secret
 is the operator's token, which allows everything, or a ticket, which opens one player's `Play` and its
-team's table.
+team's table, or else one env's `Simulate`.
 A server that was started without a token treats a caller without a secret as its operator.
 """
 
@@ -171,6 +171,9 @@ class EnvDescription(google.protobuf.message.Message):
     STATE_SPACE_FIELD_NUMBER: builtins.int
     FAST_FIELD_NUMBER: builtins.int
     HAS_TIME_LIMIT_FIELD_NUMBER: builtins.int
+    BATCHED_FIELD_NUMBER: builtins.int
+    WEAK_SEEDS_FIELD_NUMBER: builtins.int
+    MAX_COPIES_FIELD_NUMBER: builtins.int
     api: global___Api.ValueType
     sides_known: builtins.bool
     """False if nothing says what the sides are. Each seat is then a side of its own."""
@@ -182,6 +185,14 @@ class EnvDescription(google.protobuf.message.Message):
     """
     has_time_limit: builtins.bool
     """True if every episode is known to end: the env declares a time limit, or `env` sets one."""
+    batched: builtins.bool
+    """True if the env itself steps many copies at once: a library's, the operator's, or a simulator."""
+    weak_seeds: builtins.bool
+    """True if it cannot seed one episode. Then only the same seed, with the same numbers of copies and
+    workers, gives the same match, and a record may not replay.
+    """
+    max_copies: builtins.int
+    """For an env whose simulators connect by themselves, the copies that they now have. Otherwise 0."""
     @property
     def env(self) -> global___Env: ...
     @property
@@ -213,9 +224,12 @@ class EnvDescription(google.protobuf.message.Message):
         state_space: marl.v1.space_pb2.Space | None = ...,
         fast: builtins.bool = ...,
         has_time_limit: builtins.bool = ...,
+        batched: builtins.bool = ...,
+        weak_seeds: builtins.bool = ...,
+        max_copies: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["env", b"env", "state_space", b"state_space"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["api", b"api", "env", b"env", "fast", b"fast", "has_time_limit", b"has_time_limit", "hides_information", b"hides_information", "roles", b"roles", "seats", b"seats", "sides", b"sides", "sides_known", b"sides_known", "state_space", b"state_space"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["api", b"api", "batched", b"batched", "env", b"env", "fast", b"fast", "has_time_limit", b"has_time_limit", "hides_information", b"hides_information", "max_copies", b"max_copies", "roles", b"roles", "seats", b"seats", "sides", b"sides", "sides_known", b"sides_known", "state_space", b"state_space", "weak_seeds", b"weak_seeds"]) -> None: ...
 
 global___EnvDescription = EnvDescription
 

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class EnvServiceStub(object):
-    """The catalogue: PettingZoo's and Gymnasium's registries, and the operator's own envs.
+    """The catalogue: PettingZoo's and Gymnasium's registries, other libraries' envs, and the operator's own envs.
     """
 
     def __init__(self, channel):
@@ -53,7 +53,7 @@ class EnvServiceStub(object):
 
 
 class EnvServiceServicer(object):
-    """The catalogue: PettingZoo's and Gymnasium's registries, and the operator's own envs.
+    """The catalogue: PettingZoo's and Gymnasium's registries, other libraries' envs, and the operator's own envs.
     """
 
     def ListEnvs(self, request, context):
@@ -115,7 +115,7 @@ def add_EnvServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class EnvService(object):
-    """The catalogue: PettingZoo's and Gymnasium's registries, and the operator's own envs.
+    """The catalogue: PettingZoo's and Gymnasium's registries, other libraries' envs, and the operator's own envs.
     """
 
     @staticmethod

@@ -5,7 +5,7 @@ The envs that a server can host.
 
 Every service takes its credential in the metadata, as `authorization: Bearer SECRET`. The secret
 is the operator's token, which allows everything, or a ticket, which opens one player's `Play` and its
-team's table.
+team's table, or else one env's `Simulate`.
 A server that was started without a token treats a caller without a secret as its operator.
 """
 
@@ -24,7 +24,7 @@ class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type:
     ...
 
 class EnvServiceStub:
-    """The catalogue: PettingZoo's and Gymnasium's registries, and the operator's own envs."""
+    """The catalogue: PettingZoo's and Gymnasium's registries, other libraries' envs, and the operator's own envs."""
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
     ListEnvs: grpc.UnaryUnaryMultiCallable[
@@ -59,7 +59,7 @@ class EnvServiceStub:
     """
 
 class EnvServiceAsyncStub:
-    """The catalogue: PettingZoo's and Gymnasium's registries, and the operator's own envs."""
+    """The catalogue: PettingZoo's and Gymnasium's registries, other libraries' envs, and the operator's own envs."""
 
     ListEnvs: grpc.aio.UnaryUnaryMultiCallable[
         marl.v1.env_pb2.ListEnvsRequest,
@@ -93,7 +93,7 @@ class EnvServiceAsyncStub:
     """
 
 class EnvServiceServicer(metaclass=abc.ABCMeta):
-    """The catalogue: PettingZoo's and Gymnasium's registries, and the operator's own envs."""
+    """The catalogue: PettingZoo's and Gymnasium's registries, other libraries' envs, and the operator's own envs."""
 
     @abc.abstractmethod
     def ListEnvs(

@@ -92,6 +92,9 @@ def encode_description(env: EnvDescription) -> pb.EnvDescription:
         state_space=None if env.state_space is None else encode_space(env.state_space),
         fast=env.fast,
         has_time_limit=env.has_time_limit,
+        batched=env.batched,
+        weak_seeds=env.weak_seeds,
+        max_copies=env.max_copies or 0,
     )
 
 
@@ -109,4 +112,7 @@ def decode_description(message: pb.EnvDescription) -> EnvDescription:
         fast=message.fast,
         max_episode_steps=message.env.max_episode_steps or None,
         has_time_limit=message.has_time_limit,
+        batched=message.batched,
+        weak_seeds=message.weak_seeds,
+        max_copies=message.max_copies or None,
     )

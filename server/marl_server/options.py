@@ -1,6 +1,8 @@
 """A server's options, checked before anything is started."""
 
 import os
+import re
+import shlex
 import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,7 +10,8 @@ from pathlib import Path
 from typing import TypeAlias
 
 from marl.errors import InputError
-from marl.system import addresses, certificates
+from marl.system import addresses, certificates, processes, references
+from marl_server.envs.interface import COMMAND
 from marl_server.limits import Limits
 
 File: TypeAlias = str | os.PathLike[str]
@@ -16,6 +19,20 @@ File: TypeAlias = str | os.PathLike[str]
 
 def as_path(file: File | None) -> Path | None:
     return Path(file).expanduser().absolute() if file else None
+
+
+def env_source(text: str) -> str:
+    """Where an operator's env comes from, checked, and spelled so that it holds in any folder."""
+    if not text.startswith(COMMAND):
+        return references.absolute(text)
+    program, *arguments = processes.split_command(text)
+    program = str(Path(program).absolute()) if os.sep in program else program
+    return COMMAND + shlex.join([program, *map(_absolute_if_a_file, arguments)])
+
+
+def _absolute_if_a_file(word: str) -> str:
+    is_file = os.path.isfile(re.sub(r"(?<=\.py):\w+$", "", word))  # noqa: PTH113  (Never raises.)
+    return str(Path(word).absolute()) if is_file else word
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,16 +3,17 @@
 import asyncio
 import functools
 import threading
-from collections.abc import Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from marl.system import memory, processes, references
+from marl.system import addresses, memory, processes
 from marl_server import logs
 from marl_server.limits import Limits
-from marl_server.options import File, Options, as_path
+from marl_server.options import File, Options, as_path, env_source
 from marl_server.rpc.grpc_server import GrpcServer
 from marl_server.state import ServerState
 from marl_server.workers import ray_cluster
+from marl_server.workers.pool import WorkerPool
 
 if TYPE_CHECKING:
     from marl_server.web.site import WebServer
@@ -27,10 +28,12 @@ class Server:
     """HOST:PORT, with the port that was chosen."""
     web_url: str | None = None
     """The URL of the live page, if there is one."""
+    tickets: dict[str, str]
+    """For each `remote` env, the ticket with which its simulators connect."""
     _web: "WebServer | None" = None
 
     def __init__(self, options: Options, *, private: bool = False) -> None:
-        """A `private` server also listens on loopback without TLS, for its own process."""
+        """If it is `private`, or starts simulators, it also listens on loopback without TLS."""
 
         async def start() -> None:
             self._state = ServerState(options)
@@ -38,8 +41,11 @@ class Server:
             await self._state.open()
             try:
                 self.address = self._plain_address = grpc.bind(options.listen)
-                if private and options.tls_cert:
+                simulators = self._state.pool.simulators
+                if options.tls_cert and (private or simulators.may_start_programs):
                     self._plain_address = grpc.bind("127.0.0.1:0", plain=True)
+                simulators.address = addresses.local(self._plain_address)
+                self.tickets = {id: ticket.secret for id, ticket in simulators.remote.items()}
                 await grpc.start()
             except Exception:
                 await grpc.stop()
@@ -77,6 +83,10 @@ class Server:
             logs.event("live page opened", url=self.web_url)
         return self._web
 
+    def _with_pool(self, work: Callable[[WorkerPool], Coroutine[Any, Any, T]]) -> T:
+        """Use the workers directly, on the server's event loop."""
+        return _run(work(self._state.pool))
+
     def __enter__(self) -> Self:
         return self
 
@@ -99,7 +109,8 @@ def serve(
 ) -> Server:
     """Start a server on a background thread. Port 0 picks a free one.
 
-    `envs` adds to the catalogue: a `MODULE:FACTORY` or `file.py:FACTORY` for each new id.
+    `envs` adds to the catalogue: for each new id a `MODULE:FACTORY` or `file.py:FACTORY`, or else
+    a simulator, as `cmd:COMMAND` or `remote`.
     Tables and tournaments are kept in the folder `data`, or else only in memory.
     With a `token`, only its holders and those with tickets are served. An address beyond loopback
     needs one, unless `insecure` says that anyone who can reach it may do anything.
@@ -108,7 +119,7 @@ def serve(
     """
     options = Options(
         listen=listen,
-        factories={id: references.absolute(factory) for id, factory in (envs or {}).items()},
+        factories={id: env_source(factory) for id, factory in (envs or {}).items()},
         data=as_path(data),
         token=token,
         insecure=insecure,

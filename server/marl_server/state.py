@@ -6,13 +6,14 @@ from collections import Counter
 from contextlib import AsyncExitStack
 from typing import NamedTuple
 
-from marl.errors import AccessError
+from marl.errors import AccessError, ForbiddenError
 from marl.system.files import locked, make_folder, writing
 from marl_server.matches.registry import MatchParticipant, MatchRegistry
 from marl_server.options import Options
 from marl_server.sessions.session import Participant
 from marl_server.tables.registry import TableRegistry
 from marl_server.tournaments.registry import TournamentRegistry
+from marl_server.workers.local import LocalWorker
 from marl_server.workers.pool import WorkerPool
 from marl_server.workers.ray_worker import RayWorker
 
@@ -28,7 +29,8 @@ class ServerState:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.limits = limits = options.limits
-        self.pool = WorkerPool(limits, RayWorker.start) if options.ray else WorkerPool(limits)
+        start = RayWorker.start if options.ray else LocalWorker.start
+        self.pool = WorkerPool(limits, start, options.factories)
         self.tables = TableRegistry(limits, options.data)
         self.matches = MatchRegistry(self.pool, self.tables, options.factories)
         self.tournaments = TournamentRegistry(self.pool, options.factories, options.data)
@@ -59,6 +61,8 @@ class ServerState:
         self._reclaiming.cancel()
         await self.tournaments.close()
         await self.matches.close()
+        await self.pool.settle()
+        self.pool.simulators.close()
 
     async def close(self) -> None:
         await self.pool.close()
@@ -73,6 +77,8 @@ class ServerState:
             raise AccessError("this server needs its token, or a ticket, as a Bearer authorization")
         if token and hmac.compare_digest(secret.encode(), token.encode()):
             return None
+        if self.pool.simulators.holder(secret):
+            raise ForbiddenError("a simulator's ticket opens nothing but its env's Simulate")
         if entrant := self.tournaments.holder(secret):
             return TicketHolder(entrant, secret)
         return TicketHolder(MatchParticipant(self.matches, self.matches.holder(secret)), secret)

@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image
 
 from marl.batch import Array
+from marl.envs.adapters import EnvAdapter, TupleAdapter, adapt
 from marl.errors import InputError, NotFoundError
 from marl.system.files import replacing
 from marl_arena import console, evaluation
@@ -24,7 +25,6 @@ from marl_client import private
 from marl_client.connection import Connection
 from marl_client.private.remote import EnvError
 from marl_client.services import TournamentClient, describe, match_settings
-from marl_server.envs.adapters import EnvAdapter, TupleAdapter, adapt
 from marl_server.envs.renderer import Renderer
 from marl_server.matches.records import Record
 from marl_server.tournaments.store import TournamentStore

@@ -3,7 +3,6 @@
 import argparse
 import os
 import shlex
-import signal
 import subprocess
 import sys
 
@@ -15,28 +14,18 @@ from marl.system.references import users_traceback
 from marl.v1 import play_pb2 as pb
 from marl_client import agents
 from marl_client.client import open_connection, open_stream
+from marl_client.command import connection_flags, run_command
 from marl_client.connection import Connection
 from marl_client.names import AgentName, parse_bot
 from marl_client.play import play
 
 
-def main() -> int:
-    """Returns 0 if done, 2 for wrong input, 1 if it failed while running, 130 if interrupted."""
+def main() -> None:
     flags = _parser().parse_args()
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Its complaints repeat what our errors say.
-    for number in (signal.SIGINT, signal.SIGTERM):  # A shell's `&` would have SIGINT ignored.
-        signal.signal(number, signal.default_int_handler)
-    try:
-        name = _bot(flags.agent)
-        connection = open_connection(flags.server, None, flags.tls_ca)
-        with connection.channel:
-            (_run_program if name.kind == "command" else _play)(name, connection, flags)
-    except KeyboardInterrupt:
-        return 130
-    except ArenaError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
-    return 0
+    name = _bot(flags.agent)
+    connection = open_connection(flags.server, None, flags.tls_ca)
+    with connection.channel:
+        (_run_program if name.kind == "command" else _play)(name, connection, flags)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -47,9 +36,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("agent", metavar="AGENT", help="random, bot.py, bot.py:Name or a folder.")
-    add("--server", metavar="HOST:PORT", help="The server to use; or set MARL_SERVER.")
-    add("--ticket", metavar="T", help="The ticket that you were given; or set MARL_TICKET.")
-    add("--tls-ca", metavar="FILE", help="Use TLS, and trust this certificate; or set MARL_TLS_CA.")
+    connection_flags(parser)
     add("--match", metavar="NAME", help="Instead of a ticket. A server's token goes in MARL_TOKEN.")
     add("--seat", metavar="GLOB", action="append", help="The match's seats; by default all free.")
     add("--device", metavar="D", default="cpu", help="What a class finds in setup.device.")
@@ -120,4 +107,4 @@ class _Progress:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run_command(main))

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from marl.errors import InputError, NotFoundError
 from marl.system import references
+from marl.system.processes import split_command
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,8 @@ def parse_bot(text: str) -> AgentName | None:
     if text == "random":
         return AgentName("random", text)
     if text.startswith("cmd:"):
-        return _command(text)
+        split_command(text)
+        return AgentName("command", text, text.removeprefix("cmd:"))
     if text and (folder := Path(text).expanduser().absolute()).is_dir():
         return _folder(folder)
     if text.endswith(".py") or ":" in os.path.splitdrive(text)[1]:
@@ -41,17 +42,6 @@ def parse_bot(text: str) -> AgentName | None:
         home = str(Path(source).parent) if source.endswith(".py") else None
         return AgentName("code", reference, reference, home)
     return None
-
-
-def _command(text: str) -> AgentName:
-    line = text.removeprefix("cmd:")
-    try:
-        program, *_ = shlex.split(line)
-    except ValueError:
-        raise InputError(f"{text!r} has no command, or a quote that is not closed") from None
-    if not shutil.which(program):
-        raise NotFoundError(f"no program {program!r} is on PATH, or it is not executable")
-    return AgentName("command", text, line)
 
 
 def _folder(folder: Path) -> AgentName | None:

@@ -1,6 +1,6 @@
 """Lists envs, describes one, and opens copies or a renderer of one.
 
-Importing this imports PettingZoo and pygame, and calling it runs envs, so only workers do.
+Calling it runs envs, so only workers do, and the threads that stand for simulators.
 """
 
 import json
@@ -13,22 +13,28 @@ from typing import Any
 import numpy as np
 
 from marl.description import Api, EnvDescription
+from marl.envs.adapters import EnvAdapter
+from marl.envs.batched import BatchedEnv
 from marl.errors import ArenaError
-from marl_server.envs.adapters import EnvAdapter
+from marl_server.envs.batched import BatchedCopies
 from marl_server.envs.builder import EnvBuilder
-from marl_server.envs.description import examine
+from marl_server.envs.description import describe_batched, examine
 from marl_server.envs.fast import comparison
 from marl_server.envs.fast.forms import fast_rules, untested_versions
-from marl_server.envs.fast.vectorised import VectorisedCopies
+from marl_server.envs.fast.rules import fast_copies
 from marl_server.envs.interface import (
     EnvConfig,
     EnvCopies,
     EpisodeSchedule,
+    Factories,
     random_actions,
 )
-from marl_server.envs.registry import all_entries, find
+from marl_server.envs.registry import all_entries, family_ids, find
 from marl_server.envs.renderer import Renderer
 from marl_server.envs.serial import SerialCopies
+from marl_server.envs.time_steps import CheckingReader
+
+_TRIAL_COPIES = 3
 
 
 def list_envs(factories: Mapping[str, str]) -> list[tuple[str, Api, str]]:
@@ -37,13 +43,14 @@ def list_envs(factories: Mapping[str, str]) -> list[tuple[str, Api, str]]:
     No upstream env is built. The operator's own are, since only that shows their api.
     """
     listed = {id: (entry.api, entry.needs) for id, entry in all_entries().items() if entry.api}
+    listed |= {id: (api, needs) for id, api, needs in family_ids()}
     listed |= {id: _list_factory(EnvConfig(id, factories=factories)) for id in factories}
     return [(id, *listed[id]) for id in sorted(listed)]
 
 
 def _list_factory(config: EnvConfig) -> tuple[Api, str]:
     try:
-        return examine(EnvBuilder.of(config), config)[0].api, ""
+        return describe(config).api, ""
     except ArenaError:
         return "parallel", "arguments or a repair: describe it to see which"
 
@@ -51,6 +58,10 @@ def _list_factory(config: EnvConfig) -> tuple[Api, str]:
 def describe(config: EnvConfig) -> EnvDescription:
     """Its `kwargs` build the same env upstream, and may be given again in a config."""
     builder = EnvBuilder.of(config)
+    with builder.first_use():
+        if env := builder.make_batched(_TRIAL_COPIES):
+            with closing(env):
+                return _describe_batched(env, config, takes_a_step=not builder.entry.upstream)
     description, agents = examine(builder, config)
     if builder.entry.upstream and config.kwargs:
         # Upstream stores many arguments unchecked, and stumbles over them only in its first step.
@@ -64,6 +75,19 @@ def describe(config: EnvConfig) -> EnvDescription:
     return replace(description, fast=fast)
 
 
+def _describe_batched(env: BatchedEnv, config: EnvConfig, *, takes_a_step: bool) -> EnvDescription:
+    describe_batched(env, config, masked=())  # Before its spaces are relied on.
+    copies = np.arange(env.num_envs)
+    first: Any = env.reset(copies, copies)
+    masks = CheckingReader(env, {}, with_state=True).read(first, copies, is_first=True).masks
+    masked = [a for a, mask in zip(env.possible_agents, masks, strict=True) if mask is not None]
+    description = describe_batched(env, config, masked)
+    if takes_a_step:
+        schedule = EpisodeSchedule(0, len(copies), copies)
+        _take_one_step(BatchedCopies(env, replace(config, grant_state=True), schedule), description)
+    return description
+
+
 def _take_one_step(copies: EnvCopies, env: EnvDescription) -> None:
     try:
         copies.step(random_actions(env, copies.start(), np.random.default_rng(0)))
@@ -73,12 +97,14 @@ def _take_one_step(copies: EnvCopies, env: EnvDescription) -> None:
 
 def open_copies(config: EnvConfig, schedule: EpisodeSchedule) -> EnvCopies:
     builder = EnvBuilder.of(config)
+    with builder.first_use():
+        if env := builder.make_batched(len(schedule.first)):
+            return BatchedCopies(env, config, schedule)
     description, agents = examine(builder, config)
-    grants = {"grant_info": config.grant_info, "grant_state": config.grant_state}
     rules = fast_rules(builder) if config.fast else None
     fault = rules and _fast_form_fault(config)
     if rules and not fault:
-        return VectorisedCopies(rules, description, schedule, **grants)
+        return fast_copies(rules, description, config, schedule)
     copies = SerialCopies(
         builder,
         description,
@@ -86,7 +112,8 @@ def open_copies(config: EnvConfig, schedule: EpisodeSchedule) -> EnvCopies:
         schedule,
         voids=config.voids,
         diagnoses=config.diagnoses,
-        **grants,
+        grant_info=config.grant_info,
+        grant_state=config.grant_state,
     )
     if fault:
         copies.warn("fast form", fault)
@@ -112,12 +139,12 @@ def _compare_with_upstream(id: str, kwargs_json: str, versions: str) -> str | No
     assert rules
     return comparison.first_difference(
         env,
-        VectorisedCopies(rules, env, schedule, grant_state=True),
+        fast_copies(rules, env, replace(config, grant_state=True), schedule),
         SerialCopies(builder, env, agents, schedule, grant_state=True),
     )
 
 
-def open_renderer(env: EnvDescription, factories: Mapping[str, str]) -> Renderer:
+def open_renderer(env: EnvDescription, factories: Factories) -> Renderer:
     def build(kwargs: Mapping[str, Any]) -> EnvAdapter:
         builder = EnvBuilder.of(EnvConfig(env.id, kwargs, factories))
         with builder.first_use():

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 from gymnasium.spaces import MultiDiscrete, Text
+from numpy.typing import ArrayLike
 
 from marl import spaces
 from marl.batch import Array, Batch
 from marl.description import Seat
+from marl.envs.adapters import ApiViolation, Info
+from marl.envs.masks import MASK, flat_mask, observes_mask
 from marl.rows import Rows
 from marl.spaces import Leaf, Space
-from marl_server.envs.adapters import ApiViolation, Info
-from marl_server.envs.masks import MASK, flat_mask, observes_mask
 
 
 class ObservationReader:
@@ -54,6 +55,24 @@ class ObservationReader:
         columns = enumerate(zip(*values, strict=True))
         return spaces.nest(self._space, (self._column(*each, episodes) for each in columns))
 
+    def read_batch(self, values: Batch, episodes: Array) -> Batch:
+        """As `read` and `stack`, for an env that gives a row for each of these episodes."""
+        try:
+            arrays = [np.asarray(part) for part in spaces.flatten(self._space, values)]
+        except (LookupError, TypeError, ValueError):
+            raise self._mismatch("", self._space, _abbreviated(values)) from None
+        for leaf, array in zip(self._leaves, arrays, strict=True):
+            if array.dtype.kind not in ("U" if leaf.dtype.kind == "U" else "biuf"):
+                raise self._mismatch(leaf.path, leaf.space, _abbreviated(array.tolist()))
+            if array.shape != (shape := (len(episodes), *leaf.shape)):
+                raise ApiViolation(
+                    f"{self._what}{leaf.path} has the shape {array.shape}, but {shape[0]} copies "
+                    f"of {spaces.brief(leaf.space)} need {shape}"
+                )
+        return spaces.nest(
+            self._space, (self._column(*each, episodes) for each in enumerate(arrays))
+        )
+
     def _read_leaf(self, leaf: Leaf, value: Any) -> Array:
         """Numbers keep their own dtype, for `_column` to cast them and compare."""
         is_numbers = type(value) is np.ndarray and value.dtype.kind in "biuf"
@@ -68,8 +87,10 @@ class ObservationReader:
         given = np.array(value, order="C")
         return given if given.dtype.kind in "biuf" else array
 
-    def _column(self, position: int, values: tuple[Array, ...], episodes: tuple[int, ...]) -> Array:
-        leaf, column = self._leaves[position], np.array(values)
+    def _column(self, position: int, values: ArrayLike, episodes: tuple[int, ...] | Array) -> Array:
+        leaf, column = self._leaves[position], np.array(values, order="C")
+        if leaf.dtype.kind == "U":
+            return column.astype(leaf.dtype)
         if column.dtype != leaf.dtype:
             with np.errstate(invalid="ignore", over="ignore"):
                 given, column = column, column.astype(leaf.dtype)

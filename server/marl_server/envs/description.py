@@ -1,27 +1,39 @@
 """Works out an env's seats, spaces, roles and sides, by building it and resetting it."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
-from typing import Any
-
-import gymnasium
-from gymnasium.wrappers import TimeLimit
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from marl import spaces
-from marl.description import EnvDescription, Names, Seat, alike
+from marl.description import Api, EnvDescription, Names, Seat, alike
+from marl.envs.adapters import (
+    Agent,
+    ApiViolation,
+    EnvAdapter,
+    Info,
+    layers,
+    limits_time,
+    state_space_of,
+)
+from marl.envs.batched import BatchedEnv
+from marl.envs.masks import MASK, flat_mask, mask_method, observes_mask
 from marl.errors import InputError, suggestion
 from marl.spaces import Space
 from marl.wire.spaces import decode_space, encode_space
-from marl_server.envs.adapters import Agent, ApiViolation, EnvAdapter, Info, layers
-from marl_server.envs.builder import EnvBuilder
 from marl_server.envs.facts import EnvFacts, facts_of
 from marl_server.envs.interface import EnvConfig
-from marl_server.envs.masks import MASK, flat_mask, mask_method, observes_mask
+
+Spaces: TypeAlias = Mapping[Agent, tuple[Space, Space]]
+"""Each agent's observation and action space."""
+
+if TYPE_CHECKING:  # It imports PettingZoo, and the server describes its simulators itself.
+    from marl_server.envs.builder import EnvBuilder
 
 
-def examine(builder: EnvBuilder, config: EnvConfig) -> tuple[EnvDescription, list[Agent]]:
-    """The env's description, and its own id for each seat."""
+def examine(builder: "EnvBuilder", config: EnvConfig) -> tuple[EnvDescription, list[Agent]]:
+    """The description of an env that is not batched, and its own id for each seat."""
     facts = builder.entry.facts
     with builder.first_use():
         adapter = builder.build()
@@ -31,27 +43,57 @@ def examine(builder: EnvBuilder, config: EnvConfig) -> tuple[EnvDescription, lis
             has_mask = detector.info_has_mask or (
                 not config.ignore_action_masks and _method_gives_masks(adapter, detector.movers)
             )
-            seats = _seats(adapter, has_mask)
-            state_space = _state_space(adapter)
-            has_time_limit = any(map(_limits_time, layers(adapter.env)))
-            declared = _metadata(adapter).get("sides")
-        names = tuple(seat.name for seat in seats.values())
-        sides = _known_sides(facts, names) if declared is None else _checked_sides(declared, names)
+            own = adapter.spaces()
+            seats = _seats(adapter.env, own, masked=own if has_mask else ())
+            state_space, has_time_limit = state_space_of(adapter), limits_time(adapter.env)
+            config = replace(config, kwargs=builder.kwargs)
+            env = _description(config, adapter.api, adapter.env, list(seats.values()), facts)
+    state_space = None if state_space is None else _portable(state_space)
+    has_time_limit |= env.has_time_limit
+    return replace(env, state_space=state_space, has_time_limit=has_time_limit), list(seats)
+
+
+def describe_batched(env: BatchedEnv, config: EnvConfig, masked: Collection[str]) -> EnvDescription:
+    """`masked` is the agents that it gives masks, besides any in the observations."""
+    agents = env.possible_agents
+    if len(set(agents)) < len(agents):
+        raise ApiViolation(f"two of its agents have the same name: {list(agents)}")
+    own: Spaces = {
+        agent: (env.observation_spaces[agent], env.action_spaces[agent]) for agent in agents
+    }
+    seats, facts = _seats(env, own, masked), EnvFacts(hides_information=env.hides_information)
+    api: Api = "aec" if env.turn_based else "parallel"
+    description = _description(config, api, env, list(seats.values()), facts)
+    if env.state_space is not None:
+        require_hostable(env.state_space, "the state")
+    return replace(
+        description,
+        state_space=None if env.state_space is None else _portable(env.state_space),
+        has_time_limit=env.has_time_limit or description.has_time_limit,
+        batched=True,
+        weak_seeds=env.weak_seeds,
+    )
+
+
+def _description(
+    config: EnvConfig, api: Api, env: Any, seats: Sequence[Seat], facts: EnvFacts
+) -> EnvDescription:
+    names, declared = tuple(seat.name for seat in seats), _metadata(env).get("sides")
+    sides = _known_sides(facts, names) if declared is None else _checked_sides(declared, names)
     apart = tuple((name,) for name in names)
-    description = EnvDescription(
-        id=builder.entry.id,
-        kwargs=builder.kwargs,
-        api=adapter.api,
-        seats={seat.name: seat for seat in seats.values()},
-        roles=apart if facts.separate_roles else _roles(list(seats.values())),
+    return EnvDescription(
+        id=config.id,
+        kwargs=config.kwargs,
+        api=api,
+        seats={seat.name: seat for seat in seats},
+        roles=apart if facts.separate_roles else _roles(seats),
         sides=sides or apart,
         sides_known=sides is not None or len(names) == 1,
         hides_information=facts.hides_information,
-        state_space=state_space,
+        state_space=None,
         max_episode_steps=config.max_episode_steps,
-        has_time_limit=has_time_limit or config.max_episode_steps is not None,
+        has_time_limit=config.max_episode_steps is not None,
     )
-    return description, list(seats)
 
 
 class _MaskDetector:
@@ -85,37 +127,30 @@ def _method_gives_masks(adapter: EnvAdapter, movers: Sequence[Agent]) -> bool:
         return False
 
 
-def _limits_time(layer: Any) -> bool:
-    arguments = getattr(getattr(layer, "spec", None), "kwargs", {})
-    return bool(
-        isinstance(layer, TimeLimit)
-        or isinstance(getattr(layer, "max_cycles", None), int)
-        or arguments.get("max_num_frames_per_episode")
-    )
+def _metadata(env: Any) -> Any:
+    return getattr(env, "metadata", None) or {}
 
 
-def _metadata(adapter: EnvAdapter) -> Any:
-    return getattr(adapter.env, "metadata", None) or {}
-
-
-def _mask_is_advice(adapter: EnvAdapter) -> bool:
+def _mask_is_advice(env: Any) -> bool:
     """By the spec, and not by our id for the env, so that it holds for a user's wrapper too."""
-    spec = getattr(layers(adapter.env)[-1], "spec", None)
+    spec = getattr(layers(env)[-1], "spec", None)
     known = facts_of(str(getattr(spec, "id", ""))).advisory_mask
-    return bool(_metadata(adapter).get("advisory_mask", known))
+    return bool(_metadata(env).get("advisory_mask", known))
 
 
-def _seats(adapter: EnvAdapter, has_mask: bool) -> dict[Agent, Seat]:
-    """`has_mask` says that there are masks besides any in the observations."""
+def _seats(env: Any, own: Spaces, masked: Collection[Agent]) -> dict[Agent, Seat]:
+    """`masked` is the agents that have masks besides any in the observations."""
     seats: dict[Agent, Seat] = {}
-    is_advice = _mask_is_advice(adapter)
-    for index, (agent, (observation_space, action_space)) in enumerate(adapter.spaces().items()):
+    is_advice = _mask_is_advice(env)
+    for index, (agent, (observation_space, action_space)) in enumerate(own.items()):
         require_hostable(observation_space, f"{agent}'s observation")
         require_hostable(action_space, f"{agent}'s action")
-        given = has_mask or observes_mask(observation_space)
-        masked = given and spaces.mask_size(action_space) > 0
-        own = _portable(observation_space), _portable(action_space)
-        seats[agent] = Seat(str(agent), index, *own, masked, advisory_mask=masked and is_advice)
+        is_given = agent in masked or observes_mask(observation_space)
+        has_mask = is_given and spaces.mask_size(action_space) > 0
+        both = _portable(observation_space), _portable(action_space)
+        seats[agent] = Seat(
+            str(agent), index, *both, has_mask, advisory_mask=has_mask and is_advice
+        )
     for name in (seat.name for seat in seats.values()):
         if name.encode(errors="replace").decode() != name:
             raise ApiViolation(f"its agent {name!r} needs a name that is valid Unicode")
@@ -136,19 +171,6 @@ def require_hostable(space: Space, what: str) -> None:
         spaces.leaves(space)
     except InputError as error:
         raise ApiViolation(f"in {what}, {error}") from None
-
-
-def _state_space(adapter: EnvAdapter) -> Space | None:
-    """None unless the env both declares a state that can be hosted and gives it."""
-    space = getattr(adapter.env, "state_space", None)
-    if adapter.api == "gymnasium" or not isinstance(space, gymnasium.Space):
-        return None
-    try:
-        spaces.leaves(space)
-        adapter.env.state()
-    except (InputError, NotImplementedError):
-        return None
-    return _portable(space)
 
 
 def _roles(seats: Sequence[Seat]) -> tuple[Names, ...]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from marl.batch import Array
-from marl_server.envs.adapters import Agent, ApiViolation, Info, as_float
+from marl.envs.adapters import Agent, ApiViolation, Info, as_float
 from marl_server.envs.columns import Columns
 from marl_server.envs.interface import Episodes
 
@@ -144,6 +144,14 @@ def _rounding_error(reward: float) -> float:
         return 0.0
     is_single = (math.frexp(reward)[0] * 2**24).is_integer()
     return _LEAST_ERROR + abs(reward) * (_FLOAT32_ERROR if is_single else _FLOAT64_ERROR)
+
+
+def rounding_errors(rewards: Array) -> Array:
+    """`_rounding_error` of many rewards at once."""
+    with np.errstate(over="ignore"):
+        is_single, scaled = rewards.astype(np.float32) == rewards, rewards * 1024
+    errors = _LEAST_ERROR + abs(rewards) * np.where(is_single, _FLOAT32_ERROR, _FLOAT64_ERROR)
+    return np.where(scaled == np.floor(scaled), 0.0, errors)
 
 
 def summarise(episodes: Sequence[Episode]) -> Episodes:

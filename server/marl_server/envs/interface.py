@@ -1,12 +1,12 @@
-"""The batched interface to envs: apply actions to some copies, and get the rows that follow.
+"""The interface to an env's copies: apply actions to some of them, and get the rows that follow.
 
-Nothing above it knows whether an env is AEC, parallel or Gymnasium.
+Nothing above it knows whether an env is AEC, parallel, Gymnasium or batched.
 """
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 
@@ -14,12 +14,34 @@ from marl import batch
 from marl.actions import sample
 from marl.batch import Array, Batch
 from marl.description import EnvDescription
+from marl.errors import ArenaError
 from marl.rows import Rows
 from marl.v1 import env_pb2
 from marl.wire.envs import decode_kwargs
 
+Factories: TypeAlias = Mapping[str, str | Callable[..., Any]]
+"""The operator's own envs, by id: a reference for `references.load`, or the factory itself."""
+
 ENDLESS_STEPS = 10_000
 """An episode this long, in an env that declares no time limit, may never end."""
+ENDLESS = (
+    f"it has not ended after {ENDLESS_STEPS:,} steps, and the env declares no time limit. If it "
+    "may never end, give --max-episode-steps."
+)
+COMMAND, REMOTE = "cmd:", "remote"
+"""In place of a factory: a simulator that the server starts, and one that connects by itself."""
+
+
+def is_simulator(source: str) -> bool:
+    return source == REMOTE or source.startswith(COMMAND)
+
+
+def about_env(id: str, text: str) -> str:
+    return f"env {id!r}{',' if text.startswith('episode') else ':'} {text}"
+
+
+class CopiesLostError(ArenaError):
+    """None of some copies' episodes can finish, and the copies must be built anew."""
 
 
 @dataclass(frozen=True)
@@ -29,8 +51,7 @@ class EnvConfig:
     id: str
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     """From a client, so never a path or a module to load."""
-    factories: Mapping[str, str] = field(default_factory=dict)
-    """The operator's own envs: a reference for `references.load`, by id."""
+    factories: Factories = field(default_factory=dict)
     grant_info: bool = False
     grant_state: bool = False
     fast: bool = True

@@ -17,7 +17,8 @@ import gymnasium
 import numpy as np
 from pettingzoo import AECEnv, ParallelEnv
 
-from marl_server.envs.adapters import ApiViolation, EnvAdapter, TupleAdapter, adapt, layers
+from marl.envs.adapters import ApiViolation, EnvAdapter, TupleAdapter, adapt, layers
+from marl_server.envs.single_copy import SingleCopy
 
 _TRIAL_STEPS = 1_000
 _WATCH_TICKS, _GENERATOR_TICKS = (1, 10, 100, 1_000), 100
@@ -163,6 +164,8 @@ class GlobalGenerators:
 
 def _global_generators(env: Any) -> Iterator[tuple[str, _Generator]]:
     """Those of Python, NumPy and torch, and any at the top of the env's own modules."""
+    if isinstance(env, SingleCopy):  # A batched env has its own, and may be in another process.
+        return
     yield "random", _Generator(random.seed, random.getstate, random.setstate)
     get_state = partial(np.random.get_state, legacy=False)
     yield "numpy.random", _Generator(np.random.seed, get_state, np.random.set_state)

@@ -9,14 +9,15 @@ from typing import Any
 from pettingzoo.utils.conversions import aec_to_parallel, parallel_to_aec
 
 from marl.description import Api
+from marl.envs.adapters import EnvAdapter, adapt
 from marl.errors import InputError, NotFoundError
 from marl.system.references import users_traceback
 from marl.v1 import env_pb2 as pb
 from marl.wire.spaces import encode_space
 from marl.wire.values import decode_value, write_value
 from marl_server.envs import registry
-from marl_server.envs.adapters import EnvAdapter, adapt
-from marl_server.envs.builder import EnvBuilder, admit
+from marl_server.envs.arguments import admit
+from marl_server.envs.builder import EnvBuilder
 from marl_server.envs.description import require_hostable
 from marl_server.envs.interface import EnvConfig
 from marl_server.envs.isolation import GlobalGenerators

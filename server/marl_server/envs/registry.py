@@ -1,10 +1,10 @@
-"""The env ids that clients may name: PettingZoo's, Gymnasium's and the operator's."""
+"""The ids that clients may name: PettingZoo's, Gymnasium's, other libraries' and the operator's."""
 
 import difflib
 import importlib
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
 from importlib.util import find_spec
@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
-import mpe2  # noqa: F401  (Importing it registers mpe/.)
 import pettingzoo
 
 from marl.description import Api
+from marl.envs.families import FAMILIES, family_of
 from marl.errors import ArenaError, InputError, NotFoundError, suggestion
 from marl.system import references
 from marl_server.envs.facts import (
@@ -27,6 +27,7 @@ from marl_server.envs.facts import (
     needs_of,
     unversioned,
 )
+from marl_server.envs.interface import Factories
 
 _PETTINGZOO: dict[Api, Mapping[str, Any]] = {
     "aec": pettingzoo.aec_registry,
@@ -51,6 +52,8 @@ class EnvEntry:
 @cache
 def upstream_entries() -> dict[str, EnvEntry]:
     """Cached, so that ids which an env registers when it is built never appear here."""
+    import mpe2  # noqa: F401  (It registers mpe/. It also imports pygame, as the server must not.)
+
     entries = {}
     for id, spec in gymnasium.registry.items():
         # Gymnasium keeps its retired ids, with a function that raises as their entry point.
@@ -81,6 +84,15 @@ def all_entries() -> dict[str, EnvEntry]:
     return added | upstream_entries()
 
 
+def family_ids() -> Iterator[tuple[str, Api, str]]:
+    """Each with its api and needs. A library that is missing has one id, LIBRARY/*."""
+    for family in FAMILIES:
+        try:
+            yield from ((id, api, family.needs) for id, api in family.ids().items())
+        except ImportError:
+            yield f"{family.name}/*", "parallel", family.needs
+
+
 def _gymnasium_entry(id: str) -> EnvEntry:
     make = partial(gymnasium.make, id, disable_env_checker=True)
     return EnvEntry(
@@ -97,12 +109,16 @@ def _pettingzoo_entry(api: Api, id: str) -> EnvEntry:
     return EnvEntry(id, make, api, needs_of(source), facts_of(id))
 
 
-def find(id: str, factories: Mapping[str, str]) -> EnvEntry:
+def find(id: str, factories: Factories) -> EnvEntry:
     """The entry of exactly this id. Gymnasium would import a module that a looser one names."""
+    if callable(factory := factories.get(id)):
+        return EnvEntry(id, factory)
     entries = upstream_entries()
     _go_headless()
-    if id in factories:
-        return EnvEntry(id, _load_factory(id, factories[id]))
+    if factory:
+        return EnvEntry(id, _load_factory(id, factory))
+    if family := family_of(id):
+        return EnvEntry(id, family.factory(id), family.ids()[id])
     entry = entries.get(id) or _find_in_packages(id)
     if entry is None:
         raise NotFoundError(f"no env {id!r}.{_advice(id, [*all_entries(), *factories])}")

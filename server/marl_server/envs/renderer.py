@@ -10,9 +10,8 @@ import numpy as np
 from marl import spaces
 from marl.batch import Array
 from marl.description import EnvDescription
+from marl.envs.adapters import Agent, EnvAdapter, Info
 from marl.errors import InputError, UnsupportedError
-from marl.spaces import Space
-from marl_server.envs.adapters import Agent, EnvAdapter, Info
 from marl_server.envs.isolation import GlobalGenerators
 
 
@@ -60,10 +59,10 @@ class Renderer:
         if not self._to_move:  # The env does not repeat the episode, and has ended it sooner.
             return
         agents = self._to_move if self._adapter.api == "aec" else self._agents
-        by_agent = {
-            agents[seat]: _typed(self._env.seats[seat].action_space, action)
-            for seat, action in actions.items()
-        }
+        by_agent = {}
+        for seat, action in actions.items():
+            space = self._env.seats[seat].action_space
+            (by_agent[agents[seat]],) = spaces.unstack(space, spaces.typed(space, action))
         self._to_move, self._frame = {}, None
         self._adapter.step(by_agent, self)
 
@@ -101,10 +100,3 @@ class Renderer:
                 self._frame = self.render().copy()
             except Exception as error:  # It is `render` that has failed, and not this step.
                 self._frame = error
-
-
-def _typed(space: Space, action: Any) -> Any:
-    """An action, perhaps from JSON, as the env first received it."""
-    parts = zip(spaces.leaves(space), spaces.flatten(space, action), strict=True)
-    batch = spaces.nest(space, [np.array([part], leaf.dtype) for leaf, part in parts])
-    return spaces.unstack(space, batch)[0]

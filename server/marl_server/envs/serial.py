@@ -15,16 +15,23 @@ from gymnasium.spaces import Discrete
 from marl import batch, spaces
 from marl.batch import Batch
 from marl.description import EnvDescription
+from marl.envs.adapters import Agent, ApiViolation, EnvAdapter
+from marl.envs.masks import mask_method
 from marl.errors import ArenaError
 from marl.spaces import Space
 from marl.system.references import users_traceback
-from marl_server.envs.adapters import Agent, ApiViolation, EnvAdapter
 from marl_server.envs.builder import EnvBuilder
 from marl_server.envs.columns import Columns, ObservationReader
 from marl_server.envs.episode import Episode, Readers, summarise
-from marl_server.envs.interface import ENDLESS_STEPS, Actions, EpisodeSchedule, StepResult
+from marl_server.envs.interface import (
+    ENDLESS,
+    ENDLESS_STEPS,
+    Actions,
+    EpisodeSchedule,
+    StepResult,
+    about_env,
+)
 from marl_server.envs.isolation import Isolation
-from marl_server.envs.masks import mask_method
 
 _SEEDS_AT_ONCE = 256
 _START_SECONDS = 0.5
@@ -128,11 +135,7 @@ class SerialCopies:
         if episode.is_cut_off:
             adapter.report_waiting(episode)
         if episode.length == ENDLESS_STEPS and episode.waiting and not self._env.has_time_limit:
-            episode.on_warning(
-                "endless",
-                f"it has not ended after {ENDLESS_STEPS:,} steps, and the env declares no time "
-                "limit. If it may never end, give --max-episode-steps.",
-            )
+            episode.on_warning("endless", ENDLESS)
 
     def _begin(self, copy: int) -> None:
         """Begin the copy's next episode, if it has one."""
@@ -171,16 +174,12 @@ class SerialCopies:
         rows = {some.seat: some for some in taken if some is not None}
         voided, self._voided = self._voided, {}
         warnings = {
-            cause: self._about_env(text)
+            cause: about_env(self._env.id, text)
             for cause, text in self._warnings.items()
             if cause not in self._unreported
         }
         episodes = summarise(finished) if finished else None
         return StepResult(rows, steps, episodes, voided, warnings=warnings)
-
-    def _about_env(self, text: str) -> str:
-        name = f"env {self._env.id!r}{',' if text.startswith('episode') else ':'}"
-        return f"{name} {text}"
 
     def _fail(self, copy: int, episode: int, error: Exception) -> None:
         if isinstance(error, MemoryError):

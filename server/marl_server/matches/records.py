@@ -107,6 +107,8 @@ class LoggedEpisode:
     env: EnvDescription
     episode: int
     seed: int
+    replays: bool = True
+    """Whether these give the same episode in one copy of the env."""
     steps: list[dict[str, Any]] = field(default_factory=list)
     """The action of each seat that acted, as in a record."""
 
@@ -175,7 +177,9 @@ class ActionLog:
         episode, budget = self._current(), self._schedule.episodes
         if budget and episode >= budget:
             return None
-        return LoggedEpisode(self._env, episode, self._schedule.seeds(np.array([episode])).item())
+        seed = self._schedule.seeds(np.array([episode])).item()
+        replays = not self._env.weak_seeds or self._schedule.stride == 1
+        return LoggedEpisode(self._env, episode, seed, replays)
 
     def latest(self) -> LoggedEpisode | None:
         return self.get(self._current()) or next(reversed(self._episodes), None)

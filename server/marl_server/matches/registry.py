@@ -1,7 +1,6 @@
 """The server's matches, by name and by ticket, and a client's way into one."""
 
 import asyncio
-import hashlib
 import logging
 import time
 from collections import Counter
@@ -30,10 +29,9 @@ from marl_server.envs.interface import EnvConfig, EpisodeSchedule
 from marl_server.limits import Limits
 from marl_server.matches.match import STOPPED, Match
 from marl_server.matches.player import NAME, NAME_RULE, Player
-from marl_server.matches.results import as_utf8
 from marl_server.matches.snapshots import Snapshot
 from marl_server.matches.store import MatchFile, MatchStore
-from marl_server.sessions.session import Outbox
+from marl_server.sessions.session import Outbox, ticket_digest
 from marl_server.tables.registry import TableRegistry
 from marl_server.workers.pool import WorkerPool
 from marl_server.workers.runners import start_runner
@@ -50,7 +48,6 @@ class MatchRegistry:
         self._pool, self._tables, self._factories = pool, tables, factories
         self._matches: dict[str, Match] = {}
         self._opening: set[str] = set()
-        # By the ticket's digest, so that the time which a lookup takes tells nothing of a ticket.
         self._holders: dict[bytes, tuple[Match, Player]] = {}
         self._limits, self._closed = pool.limits, False
         self._store: MatchStore | None = None
@@ -91,16 +88,16 @@ class MatchRegistry:
             self._matches[name].used_at = time.monotonic()
 
     def holder(self, ticket: str) -> tuple[Match, Player]:
-        if holder := self._holders.get(_digest(ticket)):
+        if holder := self._holders.get(ticket_digest(ticket)):
             return holder
         raise AccessError("the secret is neither this server's token nor a ticket for its matches")
 
     def update_ticket(self, match: Match, player: Player) -> None:
         """Make a player's ticket valid or not, as it has joined or given up its seats."""
         if self._matches.get(match.settings.name) is match and player in match.roster:
-            self._holders[_digest(player.ticket)] = match, player
-        elif self._holders.get(_digest(player.ticket)) == (match, player):
-            del self._holders[_digest(player.ticket)]
+            self._holders[ticket_digest(player.ticket)] = match, player
+        elif self._holders.get(ticket_digest(player.ticket)) == (match, player):
+            del self._holders[ticket_digest(player.ticket)]
 
     async def create(self, settings: pb.MatchSettings, snapshot: Snapshot | None = None) -> Match:
         _check_settings(settings, self._limits)
@@ -134,7 +131,7 @@ class MatchRegistry:
 
     async def restore(self, snapshot: Snapshot, name: str, steps: int) -> Match:
         for player in snapshot.players:
-            if holder := self._holders.get(_digest(player.ticket)):
+            if holder := self._holders.get(ticket_digest(player.ticket)):
                 raise TakenError(f"match {holder[0].settings.name!r} has the snapshot's tickets")
         settings = snapshot.settings
         settings.name, settings.steps = name, steps or settings.steps
@@ -223,10 +220,6 @@ class MatchRegistry:
             runner.close()
             raise
         return match
-
-
-def _digest(ticket: str) -> bytes:
-    return hashlib.sha256(as_utf8(ticket).encode()).digest()
 
 
 def _counts(match: Match) -> dict[str, int]:

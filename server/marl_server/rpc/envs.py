@@ -8,10 +8,11 @@ from marl.v1 import env_pb2 as pb
 from marl.v1.env_pb2_grpc import EnvServiceServicer
 from marl.wire import parts
 from marl.wire.envs import decode_api, encode_api, encode_description
-from marl_server.envs.interface import EnvConfig
+from marl_server.envs.interface import EnvConfig, is_simulator
 from marl_server.rpc.interceptor import Context
 from marl_server.sessions.timers import timeout
 from marl_server.state import ServerState
+from marl_server.workers.pool import startup_limit
 
 
 class EnvService(EnvServiceServicer):
@@ -19,12 +20,14 @@ class EnvService(EnvServiceServicer):
         self._pool, self._factories = state.pool, state.options.factories
 
     async def ListEnvs(self, request: pb.ListEnvsRequest, context: Context) -> pb.ListEnvsResponse:
-        return pb.ListEnvsResponse(
-            envs=[
-                pb.ListEnvsResponse.Entry(id=id, api=encode_api(api), needs=needs)
-                for id, api, needs in await self._pool.call("list_envs", self._factories)
-            ]
-        )
+        own = {id: source for id, source in self._factories.items() if not is_simulator(source)}
+        listed = {id: (api, needs) for id, api, needs in await self._pool.call("list_envs", own)}
+        listed |= {id: self._pool.simulators.listing(id) for id in self._factories.keys() - own}
+        entries = [
+            pb.ListEnvsResponse.Entry(id=id, api=encode_api(api), needs=needs)
+            for id, (api, needs) in sorted(listed.items())
+        ]
+        return pb.ListEnvsResponse(envs=entries)
 
     async def DescribeEnv(
         self, request: pb.DescribeEnvRequest, context: Context
@@ -47,11 +50,11 @@ class EnvService(EnvServiceServicer):
                     raise OutOfOrderError("the first request, and only the first, must be `open`")
                 if worker is None:
                     config, api = self._wanted(request.open)
-                    worker = await self._pool.acquire()
+                    worker = await self._pool.acquire_for(config)
                     worker.send("open_private", config, api)
                 else:
                     worker.send("call_private", request)
-                limit = "startup_seconds" if request.HasField("open") else "step_seconds"
+                limit = startup_limit(config) if request.HasField("open") else "step_seconds"
                 for part in parts.split(await self._pool.receive(worker, limit)):
                     yield part
         finally:

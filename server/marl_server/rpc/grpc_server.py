@@ -9,16 +9,25 @@ from grpc_reflection.v1alpha import reflection
 
 from marl.errors import TakenError
 from marl.system import addresses
-from marl.v1 import env_pb2_grpc, match_pb2_grpc, replay_pb2_grpc, tournament_pb2_grpc
+from marl.v1 import (
+    env_pb2_grpc,
+    match_pb2_grpc,
+    replay_pb2_grpc,
+    simulator_pb2_grpc,
+    tournament_pb2_grpc,
+)
 from marl_server.limits import Limits
 from marl_server.rpc.envs import EnvService
 from marl_server.rpc.interceptor import AccessInterceptor
 from marl_server.rpc.matches import MatchService
 from marl_server.rpc.replay import ReplayService
+from marl_server.rpc.simulators import SimulatorService
 from marl_server.rpc.tournaments import TournamentService
 from marl_server.state import ServerState
 
-_SERVICES = [f"marl.v1.{name}Service" for name in ("Env", "Match", "Replay", "Tournament")]
+_SERVICES = [
+    f"marl.v1.{name}Service" for name in ("Env", "Match", "Replay", "Simulator", "Tournament")
+]
 _CALL_BYTES = 4 << 20  # gRPC's usual most. A larger message comes in parts.
 _DRAIN_SECONDS = 2.0
 
@@ -38,6 +47,9 @@ class GrpcServer:
         env_pb2_grpc.add_EnvServiceServicer_to_server(EnvService(state), server)
         match_pb2_grpc.add_MatchServiceServicer_to_server(MatchService(state, access), server)
         replay_pb2_grpc.add_ReplayServiceServicer_to_server(ReplayService(state, access), server)
+        simulator_pb2_grpc.add_SimulatorServiceServicer_to_server(
+            SimulatorService(state, access), server
+        )
         tournament_pb2_grpc.add_TournamentServiceServicer_to_server(
             TournamentService(state.tournaments), server
         )

@@ -15,6 +15,7 @@ from marl.wire.errors import encode_error
 from marl_server import logs
 from marl_server.matches.registry import MatchParticipant
 from marl_server.state import ServerState, TicketHolder
+from marl_server.workers.simulator_pool import SimulatorTicket
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 Handler: TypeAlias = "grpc.RpcMethodHandler[Any, Any]"
@@ -56,10 +57,12 @@ class AccessInterceptor(grpc.aio.ServerInterceptor):
         self._ticket_streams = Counter[str]()
 
     def identify(self, context: Context) -> TicketHolder | None:
-        """The caller, or None for the operator."""
-        metadata = context.invocation_metadata() or ()
-        authorization = next((value for key, value in metadata if key == "authorization"), "")
-        return self._state.authenticate(str(authorization))
+        """The caller, or None for the operator. Raises for a simulator."""
+        return self._state.authenticate(_authorization(context))
+
+    def simulator_ticket(self, context: Context) -> SimulatorTicket | None:
+        scheme, _, secret = _authorization(context).partition(" ")
+        return self._state.pool.simulators.holder(secret) if scheme.lower() == "bearer" else None
 
     def admit_to_table(self, context: Context, name: str) -> None:
         if caller := self.identify(context):
@@ -97,7 +100,8 @@ class AccessInterceptor(grpc.aio.ServerInterceptor):
 
     @contextmanager
     def _admitted(self, call: _Call, context: Context) -> Iterator[None]:
-        _, ticket = self.identify(context) or (None, "")
+        is_simulator = call.method == "Simulate" and self.simulator_ticket(context)
+        _, ticket = (None if is_simulator else self.identify(context)) or (None, "")
         if ticket and call.method not in _OPEN_TO_TICKETS:
             raise ForbiddenError(_FORBIDDEN)
         if call.kind == "unary_unary":
@@ -126,6 +130,11 @@ class AccessInterceptor(grpc.aio.ServerInterceptor):
             log.error("call failed", exc_info=error)
         self._state.calls[call.method, status] += 1
         await context.abort(grpc.StatusCode[status], detail)
+
+
+def _authorization(context: Context) -> str:
+    metadata = context.invocation_metadata() or ()
+    return str(next((value for key, value in metadata if key == "authorization"), ""))
 
 
 async def _answer(call: _Call, request: Any, context: Context) -> Any:

@@ -1,6 +1,7 @@
 """A session: one client's `Play` stream, as whole messages in and out."""
 
 import asyncio
+import hashlib
 from collections.abc import AsyncIterator
 from typing import Protocol
 
@@ -109,3 +110,8 @@ class Session:
         else:
             self._unanswered -= 1
             self._host.receive(request)
+
+
+def ticket_digest(ticket: str) -> bytes:
+    """Tickets are looked up by this, so that the time which a lookup takes tells nothing of one."""
+    return hashlib.sha256(ticket.encode(errors="replace")).digest()

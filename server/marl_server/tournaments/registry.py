@@ -1,7 +1,6 @@
 """The server's tournaments, by name and by ticket."""
 
 import asyncio
-import hashlib
 import logging
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +12,7 @@ from marl.v1 import tournament_pb2 as pb
 from marl_server import logs
 from marl_server.envs.interface import EnvConfig
 from marl_server.matches.player import NAME, NAME_RULE
+from marl_server.sessions.session import ticket_digest
 from marl_server.sessions.timers import Timer
 from marl_server.tournaments.entrant import Entrant
 from marl_server.tournaments.plan import Plan, amended
@@ -58,7 +58,7 @@ class TournamentRegistry:
         return await self._get(name)
 
     def holder(self, ticket: str) -> Entrant | None:
-        return self._entrants.get(_digest(ticket))
+        return self._entrants.get(ticket_digest(ticket))
 
     async def create(
         self, settings: pb.TournamentSettings, entrants: Sequence[pb.Entrant]
@@ -151,14 +151,14 @@ class TournamentRegistry:
         for entrant in tournament.entrants.values():
             # A copy of a file has the same tickets. They open the one that is under way.
             if not (tournament.end and self.holder(entrant.ticket)):
-                self._entrants[_digest(entrant.ticket)] = entrant
+                self._entrants[ticket_digest(entrant.ticket)] = entrant
         self._reclaim_later(name)
         return tournament
 
     def _drop(self, name: str) -> None:
         for entrant in self._tournaments.pop(name).entrants.values():
             if self.holder(entrant.ticket) is entrant:
-                del self._entrants[_digest(entrant.ticket)]
+                del self._entrants[ticket_digest(entrant.ticket)]
         if timer := self._reclaims.pop(name, None):
             timer.cancel()
 
@@ -186,7 +186,3 @@ class TournamentRegistry:
         if not NAME.fullmatch(name):
             raise InputError(f"{name!r} cannot name a tournament: {NAME_RULE}")
         return self._data / f"{name}.sqlite" if self._data else None
-
-
-def _digest(ticket: str) -> bytes:
-    return hashlib.sha256(ticket.encode()).digest()

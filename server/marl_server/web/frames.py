@@ -8,9 +8,12 @@ import asyncio
 import math
 import time
 from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
-from marl.errors import ArenaError, UnsupportedError
+from marl.errors import ArenaError, InputError, UnsupportedError
+from marl_server.envs.interface import EnvConfig
 from marl_server.matches.records import ActionLog, LoggedEpisode
 from marl_server.web.streaming import Json, Notifier
 from marl_server.workers.pool import WorkerPool
@@ -56,8 +59,9 @@ class WorkerRenderer:
         if self._logged and self._logged.env is not logged.env:
             self.close()
         if not self._worker:
-            self._worker = await self._pool.acquire()
-            self._worker.send("open_renderer", logged.env, self._factories)
+            config = EnvConfig(logged.env.id, logged.env.kwargs, self._factories)
+            self._worker = await self._acquire(config, logged)
+            self._worker.send("open_renderer", logged.env, config)
             self.fps = await self._pool.receive(self._worker)
         began = time.monotonic()
         if logged is self._logged and steps > self._steps:
@@ -66,6 +70,18 @@ class WorkerRenderer:
             self._worker.send("render", logged.seed, logged.steps[:steps])
         self._picture = await self._pool.receive(self._worker)
         self._logged, self._steps, self.seconds = logged, steps, time.monotonic() - began
+
+    async def _acquire(self, config: EnvConfig, logged: LoggedEpisode) -> Worker:
+        if not logged.replays:
+            raise UnsupportedError(
+                f"env {config.id!r} cannot seed one episode, so only a match of one copy is drawn"
+            )
+        if config.id in self._pool.simulators.remote:
+            raise UnsupportedError(f"env {config.id!r} is not drawn: its simulators are for play")
+        with suppress(InputError):  # A simulator is given its arguments when it is started.
+            drawing = replace(config, kwargs={**config.kwargs, "render_mode": "rgb_array"})
+            return await self._pool.acquire_for(drawing)
+        return await self._pool.acquire_for(config)
 
 
 class Playing(NamedTuple):

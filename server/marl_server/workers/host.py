@@ -16,10 +16,11 @@ from marl.system.memory import OUT_OF_MEMORY, cap, keep_freed_memory
 from marl.system.references import users_traceback
 from marl.v1.env_pb2 import OpenEnvRequest, OpenEnvResponse
 from marl_server.envs import catalogue
-from marl_server.envs.fast.vectorised import VectorisedCopies
+from marl_server.envs.batched import BatchedCopies
 from marl_server.envs.interface import Actions, EnvConfig, EnvCopies, EpisodeSchedule, StepResult
 from marl_server.envs.private import PrivateEnv
 from marl_server.envs.renderer import Renderer
+from marl_server.envs.serial import SerialCopies
 from marl_server.workers.worker import HEADER, frame
 
 
@@ -39,13 +40,14 @@ class EnvHost:
     def open(self, config: EnvConfig, schedule: EpisodeSchedule) -> StepResult:
         self._copies = catalogue.open_copies(config, schedule)
         first = self._copies.start()
-        gc.freeze()  # Or each full collection walks through every copy of the env.
+        if isinstance(self._copies, SerialCopies):
+            gc.freeze()  # Or each full collection walks through every copy of the env.
         return first
 
     def build_fast(self, config: EnvConfig, schedule: EpisodeSchedule) -> EnvCopies:
         """Build a fast form, to be sent to the server and stepped there."""
         copies = catalogue.open_copies(config, schedule)
-        assert isinstance(copies, VectorisedCopies)
+        assert isinstance(copies, BatchedCopies)
         return copies
 
     def start(self) -> StepResult:
@@ -61,8 +63,8 @@ class EnvHost:
     def call_private(self, request: OpenEnvRequest) -> OpenEnvResponse:
         return self._private.answer(request)
 
-    def open_renderer(self, env: EnvDescription, factories: Mapping[str, str]) -> float:
-        self._renderer = catalogue.open_renderer(env, factories)
+    def open_renderer(self, env: EnvDescription, config: EnvConfig) -> float:
+        self._renderer = catalogue.open_renderer(env, config.factories)
         return self._renderer.fps
 
     def render(self, seed: int | None, steps: Sequence[Mapping[str, Any]]) -> str:
@@ -76,7 +78,6 @@ class EnvHost:
         return data_url(self._renderer.render())
 
     def close(self) -> None:
-        gc.unfreeze()
         if hasattr(self, "_renderer"):
             self._renderer.close()
             del self._renderer
@@ -84,6 +85,8 @@ class EnvHost:
             self._private.close()
             del self._private
         if hasattr(self, "_copies"):
+            if isinstance(self._copies, SerialCopies):
+                gc.unfreeze()
             self._copies.close()
             del self._copies
 

@@ -1,16 +1,19 @@
 """The pool of workers, and their limits. Each serves one match at a time, and is then reused."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from marl import spaces
 from marl.description import EnvDescription
+from marl.envs.families import family_of
 from marl.errors import ArenaError, LimitError
 from marl.system.processes import cores
 from marl_server.envs.interface import EnvConfig
 from marl_server.limits import Limits
 from marl_server.workers.local import LocalWorker
+from marl_server.workers.simulator import Simulator
+from marl_server.workers.simulator_pool import SimulatorPool
 from marl_server.workers.worker import Worker, WorkerLostError
 
 _MOMENT_SECONDS, _CLOSE_SECONDS = 1.0, 10.0
@@ -24,12 +27,21 @@ class NoWorkerError(LimitError):
     """All workers are in use."""
 
 
+def startup_limit(config: EnvConfig) -> str:
+    """The limit on building an env. A library's may first have to be imported and compiled."""
+    return "step_seconds" if family_of(config.id) else "startup_seconds"
+
+
 class WorkerPool:
     def __init__(
-        self, limits: Limits, start: Callable[[int], Awaitable[Worker]] = LocalWorker.start
+        self,
+        limits: Limits,
+        start: Callable[[int], Awaitable[Worker]] = LocalWorker.start,
+        factories: Mapping[str, str] | None = None,
     ) -> None:
-        """`start` gives a new worker, which may take so many bytes."""
+        """`start` gives a worker that may take so many bytes. `factories` may name simulators."""
         self.limits, self._start = limits, start
+        self.simulators = SimulatorPool(limits, factories or {})
         self.local = start == LocalWorker.start
         self._all: set[Worker] = set()
         self._idle: list[Worker] = []
@@ -38,6 +50,14 @@ class WorkerPool:
 
     def __len__(self) -> int:
         return len(self._all) + self._starting
+
+    async def acquire_for(self, config: EnvConfig, copies: int = 1) -> Worker:
+        """A worker that can host the env. If that is a `Simulator`, it may have fewer copies."""
+        if self.simulators.serves(config.id):
+            if self._closing:
+                await asyncio.wait(self._closing, timeout=0.2)
+            return await self.simulators.acquire(config, copies)
+        return await self.acquire()
 
     async def acquire(self) -> Worker:
         if self._closing and not self._idle:  # Closing copies is far quicker than a new process.
@@ -92,7 +112,10 @@ class WorkerPool:
 
     async def describe(self, config: EnvConfig) -> EnvDescription:
         self.require_modest(config)
-        env: EnvDescription = await self.call("describe", config, limit="startup_seconds")
+        if self.simulators.serves(config.id):
+            env = await self.simulators.describe(config)
+        else:
+            env = await self.call("describe", config, limit=startup_limit(config))
         for seat in env.seats.values():
             leaves = spaces.leaves(seat.observation_space) + spaces.leaves(seat.action_space)
             depth = max((leaf.path.count("/") for leaf in leaves), default=0)
@@ -106,6 +129,7 @@ class WorkerPool:
 
     async def close(self) -> None:
         await self.settle()
+        self.simulators.close()
         for worker in list(self._all):
             self._discard(worker)
 
@@ -121,7 +145,9 @@ class WorkerPool:
             self._keep(worker)
 
     def _keep(self, worker: Worker) -> None:
-        if worker.idle and len(self._idle) < cores():
+        if isinstance(worker, Simulator):
+            self.simulators.release(worker)
+        elif worker.idle and len(self._idle) < cores():
             self._idle.append(worker)
         else:
             self._discard(worker)

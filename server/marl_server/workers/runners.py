@@ -17,6 +17,7 @@ from marl.rows import concatenate, merge, without
 from marl.system.processes import cores
 from marl_server.envs.interface import (
     Actions,
+    CopiesLostError,
     EnvConfig,
     EnvCopies,
     Episodes,
@@ -24,7 +25,8 @@ from marl_server.envs.interface import (
     StepResult,
 )
 from marl_server.workers.pool import WorkerPool
-from marl_server.workers.worker import Worker, WorkerLostError
+from marl_server.workers.simulator import Simulator
+from marl_server.workers.worker import Worker
 
 _USUAL_WORKERS = 8
 _MOST_ROWS = 512
@@ -46,7 +48,7 @@ def start_runner(pool: WorkerPool, env: EnvDescription, copies: int, workers: in
     """With `workers` 0, chooses their number. Each costs a message per tick."""
     if pool.local and not workers and InlineRunner.suits(env, copies):
         return InlineRunner(pool)
-    usual = copies // 8192 if env.fast else max(copies // 32, cores() // 2)
+    usual = copies // 8192 if env.fast else 1 if env.batched else max(copies // 32, cores() // 2)
     workers = workers or max(1, min(usual, cores(), _USUAL_WORKERS, pool.limits.workers))
     return ShardedRunner(pool, list(env.seats), copies, min(workers, copies))
 
@@ -117,7 +119,10 @@ class _Shard:
 
 
 class ShardedRunner:
-    """Divides the copies among workers. A lost worker is replaced, and its episodes voided."""
+    """Divides the copies among workers. A lost worker is replaced, and its episodes voided.
+
+    A remote simulator may have nobody to replace it. Its copies then wait, while the others play.
+    """
 
     _config: EnvConfig
     _schedule: EpisodeSchedule
@@ -133,8 +138,8 @@ class ShardedRunner:
 
     async def open(self, config: EnvConfig, schedule: EpisodeSchedule) -> StepResult:
         self._config, self._schedule, self._current = config, schedule, schedule.first.copy()
-        for shard in self._shards:
-            await self._begin(shard)
+        for shard in self._shards:  # Which may grow meanwhile.
+            await self._fill(shard)
         result = await self._gather(self._shards)
         self._replaces = config.voids
         return result
@@ -152,14 +157,35 @@ class ShardedRunner:
         for shard in self._shards:
             self._release(shard)
 
-    async def _begin(self, shard: _Shard) -> None:
-        """Have each of its copies that is in no episode begin its next."""
-        if shard.worker:
-            shard.worker.send("start")
-        else:
-            shard.worker = await self._pool.acquire()
-            first = self._current[shard.copies]
-            shard.worker.send("open", self._config, replace(self._schedule, first=first))
+    async def _fill(self, shard: _Shard) -> None:
+        """Give it a worker. What a simulator has no room for becomes the next shard."""
+        start, stop = shard.copies.start, shard.copies.stop
+        shard.worker = worker = await self._pool.acquire_for(self._config, stop - start)
+        if isinstance(worker, Simulator) and (middle := start + worker.copies) < stop:
+            shard.copies = slice(start, middle)
+            self._shards.insert(self._shards.index(shard) + 1, _Shard(slice(middle, stop)))
+        first = self._current[shard.copies]
+        worker.send("open", self._config, replace(self._schedule, first=first))
+
+    async def _refill(self) -> list[_Shard]:
+        """Give workers to the shards that have lost theirs. Returns those shards."""
+        filled, simulators, id = [], self._pool.simulators, self._config.id
+        for shard in self._shards:
+            if shard.worker or not len(self._open_episodes(shard)):
+                continue
+            if id in simulators.remote and not simulators.has_idle(id):
+                others = [other for other in self._shards if other.worker]
+                if done := [other for other in others if not len(self._open_episodes(other))]:
+                    self._release(done[0])
+                elif others:
+                    continue
+            await self._fill(shard)
+            filled.append(shard)
+        return filled
+
+    def _open_episodes(self, shard: _Shard) -> Array:
+        held = self._current[shard.copies]
+        return held[held < (self._schedule.episodes or math.inf)]
 
     async def _gather(self, called: Sequence[_Shard]) -> StepResult:
         results: list[StepResult] = []
@@ -170,9 +196,12 @@ class ShardedRunner:
             attempts += not any(one.more for one in latest)
             rounds += 1
             pairs = zip(called, latest, strict=True)
-            called = [shard for shard, one in pairs if one.voided or one.more]
-            for shard in called:
-                await self._begin(shard)
+            called = []
+            for shard, one in pairs:
+                if shard.worker and (one.voided or one.more):
+                    shard.worker.send("start")
+                    called.append(shard)
+            called += await self._refill()
         if len(results) == 1:
             return results[0]
         return _joined(results, self._seats, in_order=rounds == 1)
@@ -181,13 +210,12 @@ class ShardedRunner:
         assert shard.worker
         try:
             result: StepResult = await self._pool.receive(shard.worker)
-        except WorkerLostError as error:
+        except CopiesLostError as error:
             if not self._replaces:
                 raise
             self._release(shard)
-            held = self._current[shard.copies]
-            lost = held[held < (self._schedule.episodes or math.inf)]
-            result = StepResult({}, voided=dict.fromkeys(lost.tolist(), str(error)))
+            lost = self._open_episodes(shard).tolist()
+            result = StepResult({}, voided=dict.fromkeys(lost, str(error)))
         if result.finished:
             self._advance_past(result.finished.episode)
         if result.voided:

@@ -11,13 +11,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from marl.batch import Array
-from marl.errors import ArenaError
 from marl.rows import Rows, columns
+from marl_server.envs.interface import CopiesLostError
 
 HEADER = struct.Struct("<Q")
 
 
-class WorkerLostError(ArenaError):
+class WorkerLostError(CopiesLostError):
     """The worker is gone, and its copies with it."""
 
 

@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 from marl.actions import sample
 from marl.rows import merge
 from marl.wire.envs import decode_description, encode_description
+from marl_server.envs.batched import BatchedCopies
 from marl_server.envs.builder import EnvBuilder
 from marl_server.envs.catalogue import describe, open_copies
 from marl_server.envs.fast.forms import FORMS, OneOf, fast_rules
 from marl_server.envs.fast.seeding import draw
-from marl_server.envs.fast.vectorised import VectorisedCopies
 from marl_server.envs.interface import Actions, EnvConfig, EpisodeSchedule
 from marl_server.envs.serial import SerialCopies
 from tests.server.envs.playing import schedule
@@ -45,7 +45,7 @@ def play_both(config, plan, choose=at_random, share=1.0):
     seats, rng = describe(config).seats, np.random.default_rng(0)
     fast = open_copies(config, plan)
     upstream = open_copies(dataclasses.replace(config, fast=False), plan)
-    assert (type(fast), type(upstream)) == (VectorisedCopies, SerialCopies)
+    assert (type(fast), type(upstream)) == (BatchedCopies, SerialCopies)
     with closing(fast), closing(upstream):
         ours, theirs = [fast.start()], [upstream.start()]
         waiting = {}
@@ -251,4 +251,4 @@ def test_it_stays_for_an_untested_version_that_plays_alike(package, monkeypatch)
 def test_the_description_says_which_form_is_opened(config, fast):
     assert decode_description(encode_description(describe(config))).fast == fast
     with closing(open_copies(config, schedule())) as copies:
-        assert isinstance(copies, VectorisedCopies) == fast
+        assert isinstance(copies, BatchedCopies) == fast

@@ -2,8 +2,8 @@ import numpy as np
 import pettingzoo
 import pytest
 
+from marl.envs.adapters import adapt
 from marl.errors import ArenaError
-from marl_server.envs.adapters import adapt
 from marl_server.envs.catalogue import describe
 from marl_server.envs.interface import EnvConfig
 from marl_server.envs.renderer import Renderer

@@ -1,9 +1,8 @@
 """`marl check ENV`: random episodes, stepped as a match steps them, in two workers."""
 
-import asyncio
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,21 +13,30 @@ from gymnasium.spaces import Box
 from marl import batch, spaces
 from marl.batch import Batch
 from marl.description import EnvDescription
+from marl.envs.families import family_of
 from marl.errors import ArenaError, NotFoundError
 from marl.rows import Rows
 from marl.spaces import Space
 from marl_arena.checks.findings import Finding, skipped
 from marl_arena.console import listed
+from marl_arena.launch.server import ServerOptions, connect
 from marl_server.envs.columns import blank
-from marl_server.envs.interface import EnvConfig, EpisodeSchedule, StepResult, random_actions
-from marl_server.limits import Limits
-from marl_server.workers.local import LocalWorker
+from marl_server.envs.interface import (
+    Actions,
+    EnvConfig,
+    EpisodeSchedule,
+    StepResult,
+    merged_actions,
+    random_actions,
+)
 from marl_server.workers.pool import WorkerPool
+from marl_server.workers.simulator import Simulator
+from marl_server.workers.worker import Worker
 
 _EPISODES, _ENOUGH_STEPS = 10, 2_000
 _BUILD_SECONDS = 120.0
 _LATER_RULES = ("steps", "observations", "endings", "seeds", "copies", "rewards")
-_PAIR_TICKS, _STALL_TRIES = 200, 4
+_PAIR_TICKS, _STALL_TRIES = 100, 4
 _FAR_FROM_UNIT = 1_000
 _SURE_CAUSES = ("statistics", "twin generators")
 _LIKELY_CAUSES = ("likely statistics", "same instance", "shared state")
@@ -55,17 +63,25 @@ class _EpisodeLog:
 class _EnvTester:
     """Runs the env in a worker, so that a hang or a crash can be reported."""
 
-    def __init__(self, config: EnvConfig, max_steps: int, timeout: float) -> None:
-        self._config, self._max_steps, self._timeout = config, max_steps, timeout
-        self._limits = Limits.of({})
-        self._worker: LocalWorker | None = None
+    def __init__(self, pool: WorkerPool, config: EnvConfig, max_steps: int, timeout: float) -> None:
+        self._pool, self._config = pool, config
+        self._max_steps, self._timeout = max_steps, timeout
+        self._worker: Worker | None = None
+        self._may_compile = False
+
+    @property
+    def holds_a_pair(self) -> bool:
+        return not isinstance(self._worker, Simulator) or self._worker.copies > 1
 
     def close(self) -> None:
         if self._worker:
             self._worker.kill()
 
     async def describe(self) -> EnvDescription:
-        WorkerPool(self._limits).require_modest(self._config)
+        self._pool.require_modest(self._config)
+        if self._pool.simulators.serves(self._config.id):
+            self._worker = await self._pool.acquire_for(self._config, copies=2)
+            return await self._pool.describe(self._config)
         env: EnvDescription = await self._call(_BUILD_SECONDS, "describe", self._config)
         return env
 
@@ -78,7 +94,7 @@ class _EnvTester:
             rng = np.random.default_rng(episode)
             _record(log, env, result, episode)
             for _ in range(self._max_steps):
-                result = await self._call(self._timeout, "step", random_actions(env, result, rng))
+                result = await self._step(random_actions(env, result, rng))
                 _record(log, env, result, episode)
                 if result.finished:
                     log.lengths.append(int(result.finished.length[0]))
@@ -91,17 +107,19 @@ class _EnvTester:
         await self._call(self._timeout, "close")
 
     async def play_pair(self, env: EnvDescription, log: _EpisodeLog) -> None:
-        """Begin episodes 0 and 1 in two copies, which step in turn, with the actions of `play`."""
+        """Begin episodes 0 and 1 in two copies, with the actions of `play`."""
         schedule = EpisodeSchedule(0, 2, np.arange(2), 2)
         env = replace(env, state_space=None)  # It is not granted here.
-        results = [await self._call(_BUILD_SECONDS, "open", self._config, schedule)] * 2
+        result = await self._call(_BUILD_SECONDS, "open", self._config, schedule)
         rngs = [np.random.default_rng(episode) for episode in range(2)]
-        for tick in range(_PAIR_TICKS):
-            episode = tick % 2
-            own = {seat: r[r.episode == episode] for seat, r in results[episode].rows.items()}
-            _record(log, env, results[episode], episode)
-            chosen = random_actions(env, StepResult(own), rngs[episode])
-            results[episode] = await self._call(self._timeout, "step", chosen)
+        for _ in range(_PAIR_TICKS):
+            chosen = defaultdict(list)
+            for episode, rng in enumerate(rngs):
+                _record(log, env, result, episode)
+                own = {seat: rows[rows.episode == episode] for seat, rows in result.rows.items()}
+                for seat, actions in random_actions(env, StepResult(own), rng).items():
+                    chosen[seat].append(actions)
+            result = await self._step({seat: merged_actions(chosen[seat]) for seat in chosen})
         await self._call(self._timeout, "close")
 
     async def can_stall(self, env: EnvDescription) -> bool:
@@ -113,14 +131,22 @@ class _EnvTester:
                 for _ in range(self._max_steps):
                     if not (chosen := random_actions(env, result, np.random.default_rng(choice))):
                         break
-                    result = await self._call(self._timeout, "step", chosen)
+                    result = await self._step(chosen)
                 await self._call(self._timeout, "close")
                 if not result.finished:
                     return True
         return False
 
+    async def _step(self, actions: Mapping[str, Actions]) -> StepResult:
+        """A library may compile its step when it is first called."""
+        seconds = max(self._timeout, _BUILD_SECONDS) if self._may_compile else self._timeout
+        self._may_compile = False
+        result: StepResult = await self._call(seconds, "step", actions)
+        return result
+
     async def _call(self, seconds: float, method: str, *arguments: object) -> Any:
-        self._worker = self._worker or await LocalWorker.start(self._limits.worker_bytes)
+        self._worker = self._worker or await self._pool.acquire_for(self._config, copies=2)
+        self._may_compile |= method == "open" and family_of(self._config.id) is not None
         self._worker.send(method, *arguments)
         try:
             return await self._worker.receive(seconds)
@@ -128,19 +154,22 @@ class _EnvTester:
             hangs = f"the env hangs: its {method} took over {seconds:g} s"
             raise ArenaError(f"{hangs}\n{where}".rstrip()) from None
         except MemoryError:
-            beyond = self._limits.beyond("worker_bytes")
+            beyond = self._pool.limits.beyond("worker_bytes")
             raise ArenaError(f"the env needs memory {beyond}") from None
 
 
 def check_env(
     config: EnvConfig, max_steps: int, timeout: float
 ) -> tuple[EnvDescription | None, list[Finding]]:
-    async def in_workers() -> tuple[EnvDescription | None, list[Finding]]:
-        first, second = (_EnvTester(config, max_steps, timeout) for _ in range(2))
+    async def in_workers(pool: WorkerPool) -> tuple[EnvDescription | None, list[Finding]]:
+        first, second = (_EnvTester(pool, config, max_steps, timeout) for _ in range(2))
         with closing(first), closing(second):
             return await _check(first, second)
 
-    return asyncio.run(in_workers())
+    sources = {id: str(source) for id, source in config.factories.items()}
+    with connect(ServerOptions(), sources) as connection:  # For a simulator to connect to.
+        assert connection.private
+        return connection.private._with_pool(in_workers)
 
 
 async def _check(
@@ -156,8 +185,9 @@ async def _check(
     log, again = _EpisodeLog(), _EpisodeLog()
     try:
         await first.play(env, range(_EPISODES), log)
-        for episode in range(len(log.lengths)):
-            await second.play(env, range(episode, episode + 1), again)
+        played = range(len(log.lengths))
+        for some in [played] if env.weak_seeds and played else [played[k : k + 1] for k in played]:
+            await second.play(env, some, again)
     except ArenaError as error:
         findings += [Finding("steps", "fail", str(error)), *_skip(_LATER_RULES[1:], "steps")]
     else:
@@ -165,7 +195,7 @@ async def _check(
             Finding("steps", "pass", "random legal actions raise nothing, and break no rule"),
             _observations(log),
             _endings(log, can_stall=log.endless is None and await first.can_stall(env)),
-            seeds := _seeds(log, again),
+            seeds := _seeds(log, again, weak=env.weak_seeds),
             await _copies(second, env, log, repeats=seeds.status == "pass"),
             _rewards(log),
             *_notes(env, log),
@@ -255,7 +285,7 @@ def _endings(log: _EpisodeLog, *, can_stall: bool) -> Finding:
     return Finding("endings", "pass", f"{count} episodes ended, after {steps} steps")
 
 
-def _seeds(log: _EpisodeLog, again: _EpisodeLog) -> Finding:
+def _seeds(log: _EpisodeLog, again: _EpisodeLog, *, weak: bool) -> Finding:
     if not again.traces:
         return skipped("seeds", "endings")
     if what := _first_difference(log, again):
@@ -264,6 +294,9 @@ def _seeds(log: _EpisodeLog, again: _EpisodeLog) -> Finding:
             "Draw only from the seed of reset(), and keep nothing from earlier episodes."
         )
         return Finding("seeds", "fail", detail)
+    if weak:
+        detail = "it cannot seed one episode, but the same seeds and actions give the same match"
+        return Finding("seeds", "note", detail)
     return Finding("seeds", "pass", "a seed and actions give the same episode in another process")
 
 
@@ -278,6 +311,8 @@ def _first_difference(log: _EpisodeLog, again: _EpisodeLog) -> str | None:
 async def _copies(
     tester: _EnvTester, env: EnvDescription, alone: _EpisodeLog, *, repeats: bool
 ) -> Finding:
+    if not tester.holds_a_pair:
+        return Finding("copies", "pass", "a simulator holds one copy")
     pair = _EpisodeLog()
     try:
         await tester.play_pair(env, pair)
@@ -294,6 +329,8 @@ async def _copies(
         return Finding("copies", "fail", "\n".join([detail, *suspects]))
     if suspects:
         return Finding("copies", "note", "\n".join(suspects))
+    if env.weak_seeds:
+        return Finding("copies", "pass", "two copies can be stepped together")
     if not repeats:
         return skipped("copies", "seeds")
     return Finding("copies", "pass", "two copies in one process do not disturb each other")

@@ -42,9 +42,11 @@ def envs(
 
 def _folded(rows: Sequence[tuple[str, str, str]]) -> list[tuple[str, str, str]]:
     """The rows, with one line for the hundreds of ids that a package adds."""
+    from marl.envs.families import FAMILIES
     from marl_server.envs.facts import PACKAGES, unversioned
 
-    globs = {package.prefix: f"{package.prefix}*" for package in PACKAGES}
+    prefixes = [*(package.prefix for package in PACKAGES), *(f"{f.name}/" for f in FAMILIES)]
+    globs = {prefix: f"{prefix}*" for prefix in prefixes}
     older = {id.partition("NoFrameskip-")[0] for id, _, _ in rows if "NoFrameskip-" in id}
 
     def family(id: str) -> str:
@@ -109,7 +111,8 @@ def _show_env(env: "EnvDescription", json: bool) -> None:
     if json:
         facts = {"env": env.id, "kwargs": env.kwargs, "api": env.api, "seats": seats}
         groups = {"roles": env.roles, "sides": env.sides, "sides_known": env.sides_known}
-        output.as_json(facts | groups | {"state_space": state, "fast": env.fast})
+        batching = {"batched": env.batched, "weak_seeds": env.weak_seeds}
+        output.as_json(facts | groups | {"state_space": state, "fast": env.fast} | batching)
         return
     print(f"{env.id} ({env.api})")
     rows = ((name, *seat.values()) for name, seat in seats.items())
@@ -119,4 +122,14 @@ def _show_env(env: "EnvDescription", json: bool) -> None:
     print(f"roles: {' | '.join(map(' '.join, env.roles))}")
     print(f"sides: {' | '.join(map(' '.join, env.sides))}{'' if env.sides_known else ' (assumed)'}")
     print(f"state: {state or 'none'}")
-    print(f"fast form: {'applies' if env.fast else 'does not apply'}")
+    if not env.batched:
+        print(f"fast form: {'applies' if env.fast else 'does not apply'}")
+    elif env.max_copies:
+        print(f"batched: its simulators now have {env.max_copies:,} copies")
+    else:
+        print("batched: it steps all its copies at once")
+    if env.weak_seeds:
+        print(
+            "seeds: it cannot seed one episode, so only the same seed with the same number of "
+            "copies and workers gives the same match"
+        )

@@ -1,9 +1,6 @@
 """The flags that several commands have, and how their text is read."""
 
-import ast
-import contextlib
 import inspect
-import json
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -111,15 +108,10 @@ def pairs(flag: str, texts: Iterable[str] | None) -> dict[str, str]:
 
 def values(flag: str, texts: Iterable[str] | None) -> dict[str, Any]:
     """KEY=VALUE pairs, each value read as JSON, or else as Python, or else as text."""
-    return {key: _typed(text) for key, text in pairs(flag, texts).items()}
+    from marl_client.command import typed_value
+
+    return {key: typed_value(text) for key, text in pairs(flag, texts).items()}
 
 
 def devices(texts: Iterable[str] | None) -> dict[str, str]:
     return pairs("--device", (text if "=" in text else f"*={text}" for text in texts or ()))
-
-
-def _typed(text: str) -> Any:
-    for read in (json.loads, ast.literal_eval):
-        with contextlib.suppress(ValueError, SyntaxError, TypeError):
-            return read(text)
-    return text

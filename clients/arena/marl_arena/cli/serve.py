@@ -18,7 +18,11 @@ def serve(
     ] = "127.0.0.1:50051",
     env: Annotated[
         list[str] | None,
-        Option(metavar="NAME=MODULE:FACTORY", help="Host an env of your own. May be repeated."),
+        Option(
+            metavar="NAME=SOURCE",
+            help="Host an env of your own: MODULE:FACTORY, or a simulator as cmd:COMMAND or "
+            "remote. May be repeated.",
+        ),
     ] = None,
     data: Annotated[
         Path | None, Option(metavar="DIR", help="Keep tables and tournaments here.")
@@ -39,4 +43,6 @@ def serve(
     envs, token = options.pairs("--env", env), read_token(flags.pop("token_file"))
     with marl_server.serve(listen, envs=envs, data=data, token=token, **flags) as server:
         print(f"listening on {server.address}", flush=True)
+        for name, ticket in server.tickets.items():
+            print(f"simulators of {name} connect with the ticket {ticket}", flush=True)
         terminated.wait()

@@ -10,11 +10,12 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict
 
 from marl.errors import InputError
-from marl.system import addresses, references
+from marl.system import addresses
 from marl_arena import console
 from marl_client.connection import Connection
+from marl_server.envs.interface import is_simulator
 from marl_server.limits import Limits
-from marl_server.options import File, Options, as_path
+from marl_server.options import File, Options, as_path, env_source
 from marl_server.server import Server
 
 _CLIENT_OPTIONS = ("server", "token_file", "tls_ca")
@@ -50,12 +51,12 @@ class ServerOptions(BaseModel):
         return self.server or os.environ.get("MARL_SERVER")
 
     def factories(self, env: str) -> dict[str, str]:
-        """What a private server must add to its catalogue, if `env` is MODULE:FACTORY."""
+        """What a private server must add to its catalogue, if `env` is MODULE:FACTORY or cmd:."""
         if self.shared_address:
             return {}
-        if env.endswith(".py"):
+        if env.endswith(".py") and not is_simulator(env):
             raise InputError(f"say what in the file builds the env, as in {env}:make_env")
-        return {env: references.absolute(env)} if ":" in env else {}
+        return {env: env_source(env)} if ":" in env else {}
 
     def stored_factories(
         self, env: str, factory: str | None, stored_in: Path, trust: bool

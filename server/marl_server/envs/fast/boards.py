@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from marl.batch import Array, Batch
+from marl.batch import Array
+from marl.envs.batched import TimeStep
 
 _WORD = np.dtype("<u8")
 _PAYOFF = np.array([[0.0, 1.0, -1.0], [0.0, -1.0, 1.0]])
@@ -17,7 +18,6 @@ class InARow:
     Bits count from the bottom left. Each row has a spare bit, so that no line wraps round the edge.
     """
 
-    takes_turns = True
     truncates_when_terminal = False
     time_limit: int | None = None
 
@@ -30,14 +30,14 @@ class InARow:
         self._targets = cells.sum(axis=0) if gravity else cells.ravel()
         directions = [1, width - 1, width, width + 1]
         self._shifts = np.outer(range(line), directions).astype(_WORD)[..., None]
-        self._planes = [np.stack([bit + 64 * own, bit + 64 * (1 - own)], -1) for own in (0, 1)]
+        self._planes = np.stack([bit, bit + 64], -1)
 
     def begin(self, seeds: Array) -> Array:
         return np.zeros((3, len(seeds)), _WORD)
 
     def advance(self, state: Array, actions: Sequence[Array]) -> tuple[Array, Array]:
         first, second, mover = state
-        free = self._targets[actions[0]] & ~(first | second)
+        free = self._targets[np.where(mover, actions[1], actions[0])] & ~(first | second)
         stone = free & -free
         first |= stone * (1 - mover)
         second |= stone * mover
@@ -47,14 +47,20 @@ class InARow:
         mover ^= 1
         return reward, won | ((first | second) == self._full)
 
-    def observe(self, state: Array, seat: int) -> tuple[Batch, Array]:
+    def observe(self, state: Array, seats: Sequence[str]) -> TimeStep:
         """Only the seat that is next has legal actions, even once the game is over."""
         first, second, mover = state
         bits = np.unpackbits(state[:2].T.copy().view(np.uint8), axis=1, bitorder="little")
-        planes = bits.view(np.int8).take(self._planes[seat], axis=1)
-        free = ~(first | second) * (mover == seat)
-        mask = (free[:, None] & self._targets) != 0
-        return {"action_mask": mask.astype(np.int8), "observation": planes}, mask
+        planes = bits.view(np.int8).take(self._planes, axis=1)
+        swapped = planes.view(np.uint16).byteswap().view(np.int8)  # A seat's own stones come first.
+        legal = (~(first | second)[:, None] & self._targets) != 0
+        acting = {seats[0]: mover == 0, seats[1]: mover == 1}
+        masks = {seat: legal & acts[:, None] for seat, acts in acting.items()}
+        observations = {
+            seat: {"action_mask": masks[seat].astype(np.int8), "observation": own}
+            for seat, own in zip(seats, (planes, swapped), strict=True)
+        }
+        return TimeStep(observations, masks=masks, acting=acting)
 
 
 def tictactoe() -> InARow:

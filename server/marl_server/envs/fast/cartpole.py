@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from marl.batch import Array
+from marl.envs.batched import TimeStep
 from marl_server.envs.fast.seeding import draw
 
 _GRAVITY, _PUSH, _SECONDS = 9.8, 10.0, 0.02
@@ -18,7 +19,6 @@ _SCATTER = 0.05
 class CartPole:
     """The state's rows are the cart's position and speed, and the pole's angle and spin."""
 
-    takes_turns = False
     truncates_when_terminal = True
 
     def __init__(self, max_episode_steps: int = 500) -> None:
@@ -38,5 +38,5 @@ class CartPole:
         state += _SECONDS * np.array([speed, thrust - _MOMENT * swing * cos / _MASS, spin, swing])
         return np.ones((1, len(angle))), (np.abs(position) > _EDGE) | (np.abs(angle) > _TILT)
 
-    def observe(self, state: Array, seat: int) -> tuple[Array, None]:
-        return state.T.astype(np.float32, order="C"), None
+    def observe(self, state: Array, seats: Sequence[str]) -> TimeStep:
+        return TimeStep({seats[0]: state.T.astype(np.float32, order="C")})

@@ -1,19 +1,16 @@
 """Which envs have a fast form, and the versions and arguments that it was tested against."""
 
+import importlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import gymnasium
-import mpe2
-import pettingzoo
-
 from marl_server.envs.builder import EnvBuilder
 from marl_server.envs.fast import boards, cartpole
 from marl_server.envs.fast.mpe import Reference, SpeakerListener, Spread, Tag
-from marl_server.envs.fast.vectorised import Rules
+from marl_server.envs.fast.rules import Rules
 
-_TESTED_VERSIONS = {gymnasium: {"1.4.0"}, pettingzoo: {"1.28.0"}, mpe2: {"1.2.0"}}
+_TESTED_VERSIONS = {"gymnasium": {"1.4.0"}, "pettingzoo": {"1.28.0"}, "mpe2": {"1.2.0"}}
 
 
 @dataclass(frozen=True)
@@ -105,8 +102,9 @@ def fast_rules(builder: EnvBuilder) -> Rules | None:
 
 def untested_versions() -> str:
     """The installed versions that the fast forms were not tested against, or ""."""
+    installed = {name: importlib.import_module(name).__version__ for name in _TESTED_VERSIONS}
     return " and ".join(
-        f"{module.__name__} {module.__version__}"
-        for module, tested in _TESTED_VERSIONS.items()
-        if module.__version__ not in tested
+        f"{name} {version}"
+        for name, version in installed.items()
+        if version not in _TESTED_VERSIONS[name]
     )

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from marl.batch import Array
+from marl.envs.batched import TimeStep
 from marl_server.envs.fast.seeding import draw
 
 _TIME_STEP = 0.1
@@ -86,7 +87,7 @@ class Block:
 class Particles:
     """The part of `Rules` that is the same in every scenario. Agents come before landmarks."""
 
-    takes_turns = truncates_when_terminal = False
+    truncates_when_terminal = False
 
     def __init__(self, agents: int, landmarks: int, time_limit: int, continuous: bool) -> None:
         self.time_limit: int | None = time_limit
@@ -96,11 +97,13 @@ class Particles:
         self._position = self._allot(agents + landmarks, 2)
         self._velocity = self._allot(agents, 2)
 
-    def observe(self, state: Array, seat: int) -> tuple[Array, None]:
-        rows, origins = self._sights[seat]
-        seen = state.take(rows, 0)
-        seen -= state.take(origins, 0)
-        return seen.T.astype(np.float32, order="C"), None
+    def observe(self, state: Array, seats: Sequence[str]) -> TimeStep:
+        observations = {}
+        for seat, (rows, origins) in zip(seats, self._sights, strict=True):
+            seen = state.take(rows, 0)
+            seen -= state.take(origins, 0)
+            observations[seat] = seen.T.astype(np.float32, order="C")
+        return TimeStep(observations)
 
     def _allot(self, *shape: int) -> Block:
         block = Block(self._features, shape)

@@ -2,6 +2,7 @@
 
 import math
 import reprlib
+import sys
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from copy import deepcopy
@@ -10,9 +11,13 @@ from typing import Any, Protocol, TypeAlias
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Tuple
-from pettingzoo import AECEnv, ParallelEnv
+from gymnasium.vector import VectorEnv
+from gymnasium.wrappers import TimeLimit
 
+from marl import spaces
 from marl.description import Api
+from marl.envs.batched import BatchedEnv
+from marl.errors import InputError
 from marl.spaces import Space
 
 Agent: TypeAlias = Hashable
@@ -55,17 +60,35 @@ class EnvAdapter(Protocol):
         return
 
 
+def api_of(env: Any) -> Api | None:
+    """The light install lacks PettingZoo, but an env of its kind has imported it."""
+    if pettingzoo := sys.modules.get("pettingzoo"):
+        if isinstance(env, pettingzoo.ParallelEnv):
+            return "parallel"
+        if isinstance(env, pettingzoo.AECEnv):
+            return "aec"
+    return "gymnasium" if isinstance(env, gymnasium.Env) else None
+
+
 def adapt(env: Any) -> EnvAdapter:
-    if isinstance(env, ParallelEnv):
-        return ParallelAdapter(env)
-    if isinstance(env, AECEnv):
-        return AecAdapter(env)
-    if isinstance(env, gymnasium.Env):
-        return GymnasiumAdapter(env)
-    raise ApiViolation(
-        f"its factory returned a {type(env).__name__}, "
-        "not a pettingzoo.ParallelEnv, a pettingzoo.AECEnv or a gymnasium.Env"
-    )
+    kind = type(env).__name__
+    if isinstance(env, BatchedEnv | VectorEnv):
+        raise ApiViolation(
+            f"its factory returned a {kind}, which holds many copies, so it needs a parameter "
+            "`num_envs`, for their number"
+        )
+    if any(type(layer).__name__ == "GymnasiumVectorizedWrapper" for layer in layers(env)):
+        raise ApiViolation(
+            "VMAS's gymnasium_vec wrapper is neither one gymnasium.Env nor a VectorEnv, and cannot "
+            "reset one copy. Name the env vmas/SCENARIO, or return a marl.BatchedEnv."
+        )
+    if (api := api_of(env)) is None:
+        raise ApiViolation(
+            f"its factory returned a {kind}, not a pettingzoo.ParallelEnv, a pettingzoo.AECEnv or "
+            "a gymnasium.Env. With a parameter `num_envs`, it may also return a "
+            "gymnasium.vector.VectorEnv or a marl.BatchedEnv."
+        )
+    return {"parallel": ParallelAdapter, "aec": AecAdapter}.get(api, GymnasiumAdapter)(env)
 
 
 class GymnasiumAdapter(EnvAdapter):
@@ -79,12 +102,12 @@ class GymnasiumAdapter(EnvAdapter):
         return {self.AGENT: (self.env.observation_space, self.env.action_space)}
 
     def reset(self, seed: int, listener: StepListener) -> None:
-        observation, info = _reset_results(self.env.reset(seed=seed))
+        observation, info = reset_results(self.env.reset(seed=seed))
         listener.on_observation(self.AGENT, observation, False, False, info)
 
     def step(self, actions: dict[Agent, Any], listener: StepListener) -> None:
         result = self.env.step(actions[self.AGENT])
-        observation, reward, terminated, truncated, info = _step_results(result)
+        observation, reward, terminated, truncated, info = step_results(result)
         listener.on_reward(self.AGENT, reward)
         listener.on_observation(self.AGENT, observation, terminated, truncated, info)
 
@@ -126,13 +149,13 @@ class TupleAdapter(EnvAdapter):
         return dict(zip(self._agents, pairs, strict=True))
 
     def reset(self, seed: int, listener: StepListener) -> None:
-        observations, info = _reset_results(self.env.reset(seed=seed))
+        observations, info = reset_results(self.env.reset(seed=seed))
         for agent, observation in self._each(observations, "observation"):
             listener.on_observation(agent, observation, False, False, info)
 
     def step(self, actions: dict[Agent, Any], listener: StepListener) -> None:
         result = self.env.step(tuple(actions[agent] for agent in self._agents))
-        observations, rewards, terminated, truncated, info = _step_results(result)
+        observations, rewards, terminated, truncated, info = step_results(result)
         for agent, reward in self._each(rewards, "reward"):
             listener.on_reward(agent, reward)
         # Every step needs every agent's action, so one that is done plays on until all are.
@@ -161,14 +184,14 @@ class ParallelAdapter(EnvAdapter):
         return _pettingzoo_spaces(self.env)
 
     def reset(self, seed: int, listener: StepListener) -> None:
-        observations, infos = _reset_results(self.env.reset(seed=seed))
+        observations, infos = reset_results(self.env.reset(seed=seed))
         for agent in self.env.agents:
             listener.on_observation(agent, observations.get(agent), False, False, infos.get(agent))
 
     def step(self, actions: dict[Agent, Any], listener: StepListener) -> None:
         acted = set(actions)
         result = self.env.step(actions)
-        observations, rewards, terminations, truncations, infos = _step_results(result)
+        observations, rewards, terminations, truncations, infos = step_results(result)
         for agent, reward in rewards.items():
             listener.on_reward(agent, reward)
         living = set(self.env.agents)
@@ -243,7 +266,7 @@ class AecAdapter(EnvAdapter):
 
     @property
     def _overrides_last(self) -> bool:
-        return type(self.env).last is not AECEnv.last
+        return type(self.env).last is not sys.modules["pettingzoo"].AECEnv.last
 
     def _last_reward(self, agent: Agent) -> float:
         """What `last()` gives the agent. Calling it would build the observation twice."""
@@ -323,17 +346,40 @@ def as_float(agent: Agent, reward: Any) -> float:
 def layers(env: Any) -> list[Any]:
     """An env's wrappers, the outermost first, and then the env itself."""
     held = (getattr(env, "__dict__", {}).get(name) for name in ("env", "aec_env"))
-    inner = next((x for x in held if isinstance(x, ParallelEnv | AECEnv | gymnasium.Env)), None)
+    inner = next((x for x in held if api_of(x)), None)
     return [env] if inner is None or inner is env else [env, *layers(inner)]
 
 
-def _step_results(result: Any) -> Any:
+def limits_time(env: Any) -> bool:
+    """Whether the env, or one of its wrappers, declares a time limit."""
+    return any(
+        isinstance(layer, TimeLimit)
+        or isinstance(getattr(layer, "max_cycles", None), int)
+        or getattr(getattr(layer, "spec", None), "kwargs", {}).get("max_num_frames_per_episode")
+        for layer in layers(env)
+    )
+
+
+def state_space_of(adapter: EnvAdapter) -> Space | None:
+    """None unless the env, which has been reset, gives a state of a space that can be hosted."""
+    space = getattr(adapter.env, "state_space", None)
+    if adapter.api == "gymnasium" or not isinstance(space, gymnasium.Space):
+        return None
+    try:
+        spaces.leaves(space)
+        adapter.env.state()
+    except (InputError, NotImplementedError):
+        return None
+    return space
+
+
+def step_results(result: Any) -> Any:
     if not isinstance(result, (tuple, list)) or len(result) != 5:
         raise ApiViolation("step() must return (observation, reward, terminated, truncated, info)")
     return result
 
 
-def _reset_results(result: Any) -> tuple[Any, Any]:
+def reset_results(result: Any) -> tuple[Any, Any]:
     if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], dict)):
         raise ApiViolation("reset() must return (observation, info), and info must be a dict")
     return result[0], result[1]

@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium.spaces import Dict
 
 from marl.batch import Array
+from marl.envs.adapters import Agent, EnvAdapter, GymnasiumAdapter, layers
 from marl.spaces import Space
-from marl_server.envs.adapters import Agent, EnvAdapter, GymnasiumAdapter, layers
 
 MASK = "action_mask"
 

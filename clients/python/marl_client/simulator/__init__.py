@@ -1,0 +1,1 @@
+"""`python -m marl_client.simulator`: serves any Python env from a process of its own."""
