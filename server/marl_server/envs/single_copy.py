@@ -119,15 +119,15 @@ class _AecCopy(SingleCopy, AECEnv):  # type: ignore[misc]
 
     def step(self, action: Any) -> None:
         agent = self.agent_selection
-        self._cumulative_rewards[agent], self._earned = 0.0, {}
         if self.terminations[agent] or self.truncations[agent]:
-            self.agents.remove(agent)
-        else:
-            self._step({agent: action})
+            self._was_dead_step(action)
+            return
+        self._cumulative_rewards[agent] = 0.0
+        self._step({agent: action})
         self._select()
 
     def _select(self) -> None:
         self.rewards = {agent: self._earned.get(agent, 0.0) for agent in self.agents}
         self._accumulate_rewards()
-        done = [a for a in self.agents if self.terminations[a] or self.truncations[a]]
-        self.agent_selection: str = next(iter(done or self._acting), "")
+        self.agent_selection: str = next(iter(self._acting or self.agents))
+        self._deads_step_first()

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from marl.errors import ArenaError, NotFoundError
+from marl.replay.storage import Content
 from marl.system.files import replacing
 from marl.system.processes import cores
 from marl.v1 import match_pb2 as pb
@@ -49,7 +50,7 @@ class HostedMatch:
         settings: pb.MatchSettings,
         specs: Sequence[AgentSpec],
         warnings: console.Warnings,
-        snapshot: Mapping[str, bytes] | None = None,
+        snapshot: Mapping[str, Content] | None = None,
     ) -> None:
         """Given the files of a `snapshot`, the match goes on from there."""
         self.name, settings.followed = settings.name, True
@@ -144,7 +145,7 @@ class HostedMatch:
                 self._supervisor.poll()
 
     def _create(
-        self, settings: pb.MatchSettings, snapshot: Mapping[str, bytes] | None
+        self, settings: pb.MatchSettings, snapshot: Mapping[str, Content] | None
     ) -> tuple[pb.Match, Sequence[str]]:
         try:
             created = (
