@@ -6,7 +6,7 @@ DEMO := mpe/simple_spread-v4 --kw N=2 --kw continuous_actions=true
 # Tests compile no package, and from Python 3.14 on neither Box2D nor grpcio-tools 1.68.1 has a wheel.
 before_3_14 = $(shell $(1) -c 'import sys; sys.exit(sys.version_info >= (3, 14))' 2>/dev/null && echo $(1))
 WITH_SISL := ,sisl
-FAMILIES = classic,butterfly,atari$(if $(call before_3_14,$(PYTHON)),$(WITH_SISL))
+FAMILIES = classic,butterfly,atari,envpool,magent2,openspiel,vmas$(if $(call before_3_14,$(PYTHON)),$(WITH_SISL))
 PROTOC_PYTHON := $(or $(call before_3_14,$(PYTHON)), \
   $(firstword $(foreach minor,13 12 11,$(call before_3_14,python3.$(minor)))))
 NO_PROTOC := the protocol's generator needs Python 3.11, 3.12 or 3.13 on PATH
@@ -23,7 +23,7 @@ NOT_LOWEST := docs benchmarks e2e/test_ray.py e2e/test_sb3.py
 # torch 2.4 compiles TD3 to the same weights, but in four graphs where this test allows three.
 TD3_GRAPHS := tests/marl/learners/test_compile.py::test_a_compiled_learner_learns_the_same_and_its_checkpoint_loads_without[td3]
 
-.PHONY: demo check test test-lowest bench scores lint api proto freeze clients node cpp test-node test-cpp
+.PHONY: demo check jaxmarl test test-lowest bench scores lint api proto freeze clients node cpp test-node test-cpp
 
 demo: .venv/installed
 	@echo "Before: two agents that act at random"
@@ -34,7 +34,7 @@ demo: .venv/installed
 check: lint
 	$(BIN)/pytest --numprocesses 2 --dist worksteal --quiet $(SLOW:%=--ignore tests/%)
 
-test: lint test-node test-cpp
+test: lint test-node test-cpp .venv-jaxmarl/installed
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 # The lowest versions that each pyproject.toml declares, on Python 3.11. It downloads 3 GB.
@@ -73,10 +73,11 @@ test-cpp: cpp
 	ctest --test-dir clients/cpp/build --output-on-failure
 endif
 
-bench: .venv/installed-bench
+bench: .venv/installed-bench .venv-jaxmarl/installed
 	$(BIN)/python -m benchmarks.speed --write
 
-scores: .venv/installed-dev
+scores: .venv/installed-dev .venv-jaxmarl/installed
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[mujoco]'
 	$(BIN)/python -m benchmarks.scores
 
 lint: .venv/installed-dev $(if $(PROTOC_PYTHON),.venv-protoc/installed)
@@ -120,8 +121,16 @@ $(BIN)/python:
 	@touch $@ .venv/installed
 
 .venv/installed-bench: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/pip install --quiet -c constraints.txt torch -e '.[classic,bench]'
+	$(BIN)/pip install --quiet -c constraints.txt torch -e '.[classic,envpool,vmas,bench]'
 	@touch $@ .venv/installed
+
+# JaxMARL needs an older Gymnasium than the one that is tested. Its envs run here, as simulators.
+jaxmarl: .venv-jaxmarl/installed
+
+.venv-jaxmarl/installed: clients/python/pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-jaxmarl
+	.venv-jaxmarl/bin/pip install --quiet $$(grep ^jaxmarl constraints.txt) -e clients/python
+	@touch $@
 
 # A new environment, in which each NAME>=VERSION of the first prerequisite is held to that version.
 define lowest_environment

@@ -18,7 +18,7 @@ def names() -> dict[str, Api]:
     return dict.fromkeys(envpool.list_all_envs(), "parallel")
 
 
-class Env(BatchedEnv):
+class PoolEnv(BatchedEnv):
     """Takes the arguments of `envpool.make`. A pool takes seeds only when it is built."""
 
     possible_agents = (AGENT,)

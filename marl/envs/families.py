@@ -1,6 +1,6 @@
 """The libraries whose envs are named LIBRARY/NAME. Each has an extra, and a module beside this.
 
-That module has `names()`, and a class `Env` that takes one of them. Only a worker or a simulator
+That module has `names()`, and a class that takes one of them. Only a worker or a simulator
 imports it.
 """
 
@@ -22,6 +22,7 @@ class Family:
     name: str
     library: str
     """The module that its extra installs."""
+    env_class: str
 
     @property
     def installed(self) -> bool:
@@ -49,18 +50,18 @@ class Family:
         if id not in (known := self.ids()):
             advice = suggestion(id, known) or f" `marl envs '{self.name}/*'` lists them."
             raise NotFoundError(f"no env {id!r}.{advice}")
-        return partial(self._module().Env, id.partition("/")[2])
+        return partial(getattr(self._module(), self.env_class), id.partition("/")[2])
 
     def _module(self) -> Any:
         return importlib.import_module(f"marl.envs.{self.name}")
 
 
 FAMILIES = (
-    Family("envpool", "envpool"),
-    Family("jaxmarl", "jaxmarl"),
-    Family("magent2", "magent2"),
-    Family("openspiel", "pyspiel"),
-    Family("vmas", "vmas"),
+    Family("envpool", "envpool", "PoolEnv"),
+    Family("jaxmarl", "jaxmarl", "JaxEnv"),
+    Family("magent2", "magent2", "MAgentEnv"),
+    Family("openspiel", "pyspiel", "SpielEnv"),
+    Family("vmas", "vmas", "VmasEnv"),
 )
 
 

@@ -35,7 +35,7 @@ class _Copy(NamedTuple):
     length: Any
 
 
-class Env(BatchedEnv):
+class JaxEnv(BatchedEnv):
     """Takes the env's arguments, with SMAX's `map` and Overcooked's `layout` by name.
 
     A unit that dies in SMAX stays in play with one legal action, since it is still paid.
@@ -46,36 +46,36 @@ class Env(BatchedEnv):
     def __init__(
         self, name: str, /, num_envs: int, render_mode: str | None = None, **kwargs: Any
     ) -> None:
-        self._game = game = _game(name, json.dumps(kwargs, sort_keys=True))
+        self._compiled = compiled = _compiled(name, json.dumps(kwargs, sort_keys=True))
         self.num_envs, self.turn_based = num_envs, names()[name] == "aec"
-        self.possible_agents = agents = list(game.env.agents)
+        self.possible_agents = agents = list(compiled.env.agents)
         # Some declare another shape than they give.
-        shapes = {key: array.shape for key, array in game.first_observations.items()}
-        declared = {agent: game.env.observation_space(agent) for agent in agents}
+        shapes = {key: array.shape for key, array in compiled.first_observations.items()}
+        declared = {agent: compiled.env.observation_space(agent) for agent in agents}
         self.observation_spaces = {a: Box(s.low, s.high, shapes[a]) for a, s in declared.items()}
-        self.action_spaces = {a: spaces.convert(game.env.action_space(a)) for a in agents}
+        self.action_spaces = {a: spaces.convert(compiled.env.action_space(a)) for a in agents}
         self.state_space = Box(-np.inf, np.inf, shapes[_STATE]) if _STATE in shapes else None
         enemies = [agent for agent in agents if agent.startswith("enemy")]
         self.metadata = {"sides": [[a for a in agents if a not in enemies], enemies]}
-        self._copies = game.blank(num_envs)
+        self._copies = compiled.blank(num_envs)
 
     def reset(self, copies: Array, seeds: Array) -> TimeStep:
         size, shown = -(-self.num_envs // _RESET_SHARE), []
         for start in range(0, len(copies), size):
             group = (np.resize(each[start : start + size], size) for each in (copies, seeds))
-            self._copies, some = self._game.reset(self._copies, *group)
+            self._copies, some = self._compiled.reset(self._copies, *group)
             shown.append(some)
         return TimeStep(**batch.take(batch.concatenate(shown), slice(len(copies))))
 
     def step(self, actions: Mapping[str, Batch]) -> TimeStep:
-        self._copies, shown = self._game.step(self._copies, dict(actions))
+        self._copies, shown = self._compiled.step(self._copies, dict(actions))
         return TimeStep(**batch.apply(np.asarray, shown))
 
     def render(self, copy: int) -> Array | None:
-        return self._game.render(self._copies, copy)
+        return self._compiled.render(self._copies, copy)
 
 
-class _Game:
+class _Compiled:
     """An upstream env, and its functions for many copies, which are compiled when first called."""
 
     def __init__(self, name: str, kwargs: dict[str, Any]) -> None:
@@ -172,9 +172,9 @@ class _Game:
 
 
 @lru_cache(maxsize=4)
-def _game(name: str, kwargs_json: str) -> _Game:
+def _compiled(name: str, kwargs_json: str) -> _Compiled:
     """Kept, so that a worker compiles once for all the matches of a tournament."""
-    return _Game(name, json.loads(kwargs_json))
+    return _Compiled(name, json.loads(kwargs_json))
 
 
 def _named(what: str, name: object, known: Mapping[str, Any]) -> Any:

@@ -24,7 +24,7 @@ def names() -> dict[str, Api]:
     return dict.fromkeys(_SIDES, "parallel")
 
 
-class Env(BaseParallelWrapper):  # type: ignore[misc]
+class MAgentEnv(BaseParallelWrapper):  # type: ignore[misc]
     """Takes the arguments of upstream's `parallel_env`. It is one copy, with its sides declared."""
 
     def __init__(self, name: str, /, **kwargs: Any) -> None:

@@ -38,7 +38,7 @@ def tensor_of(game: Any) -> tuple[Callable[[Any, int], list[float]], int]:
     return pyspiel.State.observation_tensor, game.observation_tensor_size()
 
 
-class Env(BatchedEnv):
+class SpielEnv(BatchedEnv):
     """Takes the game's parameters. Chance is drawn from each episode's seed."""
 
     has_time_limit = True

@@ -22,7 +22,7 @@ def names() -> dict[str, Api]:
     return {file.stem: "parallel" for file in files}
 
 
-class Env(BatchedEnv):
+class VmasEnv(BatchedEnv):
     """Takes the arguments of `vmas.make_env`, such as `device` and `n_agents`.
 
     Each episode begins from its own seed, but a scenario's noise is drawn for all copies at once.

@@ -148,7 +148,7 @@ def test_a_simulators_ticket_opens_nothing_else(remote):
     with marl_client.connect(remote.address, token=remote.tickets["sim"]) as client:
         for call in (
             lambda: describe(client._connection, "sim", {}),
-            lambda: client.table("t", capacity=1),
+            lambda: client.table("t"),
             lambda: client.play(RandomAgent, match="m"),
         ):
             with pytest.raises(ForbiddenError, match="simulator's ticket"):

@@ -223,10 +223,10 @@ def as_described(env: EnvDescription) -> env_pb2.Env:
 
 
 def limit_copies(copies: int, env: EnvDescription) -> int:
-    """`copies`, or fewer if their observations would be very large."""
+    """`copies`, or fewer if the observations would be huge, or the env's simulators lack them."""
     leaves = [leaf for seat in env.seats.values() for leaf in spaces.leaves(seat.observation_space)]
     step_bytes = sum(leaf.dtype.itemsize * int(np.prod(leaf.shape)) for leaf in leaves)
-    return max(1, min(copies, _TICK_BYTES // max(1, step_bytes)))
+    return max(1, min(copies, env.max_copies or copies, _TICK_BYTES // max(1, step_bytes)))
 
 
 @contextmanager

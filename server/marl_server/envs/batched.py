@@ -35,8 +35,8 @@ from marl_server.envs.time_steps import CheckingReader, Step, TimeStepReader
 _ALL = slice(None)
 
 
-class _Columns(NamedTuple):
-    """The bookkeeping of some slots' next rows. The 2-D arrays have a row for each seat.
+class _Bookkeeping(NamedTuple):
+    """Some slots' next rows, without what they show. The 2-D arrays have a row for each seat.
 
     Where all seats are alike, all but `reward` have one row for them all.
     """
@@ -51,7 +51,7 @@ class _Columns(NamedTuple):
     """Which seats get a row."""
 
 
-_Part: TypeAlias = tuple[_Columns, Batch]
+_Part: TypeAlias = tuple[_Bookkeeping, Batch]
 """What a step or a reset adds to the rows: its columns, and what `_seen` gives."""
 
 
@@ -67,9 +67,9 @@ class _SeatTracker:
     def clear(self, slots: Array) -> None:
         self._moves[:, slots] = self._pending[:, slots] = self._done[:, slots] = 0
 
-    def advance(self, where: Index, step: Step) -> tuple[Array, Array, Array, Array]:
+    def advance(self, slots: Array, where: Index, step: Step) -> tuple[Array, Array, Array, Array]:
         """The move and reward of each seat's next row, whether it is due, and whether it ends."""
-        was_done, moves = self._done[:, where], self._moves[:, where].copy()
+        was_done, moves = self._done.take(slots, 1), self._moves.take(slots, 1)
         ends = (step.terminated | step.truncated) & ~was_done
         done = was_done | ends
         acts = ~done if step.acting is None else step.acting & ~done
@@ -80,7 +80,7 @@ class _SeatTracker:
             )
         # As in PettingZoo, an agent that never appeared has a final row only in a turn-based game.
         shown = acts | (ends if self._turn_based else ends & (moves > 0))
-        reward = self._pending[:, where] + step.rewards
+        reward = self._pending.take(slots, 1) + step.rewards
         self._pending[:, where] = reward * ~shown
         self._moves[:, where], self._done[:, where] = moves + shown, done
         return moves, reward, shown, ends
@@ -128,7 +128,7 @@ class BatchedCopies:
         self._returns = np.zeros((len(self._seats), len(slots)))
         self._rounding = np.zeros(len(slots))
         self._last_numbers: dict[tuple[str, str], Array] = {}
-        self._progress: _SeatTracker | None = None
+        self._tracker: _SeatTracker | None = None
         self._rng = np.random.default_rng(0)
         self._unread = {
             s: sample(env.action_spaces[s], len(slots), None, self._rng) for s in self._seats
@@ -163,7 +163,7 @@ class BatchedCopies:
         self._env.close()
 
     def _moving(self, by_seat: list[Array]) -> Array:
-        if self._progress is None or len(by_seat) == 1:
+        if self._tracker is None or len(by_seat) == 1:
             return by_seat[0]
         is_moving = np.zeros(len(self._slots), bool)
         for slots in by_seat:
@@ -197,8 +197,8 @@ class BatchedCopies:
         elif not env.has_time_limit and (length[self._is_live[where]] == ENDLESS_STEPS).any():
             episode = self._episode[where][length == ENDLESS_STEPS][0]
             self._warnings.setdefault("endless", f"episode {episode}: {ENDLESS}")
-        if self._progress is None and len(step.terminated) + len(step.truncated) > 2:
-            self._progress = _SeatTracker(env, self._length + 1)
+        if self._tracker is None and len(step.terminated) + len(step.truncated) > 2:
+            self._tracker = _SeatTracker(env, self._length + 1)
         self._length[where] = length
         self._returns[:, where] += step.rewards
         if not self._trusted:
@@ -249,8 +249,8 @@ class BatchedCopies:
             self._draw_seeds(slots)
         first = self._env.reset(slots, self._seed[slots])
         self._returns[:, slots] = self._rounding[slots] = 0
-        if self._progress:
-            self._progress.clear(slots)
+        if self._tracker:
+            self._tracker.clear(slots)
         if first is None:
             if is_all or self._can_wait:
                 raise ApiViolation(
@@ -259,8 +259,8 @@ class BatchedCopies:
             self._length[slots] = -1
             return None
         step = self._reader.read(first, episodes, is_first=True)
-        if step.acting is not None and self._progress is None:
-            self._progress = _SeatTracker(self._env, np.zeros_like(self._length))
+        if step.acting is not None and self._tracker is None:
+            self._tracker = _SeatTracker(self._env, np.zeros_like(self._length))
         if is_all:
             self._masks = batch.apply(np.copy, step.masks)
         elif not self._can_wait:
@@ -280,12 +280,12 @@ class BatchedCopies:
 
     def _account(
         self, slots: Array, where: Index, step: Step, length: Array
-    ) -> tuple[_Columns, Array]:
+    ) -> tuple[_Bookkeeping, Array]:
         """The slots' next rows, and where the episode is over."""
         terminated, truncated, shown = step.terminated, step.truncated, self._is_live[slots][None]
-        if progress := self._progress:
-            move, reward, due, ends = progress.advance(where, step)
-            over = progress.is_over(where)
+        if tracker := self._tracker:
+            move, reward, due, ends = tracker.advance(slots, where, step)
+            over = tracker.is_over(where)
             if not self._trusted:
                 self._require_movers(due & ~ends, over)
             terminated, truncated, shown = terminated & ends, truncated & ends, shown & due
@@ -295,7 +295,7 @@ class BatchedCopies:
         if step.infos and np.count_nonzero(ends):
             self._keep_last_numbers(slots, step, ends)
         copy, episode = self._copy[slots], self._episode[slots]
-        return _Columns(copy, episode, move, reward, terminated, truncated, shown), over
+        return _Bookkeeping(copy, episode, move, reward, terminated, truncated, shown), over
 
     def _require_movers(self, acts: Array, over: Array) -> None:
         movers = acts.sum(axis=0)
@@ -343,7 +343,7 @@ class BatchedCopies:
         (columns, seen), order = first, None
         if later:
             pairs = zip(columns, later[0], strict=True)
-            columns = _Columns(*[np.concatenate(pair, -1) for pair in pairs])
+            columns = _Bookkeeping(*[np.concatenate(pair, -1) for pair in pairs])
             seen, order = batch.concatenate([seen, later[1]]), columns.copy.argsort(kind="stable")
         observations, masks, infos, state = seen
         rows = {}

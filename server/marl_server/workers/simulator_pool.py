@@ -158,9 +158,9 @@ class SimulatorPool:
             kind = LimitError if isinstance(error, LimitError) else InputError
             raise kind(f"env {ticket.id!r}, in its simulator's declaration: {error}") from None
         for other in self._all_for(config)[:1]:
-            fields = pb.Declaration.DESCRIPTOR.fields_by_name.keys() - {"copies"}
-            for name in sorted(fields):
-                if getattr(other.env.declared, name) != getattr(first.declaration, name):
+            for name in pb.Declaration.DESCRIPTOR.fields_by_name:
+                ours, theirs = getattr(first.declaration, name), getattr(other.env.declared, name)
+                if name != "copies" and ours != theirs:
                     raise InputError(f"env {ticket.id!r}: its simulators differ in their `{name}`")
         return simulator
 

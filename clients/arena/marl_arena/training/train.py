@@ -119,7 +119,8 @@ def _follow(
             status = match.status
             if writer.follow(pages) and not (evaluator.interrupted.is_set() or match.stopped):
                 evaluator.longest_episode, is_scoring = writer.longest_episode, True
-                evaluator.score_due(_learners(plan.specs, status))
+                if not plan.run.env.max_copies:  # Or its simulators are busy, until the end.
+                    evaluator.score_due(_learners(plan.specs, status))
                 is_scoring = False
             bar.show(status.steps, status.steps - begun, status.seconds)
             if evaluator.interrupted.is_set():
