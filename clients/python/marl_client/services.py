@@ -7,6 +7,7 @@ from typing import Any
 
 from marl.description import EnvDescription
 from marl.errors import InputError, NotFoundError, UnsupportedError
+from marl.replay.storage import Content
 from marl.v1 import env_pb2, match_pb2, tournament_pb2
 from marl.v1.env_pb2_grpc import EnvServiceStub
 from marl.v1.match_pb2_grpc import MatchServiceStub
@@ -124,7 +125,7 @@ class MatchClient:
 
     def restore(
         self,
-        files: Mapping[str, bytes],
+        files: Mapping[str, Content],
         name: str,
         steps: int = 0,
         snapshot_every: Sequence[int] = (),

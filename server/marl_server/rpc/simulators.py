@@ -19,7 +19,7 @@ class SimulatorService(SimulatorServiceServicer):
         self, request_iterator: AsyncIterator[pb.SimulateRequest], context: Context
     ) -> AsyncIterator[pb.SimulateResponse]:
         if not (ticket := self._access.simulator_ticket(context)):
-            raise InputError("a simulator needs its env's ticket, which `marl serve` shows")
+            raise InputError("Simulate needs the ticket of a remote env, which `marl serve` shows")
         ticket.has_called, requests = True, self._whole(request_iterator)
         simulator = self._simulators.connect(ticket, await anext(requests, pb.SimulateRequest()))
         async with aclosing(simulator.commands(requests)) as commands:
