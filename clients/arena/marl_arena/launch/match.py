@@ -56,6 +56,8 @@ class HostedMatch:
         self.name, settings.followed = settings.name, True
         settings.players.extend(encode_groups(spec.seats for spec in specs))
         self._connection, self._specs, self._warnings = connection, specs, warnings
+        for warning in filter(None, (spec.warning for spec in specs)):
+            warnings.add(warning)
         self._matches = MatchClient(connection)
         restarts = _RESTARTS if settings.training else 0
         self._policy = PlayerRestarts(self._matches, self.name, restarts)
