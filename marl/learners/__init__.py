@@ -7,14 +7,17 @@ from typing import Any
 
 from marl.agent import Agent, Setup
 from marl.description import Seat
+from marl.errors import InputError
 from marl.learners.settings import requirements
 from marl.learners.settings.base import Settings
 from marl.learners.settings.off_policy import (
     DDPGSettings,
     DQNSettings,
     MADDPGSettings,
+    QMIXSettings,
     SACSettings,
     TD3Settings,
+    VDNSettings,
 )
 from marl.learners.settings.on_policy import A2CSettings, MAPPOSettings, PPOSettings
 
@@ -50,11 +53,16 @@ class Algorithm:
 
         Pass `settings` if `setup.settings` has already been through `configure`.
         """
-        settings, seat = settings or self.configure(setup.settings), setup.seat
-        requirements.numeric_observations(self.name, seat)
-        self.actions(self.name, seat)
-        if view := settings.view():
-            view.seat(seat)
+        settings = settings or self.configure(setup.settings)
+        for seat in setup.seats.values() if self.whole_side else [setup.seat]:
+            requirements.numeric_observations(self.name, seat)
+            self.actions(self.name, seat)
+            if view := settings.view():
+                view.seat(seat)
+        if settings.pool and self.whole_side:
+            raise InputError(
+                f"{self.name} learns for one side, so it has no pool. Leave pool at 0."
+            )
         if settings.pool and setup.training:
             requirements.two_sides(self.name, setup)
         if settings.compile and setup.training:
@@ -105,6 +113,21 @@ ALGORITHMS: Mapping[str, Algorithm] = {
             copies=16,
             actions=requirements.discrete_actions,
             learner="marl.learners.dqn:DQN",
+        ),
+        Algorithm(
+            settings=VDNSettings,
+            copies=32,
+            actions=requirements.discrete_actions,
+            learner="marl.learners.vdn:VDN",
+            whole_side=True,
+        ),
+        Algorithm(
+            settings=QMIXSettings,
+            copies=32,
+            actions=requirements.discrete_actions,
+            learner="marl.learners.qmix:QMIX",
+            whole_side=True,
+            uses_state=True,
         ),
         Algorithm(
             settings=PPOSettings,

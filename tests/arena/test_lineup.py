@@ -108,3 +108,19 @@ def test_many_seats_whose_sides_are_unknown_share_a_learner_for_each_role(env, a
 )
 def test_a_glob_of_over_32_seats_starts_a_process_for_each_role_and_side(env, seat, players):
     assert len(lineup.from_flags(armies(env, 81), seat, {})) == players
+
+
+@pytest.mark.parametrize("algo", ["qmix", "vdn"])
+def test_value_decomposition_has_one_learner_for_each_side_whichever_flag_names_it(algo):
+    tag = describe(EnvConfig("mpe/simple_tag-v4", {}))
+    for specs in lineup.from_algo(algo, tag, list(tag.seats)), resolved(tag, {"*": algo}):
+        assert [(spec.seats, spec.warning) for spec in specs] == [(s, None) for s in tag.sides]
+    with pytest.raises(InputError, match="adversary_0 and agent_0 are on different sides"):
+        resolved(tag, {}, {"*": algo})
+
+
+def test_value_decomposition_takes_seats_of_unknown_sides_for_allies_and_says_so(env):
+    unknown = armies(env, 2, sides_known=False)
+    (spec,) = lineup.from_algo("qmix", unknown, list(unknown.seats))
+    assert spec.seats == tuple(unknown.seats)
+    assert "declares no sides" in spec.warning

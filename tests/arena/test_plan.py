@@ -52,3 +52,18 @@ def test_planning_validates_each_learners_settings_once(unequal, monkeypatch):
     plan.complete(pb.MatchSettings(), unequal, specs, [])
     assert [spec.settings["lr"] for spec in specs] == [0.5, 0.5]
     assert parse.call_count == 2
+
+
+def test_each_sides_qmix_has_a_joint_table_of_its_own_with_the_state():
+    tag = describe(EnvConfig("mpe/simple_tag-v4", {}))
+    settings = completed(tag, "qmix")
+    assert (*(tuple(team.names) for team in settings.teams), settings.grant_state) == (
+        *tag.sides,
+        True,
+    )
+
+
+@pytest.mark.parametrize("agent", ["qmix", "vdn"])
+def test_value_decomposition_is_refused_where_seats_take_turns(agent):
+    with pytest.raises(InputError, match=r"tictactoe-v3 take turns\. Use ppo"):
+        completed(describe(EnvConfig("classic/tictactoe-v3", {})), agent)

@@ -12,12 +12,26 @@ from marl.errors import ArenaError
 
 # Without this floor, a transition whose TD error was once 0 would never be sampled again.
 _LEAST_PRIORITY = 1e-6
+_MAX_SHARE = 0.9
 
 
 def td_target(reward: Tensor, discount: Tensor, next_value: Tensor, gamma: float) -> Tensor:
     """One-step target, a constant; all are [batch]. `discount` is 0 only at a terminal state."""
     _require_columns(reward, discount, next_value)
     return torch.addcmul(reward, discount, next_value.detach(), value=gamma)
+
+
+def n_step_target(
+    reward: Tensor, discount: Tensor, next_value: Tensor, valid: Array, gamma: float, n: int
+) -> Tensor:
+    """Targets that add up `n` rewards, or all that a sequence has left; all are [batch, steps]."""
+    one_step = td_target(reward.flatten(), discount.flatten(), next_value.flatten(), gamma)
+    target = one_step = one_step.view_as(reward)
+    continues = torch.tensor(valid[:, 1:], device=reward.device)
+    for _ in range(min(n, reward.shape[1]) - 1):
+        longer = torch.addcmul(reward[:, :-1], discount[:, :-1], target[:, 1:], value=gamma)
+        target = torch.cat([longer.where(continues, one_step[:, :-1]), one_step[:, -1:]], dim=1)
+    return target
 
 
 def gae(td_error: Array, continues: Array, decay: float) -> Array:
@@ -75,9 +89,14 @@ def approximate_kl(log_ratio: Tensor) -> Tensor:
     return (log_ratio.expm1() - log_ratio).mean()
 
 
-def priority(td_error: Tensor) -> Array:
-    """Each row's priority for replay (Schaul et al., 2016); [batch]."""
-    return np.asarray(np.abs(td_error.numpy(force=True)) + _LEAST_PRIORITY)
+def priority(td_error: Tensor, valid: Array) -> Array:
+    """Each sequence's priority for replay (Schaul et al., 2016): [batch, steps] to [batch].
+
+    It is mostly the largest error, which a mean would wash out (Kapturowski et al., 2019).
+    """
+    error = np.abs(td_error.numpy(force=True)) * valid
+    mean = error.sum(axis=1) / valid.sum(axis=1, dtype=error.dtype).clip(min=1)
+    return np.asarray(mean + _MAX_SHARE * (error.max(axis=1) - mean) + _LEAST_PRIORITY)
 
 
 def priority_weights(probabilities: Array, exponent: float) -> Array:

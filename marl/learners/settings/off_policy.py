@@ -1,12 +1,21 @@
 """Settings of the off-policy learners: DDPG, TD3, MADDPG, SAC, DQN, VDN and QMIX."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, PositiveInt
 
 from marl.agent import LessonRequest
-from marl.learners.settings.base import Anneal, Gamma, LearningRate, Rate, ReplaySettings, Widths
+from marl.learners.settings.base import (
+    Anneal,
+    Gamma,
+    LearningRate,
+    MemorySettings,
+    Rate,
+    ReplaySettings,
+    Widths,
+)
 
 
 class DDPGSettings(ReplaySettings):
@@ -69,11 +78,13 @@ class SACSettings(ReplaySettings):
     greedy: bool = Field(True, description="When not training, take the mean and not a draw.")
 
 
-class DQNSettings(ReplaySettings):
+class DQNSettings(MemorySettings, ReplaySettings):
     algorithm = "dqn"
 
     hidden: Widths = (128, 128)
-    batch_size: int = Field(128, ge=1, description="Transitions in a lesson.")
+    batch_size: int = Field(
+        128, ge=1, description="Transitions in a lesson; or sequences, by default 32."
+    )
     rate: Rate = 0.0625
     lr: LearningRate = 3e-3
     anneal: Anneal = True
@@ -94,11 +105,55 @@ class DQNSettings(ReplaySettings):
     importance_exponent: float = Field(
         0.4, ge=0, le=1, description="How much of the priorities' bias is undone at first."
     )
+    max_grad_norm: float | None = Field(
+        None, gt=0, description="The gradient is clipped to this norm."
+    )
+    sequence_length: int = Field(
+        16, ge=1, le=1000, description="Moves of a sequence that are learnt from."
+    )
+    burn_in: int = Field(
+        16, ge=0, le=1000, description="Moves before those, which only fill the memory."
+    )
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        settings = super().parse(values)
+        if settings.lessons().sequence_length and "batch_size" not in values:
+            return settings.model_copy(update={"batch_size": 32})
+        return settings
 
     def lessons(self) -> LessonRequest:
-        return replace(
-            super().lessons(),
-            priority_exponent=self.priority_exponent,
-            n_step=self.n_step,
-            gamma=self.gamma,
-        )
+        lessons = replace(super().lessons(), priority_exponent=self.priority_exponent)
+        if self.recurrent:
+            return replace(lessons, sequence_length=self.sequence_length, burn_in=self.burn_in)
+        return replace(lessons, n_step=self.n_step, gamma=self.gamma)
+
+
+class VDNSettings(DQNSettings):
+    algorithm = "vdn"
+
+    agent_id: bool = Field(True, description="Tell the networks their seat, one-hot.")
+    rate: float = Field(0.05, gt=0, description="Lessons per step in which all the seats act.")
+    lr: LearningRate = 1e-3
+    gamma: Gamma = 0.99
+    n_step: int = Field(1, ge=1, le=100, description="Moves whose rewards a target adds up.")
+    tau: float = Field(0.02, gt=0, le=1, description="Polyak averaging rate of the targets.")
+    max_grad_norm: float | None = Field(
+        10.0, gt=0, description="The gradient is clipped to this norm."
+    )
+
+    reward_scale: float = Field(1.0, gt=0, description="Multiplies the team's reward.")
+
+    def lessons(self) -> LessonRequest:
+        """A joint table adds up no rewards, so a target of several moves needs sequences too."""
+        length = self.sequence_length if self.recurrent or self.n_step > 1 else 0
+        return replace(super().lessons(), joint=True, n_step=1, sequence_length=length)
+
+
+class QMIXSettings(VDNSettings):
+    algorithm = "qmix"
+
+    mixer_width: int = Field(32, ge=1, description="Width of the mixing network's hidden layer.")
+    hypernetwork: tuple[PositiveInt, ...] = Field(
+        (64,), description="Widths of the hidden layers that turn the state into its weights."
+    )

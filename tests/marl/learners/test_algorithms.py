@@ -24,7 +24,8 @@ from marl import InputError, Seat, Setup
 from marl.learners import ALGORITHMS
 from marl.learners.common import devices
 for algorithm in ALGORITHMS.values():
-    seat = Seat("a", 0, Box(0, 1), Discrete(2) if algorithm.name == "dqn" else Box(0, 1))
+    is_q = algorithm.name in ("dqn", "vdn", "qmix")
+    seat = Seat("a", 0, Box(0, 1), Discrete(2) if is_q else Box(0, 1))
     algorithm.check(Setup(seats={"a": seat}))
     algorithm.configure({"lr": 3e-4}).lessons()
     try:
@@ -74,6 +75,7 @@ def test_a_refusal_names_the_seat_its_space_and_a_remedy(name, observations, act
         ALGORITHMS[name].check(Setup(seats={"left": Seat("left", 0, observations, actions)}))
 
 
+@pytest.mark.parametrize("algorithm", [n for n in ALGORITHMS if not ALGORITHMS[n].whole_side])
 def test_one_learner_cannot_hold_unlike_seats(algorithm):
     other = replace(SEATS[algorithm], name="other", index=1, observation_space=Discrete(2))
     with pytest.raises(InputError, match="agent_0 and other"):

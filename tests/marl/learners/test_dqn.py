@@ -9,7 +9,7 @@ from marl import InputError, Lesson, Seat, Setup
 from marl.learners import ALGORITHMS
 from marl.learners.common.checkpoints import WEIGHTS
 from marl.learners.common.losses import priority, priority_weights
-from marl.learners.dqn import DuelingHead
+from marl.learners.common.q_learning import DuelingHead
 from marl.replay.transitions import TransitionAssembler
 from tests.marl.learners.toys import (
     CHOOSING,
@@ -33,7 +33,10 @@ def believing(values, target=None, seat=PAIR, steps=None, **settings):
     settings = {"hidden": [], "gamma": 0.9, **settings}
     setup = Setup(seats={seat.name: seat}, training=True, steps=steps, settings=settings)
     learner = ALGORITHMS["dqn"].build(setup)
-    for network, outputs in (learner._critic, values), (learner._target.network, target or values):
+    for network, outputs in (
+        (learner._q.network, values),
+        (learner._q.target.network, target or values),
+    ):
         network[0].output.bias.data[:] = torch.tensor([np.mean(outputs), *outputs])
     return learner
 
@@ -97,8 +100,8 @@ def test_no_gradient_flows_through_the_target_which_trails_by_tau():
     learner = believing([0, 10], lr=0.5, tau=0.1)
     learner.learn(lesson())
     # Adam's first step moves both the observation's value and the action's advantage by lr.
-    assert beliefs(learner._critic) == pytest.approx([1, 10], abs=1e-5)
-    assert beliefs(learner._target.network) == pytest.approx([0.1, 10], abs=1e-5)
+    assert beliefs(learner._q.network) == pytest.approx([1, 10], abs=1e-5)
+    assert beliefs(learner._q.target.network) == pytest.approx([0.1, 10], abs=1e-5)
 
 
 def test_a_dueling_head_centres_each_parts_advantages_on_the_value():
@@ -133,7 +136,7 @@ def test_uniform_rows_count_alike_and_get_no_priorities():
 def test_full_importance_weights_undo_the_chances_and_no_priority_is_zero():
     chances = np.array([0.1, 0.2, 0.7])
     assert chances * priority_weights(chances, 1.0) == pytest.approx(0.1)
-    assert priority(torch.zeros(1)) > 0
+    assert priority(torch.zeros(1, 1), np.ones((1, 1), bool)) > 0
 
 
 @pytest.mark.parametrize(
@@ -144,7 +147,7 @@ def test_the_learning_rate_falls_to_zero_over_a_budget(anneal, steps, moved):
     learner = believing([0, 0], steps=steps, lr=0.5, anneal=anneal)
     learner.step = 75
     learner.learn(lesson())
-    assert beliefs(learner._critic)[0] == pytest.approx(moved)
+    assert beliefs(learner._q.network)[0] == pytest.approx(moved)
 
 
 def test_epsilon_falls_by_the_update_and_is_resumed():

@@ -16,6 +16,12 @@ from tests.marl.learners.toys import ONE_UPDATE, SEATS, weights
 SIDES = (("left",), ("right",))
 
 
+@pytest.fixture(params=[name for name in ALGORITHMS if not ALGORITHMS[name].whole_side])
+def algorithm(request):
+    """Those that can hold both sides."""
+    return request.param
+
+
 def duel(seat, sides=SIDES, copies=32, seed=0, **settings):
     names = [name for side in sides for name in side]
     seats = {name: replace(seat, name=name, index=index) for index, name in enumerate(names)}

@@ -1,22 +1,34 @@
 """Toy envs that step all copies at once, and the play loop in small, without a server."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from marl import Agent, Decision, Lesson, Report, Rows, Seat, Setup, Transitions, actions, spaces
+from marl import (
+    Agent,
+    Decision,
+    Lesson,
+    Report,
+    Rows,
+    Seat,
+    Setup,
+    Transitions,
+    actions,
+    batch,
+    spaces,
+)
 from marl.batch import Array, Batch
 from marl.learners import ALGORITHMS
-from marl.replay.transitions import TransitionAssembler
+from marl.replay.transitions import TransitionAssembler, empty
 
 VECTOR = Box(-1, 1, (2,))
 STEERING = Seat("agent_0", 0, VECTOR, Box(0, 1, (2,)))
 CHOOSING = Seat("agent_0", 0, VECTOR, Discrete(3), masked=True)
 SEATS = dict.fromkeys(("ddpg", "td3", "maddpg", "sac"), STEERING)
-SEATS |= dict.fromkeys(("dqn", "a2c", "ppo", "mappo"), CHOOSING)
+SEATS |= dict.fromkeys(("dqn", "vdn", "qmix", "a2c", "ppo", "mappo"), CHOOSING)
 
 
 def build(
@@ -92,6 +104,23 @@ def random_rows(seat: Seat, seed: int = 0, count: int = 32, **columns: Any) -> R
 
 def actions_of(answer: Batch | Decision) -> Batch:
     return answer.actions if isinstance(answer, Decision) else answer
+
+
+def steps_of(seat: Seat, present: Array, **columns: Any) -> Transitions:
+    """A seat's flat rows of a lesson, which are zeros where it is not `present`.
+
+    A column is one value for all the steps, or is shaped like `present`, with a value for each. By
+    default the seat takes the action 0, earns 0 and goes on, and all its actions are legal.
+    """
+    zeros = batch.apply(
+        lambda a: np.zeros((present.size, *a.shape[1:]), a.dtype), asdict(empty(seat))
+    )
+    defaults = {"seat": seat.index, "discount": 1, "mask": True, "next_mask": True}
+    for name, values in (defaults | columns).items():
+        if (column := zeros[name]) is not None:
+            column.reshape(*present.shape, *column.shape[1:])[:] = values
+            column[~present.ravel()] = 0
+    return Transitions(**zeros)
 
 
 class Loop:
@@ -179,3 +208,4 @@ ONE_UPDATE = {
     "a2c": {"rollout": 32, "horizon": 1},
 }
 ONE_UPDATE |= {"td3": ONE_UPDATE["ddpg"] | {"policy_delay": 3}, "maddpg": ONE_UPDATE["ddpg"]}
+ONE_UPDATE |= dict.fromkeys(("vdn", "qmix"), ONE_UPDATE["dqn"])

@@ -172,6 +172,7 @@ def resolve(
             seats = {name: env.seats[name] for name in spec.seats}
             setup = Setup(seats=seats, sides=env.sides, training=True)
             ALGORITHMS[spec.agent.text].check(setup, spec.parsed)
+            _require_one_side(spec, env)
     _assign_devices(specs, device, list(env.seats), on_cluster)
 
 
@@ -236,6 +237,16 @@ def _check_run(spec: AgentSpec, setup: Setup, trust: bool, allowed: Set[str]) ->
         spec.saved_as = checkpoint.agent_for(setup, spec.trusted).agent
         if (itself := parse(spec.saved_as)).kind == "command":
             spec.agent = itself
+
+
+def _require_one_side(spec: AgentSpec, env: EnvDescription) -> None:
+    algorithm = ALGORITHMS[spec.agent.text]
+    if algorithm.whole_side and env.sides_known and (rivals := _split(spec.seats, env.sides))[1:]:
+        raise InputError(
+            f"{algorithm.name} learns from the reward of all its seats together, and "
+            f"{rivals[0][0]} and {rivals[1][0]} are on different sides. "
+            f"Use --algo {algorithm.name}, which gives each side its own."
+        )
 
 
 def _require_discrete(setup: Setup) -> None:
