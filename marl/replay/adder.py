@@ -9,7 +9,8 @@ from gymnasium.spaces import Box, Tuple
 from marl import batch, spaces
 from marl.batch import Array, Batch
 from marl.description import Seat
-from marl.replay.buffer import Packing, ReplayBuffer
+from marl.replay.buffer import ReplayBuffer
+from marl.replay.columns import Packing
 from marl.replay.frames import push
 from marl.replay.pools import PoolLayout, next_name
 from marl.replay.preprocessing import ImagePreprocessor, View
@@ -71,9 +72,7 @@ class TransitionAdder:
         self._joint = layout.joint
         self._seats = {seat.name: _SeatAdder(layout, seat, copies, state_space) for seat in seats}
         self._state = None if state_space is None else _StateAdder(state_space, copies)
-        self._trajectories = {
-            name: Trajectories(copies) for name in ([""] if layout.joint else self._seats)
-        }
+        self._trajectories = Trajectories(copies)
         self._users: dict[PoolLayout, list[_SeatAdder]] = {}
         for own in self._seats.values():
             for pool in own.pools:
@@ -90,12 +89,11 @@ class TransitionAdder:
             for name, own in self._seats.items()
             if rows.get(name) and (transitions := own.observe(table, rows[name]))
         }
-        if self._joint and completed:
-            self._append(table, "", *self._joined(table, completed))
-        elif completed:
+        if not self._joint:
             for name, some in completed.items():
-                columns = self._seats[name].columns(some)
-                self._append(table, name, columns, some.copy, some.episode, some.move)
+                self._append_own(table, name, some)
+        elif completed:
+            self._append_joint(table, completed)
         for pool, users in self._users.items():
             table.pools[pool.name].pinned = [e for own in users for e in own.pending(pool)]
         return {name: len(some) for name, some in completed.items()}
@@ -103,36 +101,30 @@ class TransitionAdder:
     def acted(self, seat: str, actions: Batch, extras: Mapping[str, Array]) -> None:
         self._seats[seat].acted(actions, extras)
 
-    def _joined(
-        self, table: ReplayBuffer, completed: Mapping[str, Transitions]
-    ) -> tuple[dict[str, Array], Array, Array, Array]:
-        """Joint rows, and the copy, episode and move of each."""
-        seats = self._seats.values()
+    def _append_own(self, table: ReplayBuffer, name: str, some: Transitions) -> None:
+        own = self._seats[name]
+        columns = own.columns(some)
+        if self.packing.linked:
+            where = some.copy, some.episode, some.move
+            columns[PREVIOUS] = own.trajectories.previous(table.inserted, *where)
+        table.append(columns, len(some))
+
+    def _append_joint(self, table: ReplayBuffer, completed: Mapping[str, Transitions]) -> None:
+        seats = {own.seat.index: own for own in self._seats.values()}
         columns = join_columns(
-            {own.seat.index: own.columns(completed.get(own.seat.name, own.empty)) for own in seats}
+            {i: own.columns(completed.get(own.seat.name, own.empty)) for i, own in seats.items()}
         )
-        # An absent seat's are zeros. A trajectory goes on for as long as that of any seat does.
-        copy, episode, move = (
-            np.max([columns[f"{own.seat.index}/{name}"] for own in seats], axis=0)
-            for name in ("copy", "episode", "move")
-        )
+
+        def highest(name: str) -> Array:
+            """An absent seat's are zeros."""
+            return np.asarray(np.max([columns[f"{i}/{name}"] for i in seats], axis=0))
+
+        copy = highest("copy")
         if self._state:
             columns[self._state.pool.name] = self._state.put(table, copy, completed.values())
-        return columns, copy, episode, move
-
-    def _append(
-        self,
-        table: ReplayBuffer,
-        name: str,
-        columns: dict[str, Array],
-        copy: Array,
-        episode: Array,
-        move: Array,
-    ) -> None:
-        if self.packing.linked:
-            columns[PREVIOUS] = self._trajectories[name].previous(
-                table.inserted, copy, episode, move
-            )
+        if self.packing.linked:  # The team's trajectory goes on as long as any seat's does.
+            where = copy, highest("episode"), highest("move")
+            columns[PREVIOUS] = self._trajectories.previous(table.inserted, *where)
         table.append(columns, len(copy))
 
 
@@ -160,6 +152,7 @@ class _SeatAdder:
         self.seat = replace(seat, observation_space=entries, masked=False)
         self.empty = empty(self.seat, layout.extras)
         self._assembler = TransitionAssembler(self.seat, copies, state_space, layout.extras)
+        self.trajectories = Trajectories(copies)
         self._stacks = spaces.zeros(entries, copies)
         self._folder = None
         if layout.n_step > 1:

@@ -1,35 +1,25 @@
 """The replay buffer, which the protocol calls a table: a ring of preallocated columns."""
 
-import copy
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from marl.batch import Array, codes_to_text, text_to_codes
+from marl.batch import Array
 from marl.errors import InputError, LimitError, OutOfOrderError
-from marl.replay import pools
-from marl.replay.frames import restack
-from marl.replay.pools import ObservationPool, PoolLayout, next_name
+from marl.replay.columns import Columns, Packing
+from marl.replay.pools import ObservationPool, PoolLayout
 from marl.replay.samplers import PrioritisedSampler, Sampler, UniformSampler, chunks
-from marl.replay.sequences import PREVIOUS, Links, Window
-from marl.replay.storage import FORMAT_VERSION, BufferSnapshot, Content, TensorReader
+from marl.replay.sequences import PREVIOUS, Window
+from marl.replay.storage import BufferSnapshot, Content, TensorReader
 
 Admit: TypeAlias = Callable[[int, int], None]
 """Called with the capacity and the bytes per row before allocating. Raises to refuse them."""
 
-_COLUMNS, _SAMPLER = "columns/", "sampler/"
-
-
-class Packing(NamedTuple):
-    """How a team's table keeps its rows. By default a table keeps its columns as they are given."""
-
-    pools: tuple[PoolLayout, ...] = ()
-    """The columns that are stored once, and gathered when they are drawn."""
-    linked: bool = False
-    """Whether each row names the one before it in its trajectory, which sequences need."""
+_SAMPLER = "sampler/"
 
 
 class ReplaySample(NamedTuple):
@@ -48,7 +38,7 @@ class ReplayBuffer:
     """The latest `capacity` rows. Row number i is kept in the slot i % capacity.
 
     The first `add` fixes the columns, even if it has no rows. Their memory is reserved then, and
-    the system supplies it as they fill.
+    the system supplies it as they fill. `packing` changes what rows take, and not what is drawn.
     """
 
     def __init__(
@@ -66,21 +56,14 @@ class ReplayBuffer:
             )
         self.capacity = int(capacity)
         self.priority_exponent = float(priority_exponent)
-        self.packing = packing or Packing()
         self.admit = admit
         """Asked when the columns are fixed, and again whenever a pool must grow."""
         self.inserted = 0
         """All the rows ever added, and so the next row's id."""
         self.changes = 0
         """Rises whenever rows or priorities are given."""
-        self.row_bytes = 0
-        """The size of one row as it is given and drawn; 0 until the columns are fixed."""
-        self.pools: dict[str, ObservationPool] = {}
-        """By `PoolLayout.name`."""
-        self._like: dict[str, Array] = {}  # The columns as they are given and drawn, empty.
-        self._columns: dict[str, Array] = {}  # As they are kept.
-        self._slot_bytes = 0
-        self._links: Links | None = None
+        self._packing = packing or Packing()
+        self._columns = Columns({}, self.capacity, Packing())
         self._snapshot: BufferSnapshot | None = None
         self._sampler: Sampler = UniformSampler()
 
@@ -88,56 +71,73 @@ class ReplayBuffer:
         return min(self.inserted, self.capacity)
 
     @property
+    def packing(self) -> Packing:
+        return self._columns.packing
+
+    @property
+    def pools(self) -> Mapping[str, ObservationPool]:
+        """By `PoolLayout.name`."""
+        return self._columns.pools
+
+    @property
+    def row_bytes(self) -> int:
+        """The size of one row as it is given and drawn; 0 until the columns are fixed."""
+        return self._columns.row_bytes
+
+    @property
     def full_bytes(self) -> int:
         """The memory that it takes when it is full; 0 until the columns are fixed."""
-        return self.capacity * self._kept_row_bytes()
+        return self.capacity * self._kept_bytes(self._columns) if self._columns else 0
 
     def drawn_bytes(self, count: int, window: Window | None = None) -> int:
         """The size of a sample of so many rows or sequences, with its ids and probabilities."""
         rows = window.steps * (self.row_bytes + 1) if window else self.row_bytes
         return count * (rows + (16 if self.priority_exponent else 8))
 
-    def sweep_bytes(self, rows: int) -> int:
-        """What may have to be read to make room for so many rows."""
-        short = (n for n, pool in self.pools.items() if pool.room < 2 * pool.layout.frames * rows)
-        return sum(self._columns[name][: len(self)].nbytes for name in short)
+    def swept_entries(self, rows: int) -> int:
+        """How many entries may have to be looked at, to make room in the pools for so many rows."""
+        widths = ((pool, 2 * pool.layout.frames) for pool in self.pools.values())
+        return sum(len(self) * width for pool, width in widths if pool.room < rows * width)
 
     def prepare(self, columns: Mapping[str, Array]) -> int:
         """Check rows as `add` does, and fix the columns if these are the first. Counts the rows."""
         count = _count_rows(columns)
-        if self._like:
-            self._check_fit(columns)
+        if self._columns:
+            self._columns.check(columns)
         else:
-            self._allocate(columns)
+            self._allocate(Columns(columns, self.capacity, self._packing))
         return count
 
     def add(self, columns: Mapping[str, Array]) -> None:
         """Copy in rows, evicting the oldest. If they are refused, nothing changes."""
-        count, kept = self.prepare(columns), dict(columns)
+        count = self.prepare(columns)
+        kept = min(count, self.capacity)
+        rows = {name: column[count - kept :] for name, column in columns.items()}
         for name, pool in self.pools.items():
-            width = 2 * pool.layout.frames
-            self._make_room(pool, count * width, lasting=min(count, self.capacity) * width)
-            kept[name] = pool.pack(columns, self._snapshot)
-        if self._links:
-            kept[PREVIOUS] = np.zeros(count, np.int64)
-        self.append(kept, count)
+            self.make_room(name, kept * 2 * pool.layout.frames, lasting=True)
+            rows[name] = pool.pack(rows, self._snapshot)
+        if self._columns.links:
+            rows[PREVIOUS] = np.zeros(kept, np.int64)
+        self.append(rows, count)
 
-    def make_room(self, name: str, count: int) -> None:
+    def make_room(self, name: str, count: int, *, lasting: bool = False) -> None:
         """Make room for so many entries in a pool. This frees those neither in a row nor pinned."""
-        self._make_room(self.pools[name], count, lasting=0)
+        admit = partial(self._admit, self._columns)
+        self._columns.make_room(name, count, len(self), admit, lasting=lasting)
 
     def put(self, name: str, frames: Sequence[Array]) -> Array:
         """Store frames in a pool that has room for them, and return their entries."""
         return self.pools[name].put(frames, self._snapshot)
 
-    def append(self, columns: Mapping[str, Array], count: int) -> None:
-        """Add rows that are packed already, unchecked."""
+    def append(self, rows: Mapping[str, Array], count: int) -> None:
+        """Add so many packed rows, unchecked. Only the last `capacity` of them need be given."""
         kept = min(count, self.capacity)
+        first = len(next(iter(rows.values()))) - kept
         start = (self.inserted + count - kept) % self.capacity
         before_end = min(kept, self.capacity - start)
-        self._write(columns, count - kept, start, start + before_end)
+        self._write(rows, first, start, start + before_end)
         if before_end < kept:
-            self._write(columns, count - kept + before_end, 0, kept - before_end)
+            self._write(rows, first + before_end, 0, kept - before_end)
         self.inserted += count
         self.changes += 1
         self._link_latest(kept)
@@ -149,20 +149,12 @@ class ReplayBuffer:
         if not self.inserted:
             raise OutOfOrderError("the table is empty: add rows before sampling")
         slots, probabilities = self._sampler.draw(count, len(self), rng)
-        columns, valid = {} if window else self._take(slots), None
-        ids = slots  # They become the ids in place.
-        if oldest := self.inserted - len(self):
-            ids -= oldest
-            ids %= self.capacity
-            ids += oldest
-        if window:
-            assert self._links
-            steps, valid = self._links.around(ids, window, oldest)
-            columns, padding = self._take(steps.ravel() % self.capacity), np.flatnonzero(~valid)
-            for column in columns.values():
-                column[padding] = np.zeros((), column.dtype)
-        for name, pool in self.pools.items():
-            pool.gather(columns.pop(name), columns)
+        if window is None:
+            return ReplaySample(self._columns.read(slots), self._to_ids(slots), probabilities)
+        assert self._columns.links
+        ids = self._to_ids(slots)
+        steps, valid = self._columns.links.around(ids, window, self.inserted - len(self))
+        columns = self._columns.read(steps.ravel() % self.capacity, np.flatnonzero(~valid))
         return ReplaySample(columns, ids, probabilities, valid)
 
     def update_priorities(self, ids: Array, values: Array) -> None:
@@ -203,172 +195,77 @@ class ReplayBuffer:
             file = TensorReader(data)
             file.verify()
             header = file.header()
-            saved = header.get("pools", [])
-            layouts = tuple(PoolLayout(tuple(pool["columns"]), pool["frames"]) for pool in saved)
-            packing = Packing(layouts, header.get("linked", False))
-            table = ReplayBuffer(header["capacity"], header["priority_exponent"], admit, packing)
+            table = ReplayBuffer(header["capacity"], header["priority_exponent"], admit)
             table.inserted = int(header["inserted"])
-            table._load(file, header["text"], [int(pool["counted"]) for pool in saved])
+            table._load(file)
         except (ArithmeticError, LookupError, RecursionError, TypeError, ValueError) as error:
             raise InputError(f"the saved table is damaged: {error}") from None
         return table
 
-    def pooled(self, layouts: tuple[PoolLayout, ...]) -> "ReplayBuffer":
-        """A table without pools, as files of version 1 hold, with them. It replaces this one."""
-        new = copy.copy(self)
-        new.packing, new.admit, new._snapshot = Packing(layouts), None, None
-        new._columns = {
-            name: self._columns[name] if name in self._columns else _zeros(self.capacity, like)
-            for name, like in new._lay_out(self._like).items()
-        }
-        for name, pool in new.pools.items():
-            pool.reserve()
-            for some in chunks(len(self)):
-                new.make_room(name, (some.stop - some.start) * 2 * pool.layout.frames)
-                rows = {name: column[some] for name, column in self._columns.items()}
-                new._columns[name][some] = pool.pack(rows, None)
-        new.admit = self.admit
-        return new
+    def pool(self, layouts: tuple[PoolLayout, ...]) -> None:
+        """Give pools to a table that has none, as a file of version 1 has. Its rows stay."""
+        self._columns = self._columns.pooled(layouts, len(self))
 
-    def _take(self, slots: Array) -> dict[str, Array]:
-        columns = {name: column.take(slots, axis=0) for name, column in self._columns.items()}
-        if self._links:
-            del columns[PREVIOUS]
-        return columns
+    def _load(self, file: TensorReader) -> None:
+        if columns := Columns.of_file(file, self.capacity):
+            self._allocate(columns)
+            columns.load(file, len(self))
+            self._sampler.load(file, _SAMPLER, len(self))
+            self._link_latest(len(self))
+        elif self.inserted:
+            raise ValueError("it has rows, but no columns")
 
-    def _make_room(self, pool: ObservationPool, count: int, lasting: int) -> None:
-        """Of the entries, `lasting` count towards the table's memory at once."""
-        if pool.room >= count:
-            return
-        named = pool.mark(self._columns[pool.layout.name][: len(self)])
-        before, pool.counted = pool.counted, pool.needed(named, lasting)
-        try:
-            if self.admit and pool.counted > before:
-                self.admit(self.capacity, self._kept_row_bytes())
-        except LimitError as error:
-            pool.counted = before
-            raise LimitError(f"with the last observation of each episode, {error}") from None
-        pool.sweep(named, count)
-
-    def _link_latest(self, count: int) -> None:
-        for some in chunks(count) if self._links else ():
-            assert self._links
-            ids = np.arange(some.start, some.stop) + (self.inserted - count)
-            self._links.add(ids, self.inserted - len(self))
-
-    def _load(self, file: TensorReader, text: list[str], counted: list[int]) -> None:
-        like = {
-            name.partition("/")[2]: np.zeros((0, *file.shape(name)[1:]), file.dtype(name))
-            for name in file.names
-            if name.startswith((_COLUMNS, pools.PREFIX))
-        }
-        like |= {name: codes_to_text(like[name]) for name in text}
-        for layout in self.packing.pools:
-            del like[layout.name]
-            for name in layout.columns:
-                like[name] = like[next_name(name)] = restack(like[name], layout.frames)
-        if self.packing.linked:
-            del like[PREVIOUS]
-        if not like:
-            if self.inserted:
-                raise ValueError("it has rows, but no columns")
-            return
-        self._allocate(like, counted)
-        for name, column in self._columns.items():
-            file.read_into(_COLUMNS + name, text_to_codes(column[: len(self)]))
-        for name, pool in self.pools.items():
-            pool.load(file, self._columns[name][: len(self)])
-        self._sampler.load(file, _SAMPLER, len(self))
-        self._link_latest(len(self))
-
-    def _write(self, columns: Mapping[str, Array], first: int, start: int, stop: int) -> None:
+    def _write(self, rows: Mapping[str, Array], first: int, start: int, stop: int) -> None:
         """Fill these slots with the rows from `first` on."""
         if snapshot := self._snapshot:
-            for name in (*(_COLUMNS + name for name in self._columns), f"{_SAMPLER}weights"):
-                snapshot.preserve(name, start, stop)
-        for name, column in self._columns.items():
-            column[start:stop] = columns[name][first : first + stop - start]
+            snapshot.preserve(f"{_SAMPLER}weights", start, stop)
+        self._columns.write(start, stop, rows, first, snapshot)
         self._sampler.add(start, stop)
 
+    def _link_latest(self, count: int) -> None:
+        if links := self._columns.links:
+            for some in chunks(count):
+                ids = np.arange(some.start, some.stop) + (self.inserted - count)
+                links.add(ids, self.inserted - len(self))
+
+    def _to_ids(self, slots: Array) -> Array:
+        """In place."""
+        if oldest := self.inserted - len(self):
+            slots -= oldest
+            slots %= self.capacity
+            slots += oldest
+        return slots
+
     def _take_snapshot(self, more: Mapping[str, Any]) -> BufferSnapshot:
-        tensors = {_SAMPLER + name: array for name, array in self._sampler.save(len(self)).items()}
-        for name, column in self._columns.items():
-            tensors[_COLUMNS + name] = text_to_codes(column[: len(self)])
-        texts = (name for name, like in self._like.items() if like.dtype.kind == "U")
-        for pool in self.pools.values():
-            tensors |= pool.tensors()
+        fields, tensors = self._columns.save(len(self))
+        tensors |= {_SAMPLER + name: array for name, array in self._sampler.save(len(self)).items()}
         header = {
             "capacity": self.capacity,
             "priority_exponent": self.priority_exponent,
             "inserted": self.inserted,
-            "text": [n for n in texts if n in self._columns or pools.PREFIX + n in tensors],
         }
-        if self.packing != Packing():
-            saved = [{**p.layout._asdict(), "counted": p.counted} for p in self.pools.values()]
-            header |= {"version": FORMAT_VERSION, "pools": saved, "linked": self.packing.linked}
-        return BufferSnapshot({**header, **more}, tensors)
+        return BufferSnapshot({**header, **fields, **more}, tensors)
 
-    def _allocate(self, like: Mapping[str, Array], counted: Sequence[int] = ()) -> None:
-        for name, array in like.items():
-            if array.dtype.kind not in "biufU" or array.dtype.char == "g":
-                raise InputError(
-                    f"column {name!r} is of dtype {array.dtype}: use numbers, booleans or strings"
-                )
-        new = copy.copy(self)  # So that nothing changes if it is refused.
-        kept = new._lay_out({name: _zeros(0, array) for name, array in sorted(like.items())})
-        for pool, count in zip(new.pools.values(), counted, strict=False):
-            pool.counted = max(pool.counted, count)
-        if self.admit:
-            self.admit(self.capacity, new._kept_row_bytes())
+    def _allocate(self, columns: Columns) -> None:
+        self._admit(columns)
         try:
-            new._columns = {name: _zeros(self.capacity, array) for name, array in kept.items()}
-            for pool in new.pools.values():
-                pool.reserve()
-            if self.packing.linked:
-                new._links = Links(new._columns[PREVIOUS])
+            columns.reserve()
             if self.priority_exponent:
-                new._sampler = PrioritisedSampler(self.capacity, self.priority_exponent)
+                self._sampler = PrioritisedSampler(self.capacity, self.priority_exponent)
         except (MemoryError, OSError, OverflowError, ValueError):
+            size = self.capacity * self._kept_bytes(columns)
             raise LimitError(
-                f"a table of {self.capacity:,} rows needs {new.full_bytes:,} bytes, "
+                f"a table of {self.capacity:,} rows needs {size:,} bytes, "
                 "which the system refuses. Lower the capacity."
             ) from None
-        vars(self).update(vars(new))
+        self._columns = columns
 
-    def _lay_out(self, like: dict[str, Array]) -> dict[str, Array]:
-        """Take these for the columns, and return those that are kept, empty. Reserves nothing."""
-        kept = dict(like)
-        self.pools = {p.name: ObservationPool(p, like, self.capacity) for p in self.packing.pools}
-        for layout in self.packing.pools:
-            for name in layout.columns:
-                del kept[name], kept[next_name(name)]
-            kept[layout.name] = np.zeros((0, 2 * layout.frames), np.int64)
-        self._like, self.row_bytes, self._slot_bytes = like, _row_bytes(like), _row_bytes(kept)
-        if self.priority_exponent:
-            self._slot_bytes += PrioritisedSampler.ROW_BYTES
-        if self.packing.linked:
-            kept[PREVIOUS] = np.zeros(0, np.int64)
-            self._slot_bytes += Links.ROW_BYTES
-        return kept
+    def _admit(self, columns: Columns) -> None:
+        if self.admit:
+            self.admit(self.capacity, self._kept_bytes(columns))
 
-    def _kept_row_bytes(self) -> int:
-        pooled = sum(pool.counted * pool.entry_bytes for pool in self.pools.values())
-        return self._slot_bytes + -(-pooled // self.capacity)
-
-    def _check_fit(self, columns: Mapping[str, Array]) -> None:
-        if columns.keys() != self._like.keys():
-            raise InputError(f"the table has the columns {list(self._like)}, not {sorted(columns)}")
-        for name, column in self._like.items():
-            given = columns[name]
-            if given.shape[1:] != column.shape[1:]:
-                raise InputError(
-                    f"column {name!r} has rows of shape {column.shape[1:]}, not {given.shape[1:]}"
-                )
-            if given.dtype != column.dtype and not _is_lossless(given, column.dtype):
-                raise InputError(
-                    f"column {name!r} is {column.dtype}, which cannot hold {given.dtype} without "
-                    "loss. Cast it first."
-                )
+    def _kept_bytes(self, columns: Columns) -> int:
+        return columns.kept_bytes + (PrioritisedSampler.ROW_BYTES if self.priority_exponent else 0)
 
 
 def check_priorities(ids: Array, values: Array) -> None:
@@ -396,17 +293,3 @@ def _count_rows(columns: Mapping[str, Array]) -> int:
     if len(set(counts.values())) > 1:
         raise InputError(f"the columns have unequal numbers of rows: {counts}")
     return max(counts.values())
-
-
-def _is_lossless(array: Array, dtype: np.dtype[Any]) -> bool:
-    if array.dtype.kind == dtype.kind == "U":  # A wider string dtype will do if the values fit.
-        return bool((array.astype(dtype) == array).all())
-    return dtype.kind != "U" and np.can_cast(array.dtype, dtype, "safe")
-
-
-def _zeros(rows: int, like: Array) -> Array:
-    return np.zeros((rows, *like.shape[1:]), like.dtype.newbyteorder("="))
-
-
-def _row_bytes(columns: Mapping[str, Array]) -> int:
-    return sum(array.itemsize * math.prod(array.shape[1:]) for array in columns.values())

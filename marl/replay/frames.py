@@ -1,9 +1,15 @@
 """Frame stacks, which hold their frames side by side along the last axis, oldest first."""
 
+import math
+
 import numpy as np
 
 from marl.batch import Array
 from marl.rows import Rows
+
+_CACHED_BYTES = 1 << 20
+_WORD_BYTES = (2, 4, 8)
+_NARROW = 4
 
 
 def push(frames: Array, latest: Array, rows: Rows) -> Array:
@@ -42,5 +48,49 @@ def stack_pair(frames: Array, entries: Array) -> Array:
     rows, n = len(entries), entries.shape[1] // 2
     if n == 1:
         return frames.take(entries.T, axis=0)
-    stacks = restack(frames.take(entries.reshape(rows, 2, n).swapaxes(0, 1).ravel(), axis=0), n)
-    return stacks.reshape(2, rows, *stacks.shape[1:])
+    *middle, width = frames.shape[1:]
+    if math.prod(middle) == 1:  # Vectors lie one after another as they are.
+        taken = frames.take(entries.reshape(rows, 2, n).swapaxes(0, 1), axis=0)
+        return taken.reshape(2, rows, *middle, n * width)
+    both = np.empty((2, rows, *middle, n * width), frames.dtype)
+    in_words = n * width * frames.itemsize in _WORD_BYTES and both.size
+    step = max(1, _CACHED_BYTES // max(1, both[0, :1].nbytes))
+    for start in range(0, rows, step):
+        some = slice(start, start + step)
+        (_interleave_words if in_words else _interleave)(frames, entries[some].T, both[:, some])
+    return both
+
+
+def _interleave(frames: Array, entries: Array, both: Array) -> None:
+    n, width = len(entries) // 2, frames.shape[-1]
+    for i, some in enumerate(entries):
+        target, frame = both[i // n, ..., i % n * width :][..., :width], frames.take(some, axis=0)
+        # NumPy's inner loop is along the last axis, which is slow if that is short.
+        for part in range(width) if width <= _NARROW else [slice(None)]:
+            target[..., part] = frame[..., part]
+
+
+def _interleave_words(frames: Array, entries: Array, both: Array) -> None:
+    """Where a pixel of a stack is one machine word, as with four grey frames.
+
+    Copying every fourth byte has no vector instructions. Widening to words and OR have, and a
+    shift by whole bytes is only an offset. That is twice as quick.
+    """
+    n, size = len(entries) // 2, frames.shape[-1] * frames.itemsize
+    word, pixels = np.dtype(f"<u{n * size}"), frames.view(f"<u{size}")
+
+    def place(stack: Array, position: int, some: Array) -> None:
+        frame, offset = pixels.take(some, axis=0).ravel(), position * size
+        if position:
+            stack.view(np.uint8)[offset:] |= frame.astype(word).view(np.uint8)[:-offset]
+        else:
+            stack[:] = frame
+
+    stack, next_stack = (each.view(word).ravel() for each in both)
+    for position in range(n):
+        place(stack, position, entries[position])
+    # Unless a transition spans several moves, its next stack has only one new frame.
+    if moved_by_one := np.array_equal(entries[1:n], entries[n:-1]):
+        np.right_shift(stack, 8 * size, out=next_stack)
+    for position in range(n - 1 if moved_by_one else 0, n):
+        place(next_stack, position, entries[n + position])

@@ -32,8 +32,10 @@ class PoolLayout(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Of the column that the table keeps in their place: int64 [rows, 2 × frames], the entries
-        of the value and then those of the next."""
+        """Of the column that the table keeps in their place.
+
+        It is [rows, 2 × frames]: the entries of the value, and then those of the next.
+        """
         return f"{self.columns[0]}.entries"
 
 
@@ -55,6 +57,8 @@ class ObservationPool:
         self._twins = [(name, next_name(name)) for name in layout.columns]
         self._arrays = [unstack(like[name][:0], layout.frames) for name in layout.columns]
         self.entry_bytes = sum(a.itemsize * math.prod(a.shape[1:]) for a in self._arrays)
+        self.dtype = np.dtype(np.int32 if capacity * layout.frames < 2**27 else np.int64)
+        """Of the table's column of entries."""
         self.counted = capacity + capacity // 16
         """The entries that count towards the table's memory."""
         self.pinned: Sequence[Array] = ()
@@ -87,7 +91,7 @@ class ObservationPool:
         return max(self.counted, int(np.count_nonzero(named[1:])) + more + self._capacity // 32)
 
     def sweep(self, named: Array, count: int) -> None:
-        """Free the entries that are neither named nor pinned, and have room for `count`."""
+        """Free the entries that are neither named nor pinned, and allow `count` uncounted."""
         named[0] = True
         in_rows = np.count_nonzero(named)
         for entries in self.pinned:
@@ -137,12 +141,13 @@ class ObservationPool:
     def gather(self, entries: Array, columns: dict[str, Array]) -> None:
         """Add to `columns` the values that rows with these entries hold."""
         for (name, twin), array in zip(self._twins, self._arrays, strict=True):
-            columns[name], columns[twin] = stack_pair(array, entries)
+            both = stack_pair(array, entries)
+            columns[name], columns[twin] = both[0], both[1]
 
     def tensors(self) -> dict[str, Array]:
         """Views of the entries that have been used, by their names in a file."""
         pairs = zip(self.layout.columns, self._arrays, strict=True)
-        return {PREFIX + name: text_to_codes(array[: self._used]) for name, array in pairs}
+        return {PREFIX + name: array[: self._used] for name, array in pairs}
 
     def load(self, file: TensorReader, rows: Array) -> None:
         """Read what `tensors` gave. `rows` are the entries that the table names."""
@@ -153,7 +158,7 @@ class ObservationPool:
             self.reserve(used)
         self._used = self._size = used
         for name, tensor in self.tensors().items():
-            file.read_into(name, tensor)
+            file.read_into(name, text_to_codes(tensor))
 
 
 def _keys(frames: Sequence[Array]) -> Array:

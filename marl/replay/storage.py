@@ -7,6 +7,7 @@ the machine and is always in use, so it is written and read here, a piece at a t
 import io
 import json
 import math
+import os
 import threading
 import zlib
 from collections.abc import Iterator, Mapping
@@ -37,6 +38,23 @@ class Content(Protocol):
     def __len__(self) -> int: ...
 
     def __getitem__(self, span: slice, /) -> bytes | memoryview: ...
+
+
+class FileContent:
+    """Implements `Content` for an open file. Its methods block on the disk."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._seeking = file, threading.Lock()
+
+    def __len__(self) -> int:
+        with self._seeking:
+            return self._file.seek(0, os.SEEK_END)
+
+    def __getitem__(self, span: slice, /) -> bytes:
+        start, stop, _ = span.indices(len(self))
+        with self._seeking:
+            self._file.seek(start)
+            return self._file.read(max(0, stop - start))
 
 
 class BufferSnapshot:

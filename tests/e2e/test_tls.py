@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from urllib.request import urlopen
 
+import numpy as np
 import pytest
 import safetensors.numpy
 
@@ -153,8 +154,8 @@ def test_remote_learners_resume_over_tls_with_their_tickets_and_no_shared_disk(m
 
     assert later_steps == result["steps"] == steps + 320
     assert later_table.inserted == table.inserted + 2 * 320
-    for name, column in table._columns.items():
-        assert (later_table._columns[name][: len(table)] == column[: len(table)]).all()
+    slots = np.arange(len(table))
+    np.testing.assert_equal(later_table._columns.read(slots), table._columns.read(slots))
     assert later_updates == [learner["updates"] for learner in result["learners"]]
     assert all(0 < before < after for before, after in zip(updates, later_updates, strict=True))
     assert not [*Path("left").iterdir(), *Path("right").iterdir()]

@@ -249,10 +249,9 @@ class TeamReplay:
 
     async def observe(self, rows: Mapping[str, Rows]) -> None:
         """Add the transitions that a tick's rows complete, in seat order."""
-        if self.table:
-            table = self.table
+        if table := self.table:
             if table.buffer.packing != self._packing:  # It is from a file of version 1.
-                await table.use(partial(self._migrate, table), 0, table.buffer.full_bytes * 64)
+                await table.pool(self._packing.pools)
             await table.add(partial(self._add, table.buffer, rows), *self._tick_size)
 
     async def write_turn(self, turn: pb.Turn, player: Player) -> None:
@@ -294,9 +293,6 @@ class TeamReplay:
             mate for mate, kept in self.members.items() if kept.shared and mate is not player
         )
         self.members[player].unseen.update(sharing)
-
-    def _migrate(self, table: Table) -> None:
-        table.buffer = table.buffer.pooled(self._packing.pools)
 
     def _add(self, buffer: ReplayBuffer, rows: Mapping[str, Rows]) -> None:
         before = buffer.inserted

@@ -7,9 +7,8 @@ from typing import Any
 
 from marl.errors import ArenaError, InputError
 from marl.replay.buffer import Admit, ReplayBuffer
-from marl.replay.storage import BufferSnapshot, read_header
+from marl.replay.storage import BufferSnapshot, FileContent, read_header
 from marl.system.files import make_folder, replacing, sync, writing
-from marl_server.tables.spool import FileContent
 
 _SUFFIX = ".safetensors"
 

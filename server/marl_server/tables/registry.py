@@ -124,7 +124,7 @@ class TableRegistry:
         # The first rows claim the table's memory, and the budget belongs to the event loop.
         rows = entry.table.buffer.prepare(columns) if entry.is_new(writer, sequence) else 0
         add = partial(entry.add, columns, writer, sequence)
-        await entry.table.add(add, rows, rows * entry.table.buffer.row_bytes)
+        await entry.table.add(add, rows, entry.table.cost_of_whole(rows))
         return entry.table
 
     def spool(self) -> Spool:

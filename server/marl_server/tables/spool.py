@@ -1,6 +1,5 @@
 """Temporary files, in which snapshots wait on disk instead of in memory."""
 
-import os
 import tempfile
 import threading
 import weakref
@@ -10,25 +9,9 @@ from pathlib import Path
 from typing import IO
 
 from marl.errors import ArenaError
+from marl.replay.storage import FileContent
 
 _MEMORY_BYTES = 1 << 20
-
-
-class FileContent:
-    """Implements `Content` for an open file. Its methods block on the disk."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._seeking = file, threading.Lock()
-
-    def __len__(self) -> int:
-        with self._seeking:
-            return self._file.seek(0, os.SEEK_END)
-
-    def __getitem__(self, span: slice, /) -> bytes:
-        start, stop, _ = span.indices(len(self))
-        with self._seeking:
-            self._file.seek(start)
-            return self._file.read(max(0, stop - start))
 
 
 class Spool(FileContent):

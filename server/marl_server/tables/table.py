@@ -9,6 +9,7 @@ import numpy as np
 
 from marl.batch import Array
 from marl.replay.buffer import ReplayBuffer, ReplaySample
+from marl.replay.pools import PoolLayout
 from marl.replay.sequences import Window
 from marl.replay.storage import BufferSnapshot
 
@@ -18,7 +19,8 @@ _QUICK_BYTES = 4 << 20  # They are copied in a millisecond or two.
 # What finding a row costs, as the bytes that could be copied in that time.
 _UNIFORM_ROW_BYTES, _PRIORITISED_ROW_BYTES = 128, 1024
 _STEP_ROWS = 64  # What each step along sequences costs, as the rows that could be found.
-_SWEEP_COST = 2  # Of reading a byte of entries, likewise.
+_SWEPT_ENTRY_BYTES = 8
+_PACKED_FRAME_BYTES = 1024  # Finding which of the frames in whole rows are equal.
 
 
 class Table:
@@ -48,7 +50,18 @@ class Table:
 
     async def add(self, call: Callable[[], T], rows: int, size: int) -> T:
         """`use`, for a call that adds rows. Now and then it must first free observations."""
-        return await self.use(call, rows, size + _SWEEP_COST * self.buffer.sweep_bytes(rows))
+        return await self.use(
+            call, rows, size + _SWEPT_ENTRY_BYTES * self.buffer.swept_entries(rows)
+        )
+
+    def cost_of_whole(self, rows: int) -> int:
+        """The `size` of a call that adds so many whole rows."""
+        frames = sum(2 * pool.layout.frames for pool in self.buffer.pools.values())
+        return rows * (self.buffer.row_bytes + frames * _PACKED_FRAME_BYTES)
+
+    async def pool(self, layouts: tuple[PoolLayout, ...]) -> None:
+        """`ReplayBuffer.pool`, in a thread."""
+        await self.use(lambda: self.buffer.pool(layouts), 0, _QUICK_BYTES + 1)
 
     async def sample(
         self, count: int, rng: np.random.Generator, window: Window | None = None

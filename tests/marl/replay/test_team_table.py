@@ -20,6 +20,8 @@ SPACES = [
     VECTOR,
     SCREEN,
     Box(0, 255, (3, 16, 16), np.uint8),
+    Box(0, 255, (2, 3, 1), np.float32),
+    Box(0, 255, (2, 5), np.uint8),
     Dict({"screen": SCREEN, "speed": VECTOR}),
     Tuple([Discrete(256), Text(3), MultiBinary((2, 2)), Box(0, 255, ())]),
 ]
@@ -183,7 +185,7 @@ def test_what_is_drawn_is_what_a_table_of_whole_rows_gives(team, writes):
             table.add(own), plain.add(own)
         assert_same_draws(table, plain, tick)
     assert_same_draws(reloaded(table), plain)
-    migrated = reloaded(plain).pooled(table.packing.pools)
+    (migrated := reloaded(plain)).pool(table.packing.pools)
     assert_same_draws(reloaded(migrated), plain)
 
 
@@ -239,7 +241,7 @@ STACKED = TableLayout(view=View(frames=4), n_step=3, gamma=0.5)
 
 def test_a_row_takes_little_more_than_one_frame_in_memory_and_in_its_file():
     *_, (table, _) = filled(STACKED, [PLAYER], 4, 1000, 700, ending=0.01)
-    frame, others = 16 * 17, 105
+    frame, others = 16 * 17, 73
     assert table.inserted > 2500 and table.row_bytes > 8 * frame
     assert table.full_bytes < 1000 * (1.1 * frame + others)
     assert len(table.to_bytes()) < 1.05 * table.full_bytes
@@ -251,7 +253,7 @@ def test_short_episodes_are_counted_and_what_cannot_be_is_refused_with_no_row_lo
             raise LimitError("too large")
 
     plain = ReplayBuffer(200)
-    with pytest.raises(LimitError, match="last observation of each episode, too large"):
+    with pytest.raises(LimitError, match="last observations of its episodes, too large"):
         for table, columns in filled(STACKED, [PLAYER], 2, 200, 500, admit=admit, ending=0.5):  # noqa: B007
             plain.add(columns)
     assert 400 * 200 < table.full_bytes <= 450 * 200

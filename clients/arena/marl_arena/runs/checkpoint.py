@@ -4,7 +4,8 @@ import hashlib
 import itertools
 import json
 import shutil
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
@@ -15,6 +16,7 @@ from marl.agent import Setup
 from marl.description import EnvDescription, Seat, carries_over
 from marl.errors import InputError, NotFoundError
 from marl.learners import ALGORITHMS
+from marl.replay.storage import Content, FileContent
 from marl.system.files import make_folder, replacing, sync, writing
 from marl.v1.match_pb2 import FileChunk
 from marl_arena.runs.files import reading_json, write_json
@@ -101,10 +103,17 @@ class Checkpoint:
                 f"Start a new run from them with --set init={self.name}."
             )
         for name in self.digests:
-            self.read(name)
+            with self._reading(name) as path, path.open("rb") as file:
+                self._require_digest(name, hashlib.file_digest(file, "sha256").hexdigest())
 
-    def snapshot(self) -> dict[str, bytes]:
-        return {name: self.read(name) for name in self.digests}
+    def snapshot(self) -> dict[str, Content]:
+        """Its files. Tables stay on disk, unverified but by `require_whole` and by the server."""
+        return {
+            name: _OnDisk(_within(self.path, name))
+            if name.startswith("tables/")
+            else self.read(name)
+            for name in self.digests
+        }
 
     def shrink(self) -> None:
         """Delete all but the weights. If this is interrupted, calling it again finishes it."""
@@ -135,14 +144,23 @@ class Checkpoint:
         return next(iter(same or [own for own in held if carries_over(own, seat)]), None)
 
     def read(self, name: str) -> bytes:
+        with self._reading(name) as path:
+            data = path.read_bytes()
+        self._require_digest(name, hashlib.sha256(data).hexdigest())
+        return data
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[Path]:
         path = _within(self.path, name)
         try:
-            data = path.read_bytes()
+            yield path
         except OSError as error:
             raise InputError(f"the checkpoint is damaged: {path}: {error.strerror}") from None
-        if hashlib.sha256(data).hexdigest() != self.digests[name]:
+
+    def _require_digest(self, name: str, digest: str) -> None:
+        if digest != self.digests[name]:
+            path = self.path / name
             raise InputError(f"the checkpoint is damaged: {path} is not as it was written")
-        return data
 
     def find(self, seat: Seat) -> tuple[SavedAgent, Seat]:
         """The agent for a seat, and the seat that it was trained in.
@@ -161,6 +179,20 @@ class Checkpoint:
                     return agent, its_seat
         known = ", ".join(its_seat.name for _, its_seat in held)
         raise NotFoundError(f"{self.name} has no agent for seat {seat.name}. It has: {known}.")
+
+
+class _OnDisk:
+    """Implements `Content` for a file, which is opened for each slice."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def __len__(self) -> int:
+        return self._path.stat().st_size
+
+    def __getitem__(self, span: slice, /) -> bytes:
+        with self._path.open("rb") as file:
+            return FileContent(file)[span]
 
 
 def write_checkpoint(

@@ -89,12 +89,12 @@ def _play(
     plan: TrainingPlan, evaluator: CheckpointEvaluator, warnings: console.Warnings, progress: bool
 ) -> pb.Match:
     run, budget = plan.run, plan.settings.steps
-    snapshot = plan.checkpoint.snapshot() if plan.checkpoint else None
+    snapshot: Any = plan.checkpoint.snapshot() if plan.checkpoint else None
     with (
         HostedMatch(plan.connection, plan.settings, plan.specs, warnings, snapshot) as match,
         deferred_interrupt() as interrupted,
     ):
-        del snapshot  # It is as large as the tables.
+        del snapshot  # It holds the players' states.
         if match.status.steps < budget:  # Or else the run was stopped after its last step.
             if progress:
                 _show_teams(match.status, plan.specs)
