@@ -9,6 +9,7 @@ rows whole, in spells that alternate. The server has a process of its own. It ne
 
 import argparse
 import re
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -24,7 +25,8 @@ import numpy as np
 import marl_client
 from benchmarks.speed import machine
 from benchmarks.speed.work.servers import MARL, listening
-from marl import LessonRequest, RandomAgent, View
+from marl import LessonRequest, View
+from marl.agent import RandomAgent
 from marl.replay.buffer import ReplayBuffer
 from marl.system.memory import keep_freed_memory
 from marl_arena.cli import output
@@ -97,7 +99,7 @@ class Server:
 @contextmanager
 def serving() -> Iterator[Server]:
     flags = "--listen", "127.0.0.1:0", "--env", f"screen={__file__}:Screen"
-    with listening(MARL, "serve", *flags) as started:
+    with listening(MARL, "serve", *flags, log=subprocess.DEVNULL) as started:
         server = Server(*started)
         with server.client:
             yield server

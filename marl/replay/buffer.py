@@ -171,7 +171,7 @@ class ReplayBuffer:
         self.changes += 1
 
     def to_bytes(self) -> bytes:
-        """A safetensors file of the filled slots. Equal tables give equal bytes."""
+        """A safetensors file of the filled slots. Equal histories give equal bytes."""
         return self._take_snapshot({}).to_bytes()
 
     @contextmanager

@@ -16,6 +16,7 @@ from marl.replay.sequences import PREVIOUS, Links
 from marl.replay.storage import FORMAT_VERSION, BufferSnapshot, TensorReader
 
 _PREFIX = "columns/"
+_FIELD_BYTES = 32
 
 
 class Packing(NamedTuple):
@@ -52,7 +53,13 @@ class Columns:
             for column in pool.layout.columns:
                 del self._arrays[column], self._arrays[next_name(column)]
             self._arrays[name] = np.zeros((0, 2 * pool.layout.frames), pool.dtype)
-        self._drawn = list(self._arrays)
+        # Finding a pool's entry is one more cache miss for each row. That is won back by keeping
+        # the small columns side by side, as the fields of one array of records.
+        small = [name for name, like in self._arrays.items() if self.pools and _is_small(like)]
+        self._fields = {name: f"f{i}" for i, name in enumerate(small)}
+        formats = [(self._arrays[name].dtype, self._arrays[name].shape[1:]) for name in small]
+        self._records = np.zeros(0, {"names": list(self._fields.values()), "formats": formats})
+        self._others = [name for name in self._arrays if name not in self._fields]
         self._slot_bytes = _row_bytes(self._arrays) + packing.linked * Links.ROW_BYTES
         if packing.linked:
             self._arrays[PREVIOUS] = np.zeros(0, np.int64)
@@ -67,7 +74,10 @@ class Columns:
         return self._slot_bytes + -(-pooled // self._capacity)
 
     def reserve(self) -> None:
-        self._arrays = {name: _zeros(self._capacity, like) for name, like in self._arrays.items()}
+        self._records = np.zeros(self._capacity, self._records.dtype)
+        for name, like in self._arrays.items():
+            field = self._fields.get(name)
+            self._arrays[name] = self._records[field] if field else _zeros(self._capacity, like)
         for pool in self.pools.values():
             pool.reserve()
         if self.packing.linked:
@@ -124,7 +134,11 @@ class Columns:
 
     def read(self, slots: Array, padding: Array | None = None) -> dict[str, Array]:
         """Whole rows. Those at the positions in `padding` are zeros."""
-        columns = {name: self._arrays[name].take(slots, axis=0) for name in self._drawn}
+        columns = {name: self._arrays[name].take(slots, axis=0) for name in self._others}
+        if self._fields:
+            records = self._records.take(slots)
+            for name, field in self._fields.items():
+                columns[name] = records[field].copy()
         if padding is not None:
             for column in columns.values():
                 column[padding] = np.zeros((), column.dtype)
@@ -133,10 +147,11 @@ class Columns:
         return columns
 
     def pooled(self, layouts: tuple[PoolLayout, ...], filled: int) -> "Columns":
-        """Columns that are kept as they were given, with pools. The others' arrays are shared."""
+        """A copy with pools, of columns that are kept as they were given."""
         new = Columns(self._like, self._capacity, Packing(layouts))
         new.reserve()
-        new._arrays = {name: self._arrays.get(name, own) for name, own in new._arrays.items()}
+        for name in new._arrays.keys() - new.pools.keys():
+            new._arrays[name][:filled] = self._arrays[name][:filled]
         for name, pool in new.pools.items():
             for some in chunks(filled):
                 count = (some.stop - some.start) * 2 * pool.layout.frames
@@ -184,6 +199,10 @@ class Columns:
             file.read_into(_PREFIX + name, text_to_codes(array[:filled]))
         for name, pool in self.pools.items():
             pool.load(file, self._arrays[name][:filled])
+
+
+def _is_small(like: Array) -> bool:
+    return like.dtype.kind != "U" and 0 < _row_bytes({"": like}) <= _FIELD_BYTES
 
 
 def _is_lossless(array: Array, dtype: np.dtype[Any]) -> bool:

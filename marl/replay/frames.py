@@ -7,7 +7,7 @@ import numpy as np
 from marl.batch import Array
 from marl.rows import Rows
 
-_CACHED_BYTES = 1 << 20
+_CACHED_BYTES = 2 << 20
 _WORD_BYTES = (2, 4, 8)
 _NARROW = 4
 
@@ -18,9 +18,13 @@ def push(frames: Array, latest: Array, rows: Rows) -> Array:
     An episode's first frame fills the stack.
     """
     width = frames.shape[-1]
-    stacks = np.concatenate([latest[rows.copy, ..., width:], frames], axis=-1)
-    first = rows.move == 0
-    stacks[first] = np.tile(frames[first], latest.shape[-1] // max(width, 1))
+    stacks = latest.take(rows.copy, axis=0)
+    # Moving all the values at once is far quicker. Those that land in another pixel are replaced.
+    values = stacks.reshape(-1)
+    values[: max(0, len(values) - width)] = values[width:]
+    stacks[..., latest.shape[-1] - width :] = frames
+    if (first := rows.move == 0).any():
+        stacks[first] = np.tile(frames[first], latest.shape[-1] // max(width, 1))
     latest[rows.copy[rows.acts]] = stacks[rows.acts]
     return stacks
 

@@ -125,7 +125,11 @@ class BufferSnapshot:
             return copy
 
     def _piece(self, name: str, number: int) -> Array:
-        return as_bytes(self._tensors[name])[number * _PIECE_BYTES : (number + 1) * _PIECE_BYTES]
+        """Only the rows that it covers are flattened, since a tensor may be strided."""
+        tensor, start = np.atleast_1d(self._tensors[name]), number * _PIECE_BYTES
+        row = tensor[:1].nbytes
+        rows = tensor[start // row : (start + _PIECE_BYTES - 1) // row + 1]
+        return as_bytes(rows)[start % row :][:_PIECE_BYTES]
 
     def _head_room(self) -> int:
         return len(self._head(2**32 - 1))
@@ -173,7 +177,7 @@ class TensorReader:
         crc = zlib.crc32(json.dumps(header).encode())
         for name in self.names:
             crc = zlib.crc32(_label(name, self.dtype(name), self.shape(name)), crc)
-            for piece in self._pieces(name):
+            for piece in self._pieces(name, _PIECE_BYTES):
                 crc = zlib.crc32(piece, crc)
         if crc != expected:
             raise ValueError("its checksum is wrong")
@@ -192,14 +196,20 @@ class TensorReader:
     def read_into(self, name: str, tensor: Array) -> None:
         if (tensor.dtype, tensor.shape) != (self.dtype(name), self.shape(name)):
             raise ValueError(f"{name} is not {tensor.dtype} {tensor.shape}")
+        if not tensor.flags.c_contiguous:  # Its pieces are whole rows.
+            rows = max(1, _PIECE_BYTES // tensor[:1].nbytes)
+            for number, piece in enumerate(self._pieces(name, rows * tensor[:1].nbytes)):
+                values = np.frombuffer(piece, tensor.dtype).reshape(-1, *tensor.shape[1:])
+                tensor[number * rows :][:rows] = values
+            return
         data = as_bytes(tensor)
-        for number, piece in enumerate(self._pieces(name)):
+        for number, piece in enumerate(self._pieces(name, _PIECE_BYTES)):
             data[number * _PIECE_BYTES :][: len(piece)] = np.frombuffer(piece, np.uint8)
 
-    def _pieces(self, name: str) -> Iterator[bytes | memoryview]:
+    def _pieces(self, name: str, size: int) -> Iterator[bytes | memoryview]:
         start, stop = self._span(name)
-        for at in range(start, stop, _PIECE_BYTES):
-            yield self._content[at : min(at + _PIECE_BYTES, stop)]
+        for at in range(start, stop, size):
+            yield self._content[at : min(at + size, stop)]
 
     def _span(self, name: str) -> tuple[int, int]:
         start, stop = (self._body + offset for offset in self._index[name]["data_offsets"])

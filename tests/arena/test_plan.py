@@ -45,6 +45,13 @@ def test_the_state_is_sent_only_if_a_critic_will_read_it(unequal):
     assert not completed(screen, "mappo").grant_state
 
 
+def test_the_state_cannot_be_granted_by_an_env_that_has_none(unequal):
+    with pytest.raises(InputError, match="--grant-state needs an env with a global state"):
+        plan.complete(
+            pb.MatchSettings(grant_state=True), replace(unequal, state_space=None), [], []
+        )
+
+
 def test_planning_validates_each_learners_settings_once(unequal, monkeypatch):
     monkeypatch.setattr(MADDPGSettings, "parse", parse := Mock(wraps=MADDPGSettings.parse))
     specs = lineup.from_flags(unequal, {"*": "maddpg"}, {})

@@ -11,9 +11,11 @@ import safetensors.numpy
 import marl_arena
 import marl_client
 import marl_server
-from marl import Setup
+from marl import Setup, View
 from marl.learners import ALGORITHMS
+from marl.replay.adder import TableLayout, TransitionAdder
 from marl.replay.buffer import ReplayBuffer
+from marl.replay.storage import read_header
 from marl_arena.runs.run import Run
 from tests.compatibility.storing import (
     ALL_RUNS,
@@ -56,6 +58,33 @@ def test_a_runs_returns_and_tables_have_their_values(expected, name):
         )
 
 
+def rows_of(table):
+    """Every row that it holds, by its id."""
+    columns, ids, *_ = table.sample(50 * len(table), np.random.default_rng(0))
+    rows = {id: {name: column[i] for name, column in columns.items()} for i, id in enumerate(ids)}
+    assert len(rows) == len(table)
+    return rows
+
+
+@pytest.mark.parametrize(
+    ("name", "team", "layout"),
+    [
+        ("network", 0, TableLayout()),
+        ("continuous", 2, TableLayout(joint=True)),
+        ("images", 0, TableLayout(view=View(size=(20, 20), greyscale=True, frames=2))),
+    ],
+)
+def test_a_table_of_whole_rows_keeps_them_when_it_is_given_pools(name, team, layout):
+    stored = Path(name, f"checkpoints/100/tables/{team}.safetensors").read_bytes()
+    seat = list(Run.open(Path(name)).env.seats.values())[team]
+    table = ReplayBuffer.from_bytes(stored)
+    table.pool(TransitionAdder(layout, [seat], 1).packing.pools)
+    migrated = table.to_bytes()
+    assert read_header(migrated)["version"] == 2
+    np.testing.assert_equal(*(rows_of(ReplayBuffer.from_bytes(f)) for f in (migrated, stored)))
+    assert name != "images" or len(migrated) < len(stored) / 2
+
+
 @pytest.mark.parametrize("name", ALL_RUNS)
 def test_every_learner_takes_back_all_the_values_that_it_saved(name):
     run = Run.open(Path(name))
@@ -85,7 +114,13 @@ def test_every_learner_takes_back_all_the_values_that_it_saved(name):
 
 def test_a_run_resumes_with_its_metrics_and_tables():
     metrics = Path("discrete/metrics.csv").read_text()
+    stored = Path("discrete/checkpoints/100/tables/0.safetensors").read_bytes()
     trained = marl_arena.train(resume="discrete", steps=102, progress=False)
+    saved = Path("discrete/checkpoints/102/tables/0.safetensors").read_bytes()
+    then, now = (rows_of(ReplayBuffer.from_bytes(file)) for file in (stored, saved))
+    kept = then.keys() & now.keys()
+    assert read_header(saved)["version"] == 2 and len(kept) == 62
+    np.testing.assert_equal(*([rows[id] for id in kept] for rows in (now, then)))
     assert (trained.steps, trained.episodes) == (102, 4)
     assert [team.rows for team in trained.teams] == [64, 0]  # A2C asks for no table.
     assert Path("discrete/metrics.csv").read_text().startswith(metrics)

@@ -72,8 +72,8 @@ def test_a_default_table_of_whole_frames_is_refused_with_a_capacity_that_fits(ma
     monkeypatch.setenv("MARL_LIMITS", "table_bytes=8GB")
     result = marl("train", CATCH, "--algo", "dqn", "--workers", 1, "--device", "cpu")
     assert result.status == 2
-    assert "needs 68.7GiB, over the limit table_bytes=7.5GiB" in result.err
-    assert "A capacity of 21698 would fit" in result.err
+    assert "needs 36.5GiB, over the limit table_bytes=7.5GiB" in result.err
+    assert "A capacity of 40839 would fit" in result.err
 
 
 def test_a_run_on_viewed_frames_logs_its_catches_and_plays_whole_frames(tmp_path):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from marl import Rows, Seat, View, batch, spaces
 from marl.errors import LimitError
+from marl.replay import storage
 from marl.replay.adder import NStepFolder, TableLayout, TransitionAdder, join_columns, no_rows
 from marl.replay.buffer import ReplayBuffer
 from marl.replay.preprocessing import ImagePreprocessor
@@ -262,10 +263,11 @@ def test_short_episodes_are_counted_and_what_cannot_be_is_refused_with_no_row_lo
     assert_same_draws(table, plain)
 
 
-def test_a_snapshot_is_of_one_moment_while_observations_are_freed_and_overwritten():
+def test_a_snapshot_is_of_one_moment_while_observations_are_freed_and_overwritten(monkeypatch):
+    monkeypatch.setattr(storage, "_PIECE_BYTES", 50)  # Which cuts through rows.
     playing = filled(STACKED, [PLAYER], 2, 20, 100)
     table, _ = next(each for tick, each in enumerate(playing) if tick == 40)
-    before = table.to_bytes()
+    before = reloaded(table).to_bytes()
     with table.snapshot() as snapshot:
         for _ in playing:
             pass

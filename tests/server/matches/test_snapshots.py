@@ -8,7 +8,7 @@ import pytest
 from marl.errors import ArenaError, InputError, OutOfOrderError, TakenError
 from marl.replay.storage import BufferSnapshot
 from marl.v1 import play_pb2 as pb
-from marl.wire.tensors import encode_tensor
+from marl.wire.tensors import decode_tensor, encode_tensor
 from marl_server.matches.snapshots import Snapshot
 from marl_server.tables import spool
 from tests.server.in_process import lessons, returns
@@ -31,9 +31,11 @@ def files(stage):
     return finish(stage, stage.create("Counter", steps=4), stage.seat(wants=lessons()))
 
 
-@pytest.mark.parametrize("priority_exponent", [0, 0.5])
-def test_restored_match_gives_the_lessons_of_one_that_never_stopped(stage, priority_exponent):
-    wants = lessons(rate=0.4, priority_exponent=priority_exponent)
+@pytest.mark.parametrize(
+    "wishes", [{}, {"priority_exponent": 0.5}, {"sequence_length": 2, "burn_in": 2}], ids=str
+)
+def test_restored_match_gives_the_lessons_of_one_that_never_stopped(stage, wishes):
+    wants = lessons(rate=0.4, **wishes)
     whole = finish(stage, stage.create("Counter", steps=12), unbroken := stage.seat(wants=wants))
     half = finish(stage, stage.create("Counter", steps=6), before := stage.seat(wants=wants))
     match = restore(stage, half, steps=12)
@@ -45,6 +47,22 @@ def test_restored_match_gives_the_lessons_of_one_that_never_stopped(stage, prior
     assert len(given(unbroken.turns)) == 4
     assert given(before.turns + after.turns) == given(unbroken.turns)
     assert resumed["tables/0.safetensors"] == whole["tables/0.safetensors"]
+
+
+def test_an_episode_that_is_played_again_does_not_extend_the_sequence_that_it_had(stage):
+    wants = lessons(sequence_length=4, batch_size=100)
+    files = finish(stage, stage.create("Counter", steps=2), before := stage.seat(wants=wants))
+    restore(stage, files, steps=5)
+    stage.play_out(after := stage.seat(ticket=before.start.ticket, wants=wants))
+    last = [turn.lessons for turn in after.turns if turn.HasField("lessons")][-1]
+    lengths = dict(zip(decode_tensor(last.ids), decode_tensor(last.valid).sum(1), strict=True))
+    assert lengths == {0: 2, 1: 1, 2: 3, 3: 2, 4: 1}
+
+
+def test_a_table_of_single_steps_is_not_restored_for_sequences(stage, files):
+    (player,) = restore(stage, files, steps=8).reserved
+    with pytest.raises(InputError, match="saved table of agent_0 is for single steps"):
+        stage.seat(ticket=player.ticket, wants=lessons(sequence_length=2)).receive()
 
 
 def test_live_snapshot_keeps_state_and_replays_unfinished_episodes(stage):

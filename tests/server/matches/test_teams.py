@@ -172,6 +172,7 @@ def with_n_step():
             LimitError,
             "lessons in one turn .* over the limit lesson_bytes",
         ),
+        (lessons(sequence_length=4, burn_in=2), InputError, "other sequence_length=4, burn_in=2"),
         (with_n_step(), InputError, "n_step=1 and the other n_step=3"),
     ],
 )
