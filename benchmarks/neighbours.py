@@ -199,7 +199,8 @@ def checkpoint(size: int, *, of_table: bool) -> Reading:
         connection = open_connection(server.address, None)
         with marl_client.Client(connection) as client:
             matches, steps = MatchClient(connection), size // LARGE_ROW if of_table else 1
-            client.create_match("wide", name="m", kwargs={"row": LARGE_ROW}, copies=16, steps=steps)
+            kwargs = {"row": 2 * LARGE_ROW}  # The table keeps only one of a row's two observations.
+            client.create_match("wide", name="m", kwargs=kwargs, copies=16, steps=steps)
             play: Callable[[], Agent] = partial(client.play, Heavy, "m")
             if of_table:
                 play()

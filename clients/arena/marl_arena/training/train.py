@@ -89,7 +89,7 @@ def _play(
     plan: TrainingPlan, evaluator: CheckpointEvaluator, warnings: console.Warnings, progress: bool
 ) -> pb.Match:
     run, budget = plan.run, plan.settings.steps
-    snapshot: Any = plan.checkpoint.snapshot() if plan.checkpoint else None
+    snapshot = plan.checkpoint.snapshot() if plan.checkpoint else None
     with (
         HostedMatch(plan.connection, plan.settings, plan.specs, warnings, snapshot) as match,
         deferred_interrupt() as interrupted,
