@@ -1,7 +1,6 @@
 """MAPPO: Yu et al., "The surprising effectiveness of PPO in cooperative multi-agent games"."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,11 +9,8 @@ from torch import Tensor
 
 from marl.agent import Decision, Report, Setup
 from marl.batch import Array
-from marl.errors import InputError
-from marl.learners.common import checkpoints
-from marl.learners.common.critics import ValueFunction
 from marl.learners.common.encoding import Encoder
-from marl.learners.common.learner import Learner, shapes
+from marl.learners.common.learner import CentralNetworkState, Learner
 from marl.learners.ppo import PPOActor, PPOTrainer
 from marl.learners.settings.on_policy import MAPPOSettings
 from marl.learners.settings.requirements import is_readable
@@ -48,7 +44,8 @@ class MAPPO(Learner[MAPPOSettings]):
         critic = actor.build_critic(*central)
         self._trainer = PPOTrainer(setup, self.settings, actor, critic, space)
         # The critic comes first, so that nothing has changed if it is refused.
-        self.training_state = {"critic": _CriticState(critic), **self._trainer.training_state}
+        saved = CentralNetworkState("mappo's critic", critic, critic.encode_state)
+        self.training_state = {"critic": saved, **self._trainer.training_state}
 
     def act(self, rows: Rows) -> Array | Decision:
         if self._central_inputs:
@@ -62,26 +59,6 @@ class MAPPO(Learner[MAPPOSettings]):
         if self._central_inputs:
             transitions = self._central_inputs.complete(transitions)
         return self._trainer.remember(transitions, self.step)
-
-
-@dataclass(frozen=True)
-class _CriticState:
-    critic: ValueFunction
-
-    def state(self) -> Mapping[str, Array]:
-        encode = self.critic.encode_state
-        return checkpoints.to_arrays(self.critic.state_dict()) | (encode.state() if encode else {})
-
-    def restore(self, state: Mapping[str, Array]) -> None:
-        own = self.critic.state_dict()
-        if shapes(own) != shapes(state):
-            raise InputError(
-                "mappo's critic was saved for another state or number of seats. "
-                "Resume in a match like the first, or start from the weights with --set init=RUN."
-            )
-        checkpoints.fill(own, state)
-        if self.critic.encode_state:
-            self.critic.encode_state.restore(state)
 
 
 class CentralInputs:

@@ -2,18 +2,15 @@
 learning", 2018.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
 from marl.agent import Lesson, Report, Setup
-from marl.batch import Array
-from marl.errors import InputError
-from marl.learners.common import checkpoints
 from marl.learners.common.encoding import Encoder
-from marl.learners.common.learner import shapes
+from marl.learners.common.learner import CentralNetworkState
 from marl.learners.common.networks import NetworkFactory
 from marl.learners.common.optimisers import TargetNetwork
 from marl.learners.common.q_learning import after_burn_in, read, valid_steps
@@ -70,7 +67,7 @@ class QMIX(TeamLearner[QMIXSettings]):
         factory = NetworkFactory(setup, layers, torch.tanh, self.rng)
         self._mixer = Mixer(factory, inputs, len(setup.seats), settings.mixer_width)
         self._target = TargetNetwork(self._mixer)
-        saved = _MixerState(self._mixer, self._encode_state)
+        saved = CentralNetworkState("qmix's mixer", self._mixer, self._encode_state)
         self.prepare_training(self._mixer, mixer=saved, target_mixer=self._target)
         self.lessons = self.lessons and replace(self.lessons, state=bool(self._encode_state))
 
@@ -100,23 +97,3 @@ class QMIX(TeamLearner[QMIXSettings]):
         )
         state, next_state = read(self._encode_state, rows, team.present, self.setup.device)
         return state.view(*team.present.shape, -1), next_state.view(*team.present.shape, -1)
-
-
-class _MixerState:
-    """The mixer fits one team alone, so it is saved with training, and not among the weights."""
-
-    def __init__(self, mixer: Mixer, encode_state: Encoder | None) -> None:
-        self._weights, self._encode = mixer.state_dict(), encode_state
-
-    def state(self) -> Mapping[str, Array]:
-        return checkpoints.to_arrays(self._weights) | (self._encode.state() if self._encode else {})
-
-    def restore(self, state: Mapping[str, Array]) -> None:
-        if shapes(self._weights) != shapes(state):
-            raise InputError(
-                "qmix's mixer was saved for another state or other seats. "
-                "Resume in a match like the first, or start from the weights with --set init=RUN."
-            )
-        checkpoints.fill(self._weights, state)
-        if self._encode:
-            self._encode.restore(state)

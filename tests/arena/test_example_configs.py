@@ -23,7 +23,12 @@ CLASSIC = {
 }
 
 
-@pytest.mark.parametrize("name", CONFIGS)
+def test_the_config_whose_env_needs_a_python_of_its_own_has_valid_settings():
+    config = TrainOptions.of({"env": CONFIGS["mappo_smax"]})
+    assert ALGORITHMS[config.algo].configure(config.set).recurrent == "gru"
+
+
+@pytest.mark.parametrize("name", [name for name in CONFIGS if name != "mappo_smax"])
 def test_a_config_seats_learners_that_suit_its_env(name):
     config = TrainOptions.of({"env": CONFIGS[name], "set": {"compile": False}})
     env = describe(EnvConfig(config.env, config.kw, config.factories(config.env)))

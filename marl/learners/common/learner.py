@@ -1,6 +1,7 @@
 """What every built-in learner has: its settings, its random generator, `save` and `load`."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -85,6 +86,30 @@ class Learner(Agent, Generic[SettingsT]):
                 "agent_id, resize, greyscale and frames as they were in their run."
             )
         return weights
+
+
+@dataclass(frozen=True)
+class CentralNetworkState:
+    """Saves a network that fits one match's seats and state alone, and so is not a weight."""
+
+    name: str
+    network: nn.Module
+    encode_state: Encoder | None
+
+    def state(self) -> Mapping[str, Array]:
+        statistics = self.encode_state.state() if self.encode_state else {}
+        return checkpoints.to_arrays(self.network.state_dict()) | statistics
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        own = self.network.state_dict()
+        if shapes(own) != shapes(state):
+            raise InputError(
+                f"{self.name} was saved for another state or other seats. "
+                "Resume in a match like the first, or start from the weights with --set init=RUN."
+            )
+        checkpoints.fill(own, state)
+        if self.encode_state:
+            self.encode_state.restore(state)
 
 
 def shapes(weights: Mapping[str, Array | Tensor]) -> dict[str, tuple[int, ...]]:
