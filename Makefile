@@ -129,7 +129,7 @@ jaxmarl: .venv-jaxmarl/installed
 
 .venv-jaxmarl/installed: clients/python/pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-jaxmarl
-	.venv-jaxmarl/bin/pip install --quiet $$(grep ^jaxmarl constraints.txt) -e clients/python
+	.venv-jaxmarl/bin/pip install --quiet imageio $$(grep ^jaxmarl constraints.txt) -e clients/python
 	@touch $@
 
 # A new environment, in which each NAME>=VERSION of the first prerequisite is held to that version.

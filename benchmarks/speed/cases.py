@@ -67,6 +67,28 @@ def cartpole(seconds: float) -> list[Comparison]:
     ]
 
 
+def vmas(seconds: float) -> list[Comparison]:
+    steps = 1_024 * max(1, round(100 * seconds))
+    peer = Measurement.of("simulators:vmas_loop", copies=1_024, steps=steps)
+    return _batched("VMAS balance", "vmas/balance", 1_024, steps, peer, 0.7)
+
+
+def smax(seconds: float) -> list[Comparison]:
+    peer = Measurement.of("simulators:smax_loop", copies=256, seconds=seconds)
+    id, steps = "jaxmarl/HeuristicEnemySMAX", 25_000 * seconds
+    return _batched("SMAX 2s3z", id, 256, steps, peer, 0.7, kw={"map": "2s3z"})
+
+
+def envpool(seconds: float) -> list[Comparison]:
+    peer = Measurement.of("simulators:envpool_loop", copies=64, seconds=seconds)
+    return _batched("EnvPool's Pong", "envpool/Pong-v5", 64, 3_000 * seconds, peer, 0.6)
+
+
+def numpy_env(seconds: float) -> list[Comparison]:
+    peer = Measurement.of("simulators:numpy_loop", copies=256, seconds=seconds)
+    return _batched("a NumPy env of 1 ms a step", "Millisecond", 256, 200_000 * seconds, peer, 0.7)
+
+
 def ppo(seconds: float) -> list[Comparison]:
     work = "PPO with shared weights on simple_spread"
     ours = Measurement.of("learners:ppo", rollouts=max(1, round(8 * seconds)))
@@ -125,6 +147,10 @@ CASES: Mapping[str, Case] = {
     "no-fast": no_fast,
     "connect-four": connect_four,
     "cartpole": cartpole,
+    "vmas": vmas,
+    "smax": smax,
+    "envpool": envpool,
+    "numpy-env": numpy_env,
     "ppo": ppo,
     "ddpg": ddpg,
     "table": table,
@@ -141,6 +167,14 @@ def _hosted(env_id: str, *, copies: int, episodes: float, **options: object) -> 
     return Measurement.of(
         "matches:steps", env_id=env_id, copies=copies, episodes=each * copies, **options
     )
+
+
+def _batched(
+    name: str, id: str, copies: int, steps: float, peer: Measurement, ratio: float, **more: object
+) -> list[Comparison]:
+    ours = Measurement.of("simulators:hosted", env_id=id, copies=copies, steps=round(steps), **more)
+    work = f"{name}, {copies:,} copies"
+    return [Comparison(work, ours, "its own batched loop", peer, _STEPS, _at_least(ratio))]
 
 
 def _bare_spread(seconds: float) -> Measurement:

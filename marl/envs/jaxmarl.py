@@ -3,10 +3,8 @@
 Each copy has a key of its own, made from its episode's seed, and split once for each step.
 """
 
-import io
 import json
 from collections.abc import Mapping
-from contextlib import redirect_stdout
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -80,9 +78,7 @@ class _Compiled:
 
     def __init__(self, name: str, kwargs: dict[str, Any]) -> None:
         import jax
-
-        with redirect_stdout(io.StringIO()):  # It prints what it could import.
-            import jaxmarl
+        import jaxmarl
         from jaxmarl.environments.overcooked import overcooked_layouts
         from jaxmarl.environments.smax.smax_env import MAP_NAME_TO_SCENARIO
 

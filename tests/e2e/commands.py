@@ -71,11 +71,11 @@ def run(*arguments, **options):
         return command.result()
 
 
-def built(path):
+def built(path, command="make clients"):
     """A client's file, quoted. Without it the test is skipped or, in CI, fails."""
     if not path.exists():
         stop = pytest.fail if os.environ.get("CI") else pytest.skip
-        stop(f"{path.relative_to(ROOT)} is not built: run 'make clients'")
+        stop(f"{os.path.relpath(path, ROOT)} is not built: run '{command}'")
     return shlex.quote(str(path))
 
 

@@ -209,7 +209,7 @@ class MatchRegistry:
             fast=not settings.no_fast,
             voids=True,
         )
-        env = await self._pool.describe(config)
+        env = await self._pool.describe(config, settings.copies)
         first = snapshot.unfinished if snapshot else np.arange(settings.copies, dtype=np.int64)
         schedule = EpisodeSchedule(settings.seed, settings.copies, first, settings.episodes or None)
         runner = start_runner(self._pool, env, settings.copies, settings.workers)

@@ -110,10 +110,11 @@ class WorkerPool:
         if config.id not in config.factories:
             self.limits.require_few(config.kwargs)
 
-    async def describe(self, config: EnvConfig) -> EnvDescription:
+    async def describe(self, config: EnvConfig, copies: int = 1) -> EnvDescription:
+        """A simulator that has to be started is asked for `copies`, so that it can then play."""
         self.require_modest(config)
         if self.simulators.serves(config.id):
-            env = await self.simulators.describe(config)
+            env = await self.simulators.describe(config, copies)
         else:
             env = await self.call("describe", config, limit=startup_limit(config))
         for seat in env.seats.values():

@@ -90,9 +90,9 @@ class SimulatorPool:
         logs.event("simulator connected", env=ticket.id, copies=simulator.copies)
         return simulator
 
-    async def describe(self, config: EnvConfig) -> EnvDescription:
+    async def describe(self, config: EnvConfig, copies: int) -> EnvDescription:
         if not (found := self._all_for(config)):
-            self.release(await self.acquire(config, copies=1))
+            self.release(await self.acquire(config, copies))
             found = self._all_for(config)
         env = describe_batched(found[0].env, config, found[0].env.masked)
         if config.id in self.remote:

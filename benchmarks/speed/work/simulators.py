@@ -1,0 +1,135 @@
+"""Batched envs, played at random: by their libraries' own loops, and hosted."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+
+import marl
+from benchmarks.speed.work.timing import per_second
+from marl.envs.families import family_of
+
+SMAX = "jaxmarl/HeuristicEnemySMAX"
+
+
+class Millisecond(marl.BatchedEnv):
+    """Two agents. Each step multiplies matrices for a millisecond, and 1 in 100 ends an episode."""
+
+    possible_agents = ("agent_0", "agent_1")
+    observation_spaces = dict.fromkeys(possible_agents, Box(-1, 1, (16,)))
+    action_spaces = dict.fromkeys(possible_agents, Discrete(5))
+
+    def __init__(self, num_envs: int) -> None:
+        self.num_envs, self._steps = num_envs, np.zeros(num_envs, int)
+        self._state = np.ones((num_envs, 16), np.float32)
+        self._weights = np.eye(16, dtype=np.float32)
+
+    def reset(self, copies: np.ndarray, seeds: np.ndarray) -> marl.TimeStep:
+        self._steps[copies] = 0
+        return marl.TimeStep(dict.fromkeys(self.possible_agents, self._state[copies]))
+
+    def step(self, actions: Mapping[str, np.ndarray]) -> marl.TimeStep:
+        until = time.thread_time() + 1e-3
+        while time.thread_time() < until:
+            observation = np.tanh(self._state @ self._weights)
+        self._steps += 1
+        observations = dict.fromkeys(self.possible_agents, observation)
+        return marl.TimeStep(observations, actions, truncated=self._steps == 100)
+
+
+def hosted(env_id: str, copies: int, steps: int, kw: Mapping[str, Any] | None = None) -> float:
+    """Steps a second. A short match on the same server comes first, in which JAX compiles."""
+    import marl_arena
+    import marl_server
+
+    own = {env_id: f"{__name__}:{env_id}"} if env_id == "Millisecond" else {}
+    options = {"seat": {"*": "random"}, "copies": copies, "kw": kw, "eval_episodes": 0}
+    with marl_server.serve(envs=own) as server, tempfile.TemporaryDirectory() as folder:
+        for budget in (2 * copies, steps) if env_id == SMAX else (steps,):
+            played = marl_arena.train(
+                env_id,
+                steps=budget,
+                out=f"{folder}/{budget}",
+                server=server.address,
+                progress=False,
+                **options,
+            )
+    return played.steps / played.seconds
+
+
+def numpy_loop(copies: int, seconds: float) -> float:
+    env, rng = Millisecond(copies), np.random.default_rng(0)
+
+    def play() -> Iterator[int]:
+        while True:
+            step = env.step({agent: rng.integers(5, size=copies) for agent in env.possible_agents})
+            if len(ended := np.flatnonzero(step.truncated)):
+                env.reset(ended, ended)
+            yield copies
+
+    return per_second(play(), seconds)
+
+
+def vmas_loop(copies: int, steps: int) -> float:
+    """As many steps as ours, since episodes end less often at first."""
+    import vmas
+
+    env = vmas.make_env("balance", copies, max_steps=200)
+    began = time.perf_counter()
+    for _ in range(steps // copies):
+        _, _, done, _ = env.step(env.get_random_actions())
+        for copy in done.nonzero().flatten().tolist():
+            env.reset_at(copy, return_observations=False)
+    return steps / (time.perf_counter() - began)
+
+
+def envpool_loop(copies: int, seconds: float) -> float:
+    import envpool
+
+    env, rng = envpool.make_gymnasium("Pong-v5", num_envs=copies), np.random.default_rng(0)
+
+    def play() -> Iterator[int]:
+        env.reset()
+        while True:
+            env.step(rng.integers(env.action_space.n, size=copies))
+            yield copies
+
+    return per_second(play(), seconds)
+
+
+def smax_loop(copies: int, seconds: float) -> float:
+    """Masks, the choice of actions and the step are one compiled function of all the copies."""
+    if python := family_of(SMAX).own_python:
+        code = f"from {__name__} import smax_loop; print(smax_loop({copies}, {seconds}))"
+        return float(subprocess.check_output([python, "-c", code], stderr=sys.stderr).split()[-1])
+    import jax
+    import jaxmarl
+    from jaxmarl.environments.smax import map_name_to_scenario
+
+    env = jaxmarl.make("HeuristicEnemySMAX", scenario=map_name_to_scenario("2s3z"))
+
+    @jax.jit
+    @jax.vmap
+    def step(key: Any, state: Any) -> Any:
+        key, own, *keys = jax.random.split(key, 2 + env.num_agents)
+        masks = env.get_avail_actions(state)
+        actions = {
+            agent: jax.random.categorical(each, jax.numpy.log(masks[agent]))
+            for agent, each in zip(env.agents, keys, strict=True)
+        }
+        observations, state, *results = env.step(own, state, actions)
+        return key, state, observations, results
+
+    def play() -> Iterator[int]:
+        keys = jax.random.split(jax.random.PRNGKey(0), copies)
+        keys, state, *_ = step(keys, jax.vmap(env.reset)(keys)[1])
+        while True:
+            keys, state, *_ = jax.block_until_ready(step(keys, state))
+            yield copies
+
+    return per_second(play(), seconds)
