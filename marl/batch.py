@@ -29,7 +29,9 @@ def apply(function: Callable[..., Any], first: Batch, *others: Batch) -> Batch:
 
 def take(batch: Batch, index: Index) -> Batch:
     if type(batch) is not np.ndarray:
-        return apply(lambda array: array[index], batch)
+        if type(batch) is dict:
+            return {key: take(part, index) for key, part in batch.items()}
+        return None if batch is None else apply(lambda array: array[index], batch)
     if batch.ndim > 1 and type(index) is np.ndarray and index.dtype.kind == "i":
         return batch.take(index, axis=0)  # Several times quicker than indexing, for short rows.
     return batch[index]

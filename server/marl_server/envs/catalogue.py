@@ -80,8 +80,7 @@ def _describe_batched(env: BatchedEnv, config: EnvConfig, *, takes_a_step: bool)
     copies = np.arange(env.num_envs)
     first: Any = env.reset(copies, copies)
     masks = CheckingReader(env, {}, with_state=True).read(first, copies, is_first=True).masks
-    masked = [a for a, mask in zip(env.possible_agents, masks, strict=True) if mask is not None]
-    description = describe_batched(env, config, masked)
+    description = describe_batched(env, config, masked=masks)
     if takes_a_step:
         schedule = EpisodeSchedule(0, len(copies), copies)
         _take_one_step(BatchedCopies(env, replace(config, grant_state=True), schedule), description)

@@ -17,10 +17,10 @@ from marl_server.envs.columns import ObservationReader
 
 
 class Step(NamedTuple):
-    """A `TimeStep`, with its agents in order."""
+    """A `TimeStep`, with nothing left out, and its numbers and flags stacked by agent."""
 
-    observations: tuple[Batch, ...]
-    masks: tuple[Array | None, ...]
+    observations: Mapping[str, Batch]
+    masks: Mapping[str, Array]
     state: Batch
     rewards: Array
     """float64 [agents, rows]."""
@@ -54,30 +54,29 @@ class TimeStepReader:
 
     def __init__(self, env: BatchedEnv, *, with_state: bool) -> None:
         self._agents, self._with_state = list(env.possible_agents), with_state
-        self._no_masks = (None,) * len(self._agents)
+        self._no_rewards = np.zeros((len(self._agents), env.num_envs))
+        self._no_endings = np.zeros((1, env.num_envs), bool)
 
     def read(self, step: TimeStep, episodes: Array, *, is_first: bool) -> Step:
         """`episodes` has an entry for each row, and `is_first` says that they have been reset."""
-        agents, count, masks, acting = self._agents, len(episodes), step.masks, step.acting
-        paid = None if is_first else step.rewards
+        count, paid = len(episodes), None if is_first else step.rewards
+        none = self._no_endings[:, :count]
         return Step(
-            tuple([step.observations[agent] for agent in agents]),
-            tuple([masks.get(agent) for agent in agents]) if masks else self._no_masks,
+            step.observations,
+            step.masks or {},
             step.state if self._with_state else None,
-            np.array([paid[a] for a in agents], float) if paid else np.zeros((len(agents), count)),
-            self._flags(None if is_first else step.terminated, count),
-            self._flags(None if is_first else step.truncated, count),
-            None if acting is None else self._flags(acting, count),
+            self._stacked(paid) if paid else self._no_rewards[:, :count],
+            none if is_first or step.terminated is None else self._stacked(step.terminated),
+            none if is_first or step.truncated is None else self._stacked(step.truncated),
+            None if step.acting is None else self._stacked(step.acting),
             step.infos or {},
         )
 
     def check_rows(self, rows: Rows) -> None:
         """Check what can be checked only once it is known which agents act."""
 
-    def _flags(self, given: Array | Mapping[str, Array] | None, count: int) -> Array:
-        if given is None:
-            return np.zeros((1, count), bool)
-        if isinstance(given, np.ndarray):
+    def _stacked(self, given: Array | Mapping[str, Array]) -> Array:
+        if type(given) is np.ndarray:
             return given[None]
         return np.array([given[agent] for agent in self._agents])
 

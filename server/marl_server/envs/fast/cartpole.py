@@ -9,7 +9,7 @@ from marl.batch import Array
 from marl.envs.batched import TimeStep
 from marl_server.envs.fast.seeding import draw
 
-_GRAVITY, _PUSH, _SECONDS = 9.8, 10.0, 0.02
+_GRAVITY, _PUSHES, _SECONDS = 9.8, np.array([-10.0, 10.0]), 0.02
 _POLE_MASS, _HALF_POLE = 0.1, 0.5
 _MASS, _MOMENT = _POLE_MASS + 1.0, _POLE_MASS * _HALF_POLE
 _EDGE, _TILT = 2.4, 24 * math.pi / 360
@@ -29,10 +29,10 @@ class CartPole:
         return np.ascontiguousarray(2 * _SCATTER * fractions - _SCATTER)
 
     def advance(self, state: Array, actions: Sequence[Array]) -> tuple[Array, Array]:
-        position, speed, angle, spin = state
+        position, speed, angle, spin = state[0], state[1], state[2], state[3]
         sin, cos = np.sin(angle), np.cos(angle)
         # The pole is unstable, so rounding grows: the order of operations here matters.
-        thrust = (np.where(actions[0], _PUSH, -_PUSH) + _MOMENT * (spin * spin) * sin) / _MASS
+        thrust = (_PUSHES.take(actions[0]) + _MOMENT * (spin * spin) * sin) / _MASS
         inertia = _HALF_POLE * (4 / 3 - _POLE_MASS * (cos * cos) / _MASS)
         swing = (_GRAVITY * sin - cos * thrust) / inertia
         state += _SECONDS * np.array([speed, thrust - _MOMENT * swing * cos / _MASS, spin, swing])

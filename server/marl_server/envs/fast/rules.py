@@ -9,6 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
+from marl import batch
 from marl.batch import Array, Batch
 from marl.description import EnvDescription
 from marl.envs.batched import BatchedEnv, TimeStep
@@ -44,12 +45,22 @@ class FastEnv(BatchedEnv):
         self._length = np.zeros(num_envs, np.int32)
         # Each copy's next first state, and the seed that it is from.
         self._drawn, self._drawn_from = self._state.copy(), np.zeros(num_envs, np.int64)
+        self._first: Batch = None
+        """What a board shows at first, whatever the seed."""
+        if self.turn_based:
+            empty = rules.observe(self._drawn, self.possible_agents)
+            self._first = empty.observations, empty.masks, empty.acting
 
     def draw(self, copies: Array, seeds: Array) -> None:
         """Prepare for these resets. Many first states cost little more than one."""
-        self._drawn[:, copies], self._drawn_from[copies] = self._rules.begin(seeds), seeds
+        if not self._first:
+            self._drawn[:, copies], self._drawn_from[copies] = self._rules.begin(seeds), seeds
 
     def reset(self, copies: Array, seeds: Array) -> TimeStep:
+        if first := self._first:
+            self._state[:, copies], some = self._drawn[:, :1], slice(len(copies))
+            observations, masks, acting = (batch.take(each, some) for each in first)
+            return TimeStep(observations, masks=masks, acting=acting)
         if np.count_nonzero(self._drawn_from[copies] != seeds):
             self.draw(copies, seeds)
         self._state[:, copies] = state = self._drawn.take(copies, 1)
@@ -63,7 +74,7 @@ class FastEnv(BatchedEnv):
         if not is_all:
             self._state[:, copies] = state
         step = self._observe(state)
-        step.rewards = dict(zip(self.possible_agents, rewards, strict=True))
+        step.rewards = {seat: rewards[index] for index, seat in enumerate(self.possible_agents)}
         step.terminated = terminated
         if rules.time_limit:
             where = slice(None) if is_all else copies  # A slice is much quicker.
