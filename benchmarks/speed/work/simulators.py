@@ -18,7 +18,7 @@ SMAX = "jaxmarl/HeuristicEnemySMAX"
 
 
 class Millisecond(marl.BatchedEnv):
-    """Two agents. Each step multiplies matrices for a millisecond, and 1 in 100 ends an episode."""
+    """Two agents. A step of 256 copies multiplies matrices for 1 ms, and an episode has 100."""
 
     possible_agents = ("agent_0", "agent_1")
     observation_spaces = dict.fromkeys(possible_agents, Box(-1, 1, (16,)))
@@ -34,7 +34,7 @@ class Millisecond(marl.BatchedEnv):
         return marl.TimeStep(dict.fromkeys(self.possible_agents, self._state[copies]))
 
     def step(self, actions: Mapping[str, np.ndarray]) -> marl.TimeStep:
-        until = time.thread_time() + 1e-3
+        until = time.thread_time() + 1e-3 * self.num_envs / 256
         while time.thread_time() < until:
             observation = np.tanh(self._state @ self._weights)
         self._steps += 1
