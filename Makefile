@@ -41,6 +41,8 @@ test: lint test-node test-cpp .venv-jaxmarl/installed
 test-lowest: .venv-lowest/installed .venv-lowest-client/installed
 	.venv-lowest-client/bin/pytest --quiet --noconftest $(SHARED:%=tests/marl/%)
 	.venv-lowest/bin/marl check --agent 'cmd:.venv-lowest-client/bin/python -I -m marl_client random'
+	.venv-lowest/bin/marl check --kw id=CartPole-v1 \
+	  'cmd:.venv-lowest-client/bin/python -I -m marl_client.simulator gymnasium:make'
 	.venv-lowest/bin/tensorboard --version
 	.venv-lowest/bin/pytest --numprocesses 2 --dist worksteal --quiet $(NOT_LOWEST:%=--ignore tests/%) \
 	  --deselect '$(TD3_GRAPHS)'

@@ -362,8 +362,8 @@ def limits_time(env: Any) -> bool:
 
 def state_space_of(adapter: EnvAdapter) -> Space | None:
     """None unless the env, which has been reset, gives a state of a space that can be hosted."""
-    space = getattr(adapter.env, "state_space", None)
-    if adapter.api == "gymnasium" or not isinstance(space, gymnasium.Space):
+    space = None if adapter.api == "gymnasium" else getattr(adapter.env, "state_space", None)
+    if not isinstance(space, gymnasium.Space):
         return None
     try:
         spaces.leaves(space)

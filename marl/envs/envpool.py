@@ -30,9 +30,7 @@ class PoolEnv(BatchedEnv):
             raise InputError(f"env 'envpool/{name}': the match sets {min(ours)}. Leave it out.")
         spec = envpool.make_spec(name, **kwargs)
         if spec.config.max_num_players > 1:
-            raise InputError(
-                f"env 'envpool/{name}' has several players, and EnvPool's may have one"
-            )
+            raise InputError(f"env 'envpool/{name}' has several players: only one can be hosted")
         self._make = partial(envpool.make_gymnasium, name, num_envs=num_envs, **kwargs)
         self.num_envs = num_envs
         self.observation_spaces = {AGENT: spec.gymnasium_observation_space}

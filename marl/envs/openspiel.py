@@ -26,6 +26,7 @@ def names() -> dict[str, Api]:
         kind.short_name: apis[kind.dynamics]
         for kind in pyspiel.registered_games()
         if kind.default_loadable
+        and kind.short_name != "crossword"  # It promises a tensor, and has none.
         and kind.dynamics in apis
         and (kind.provides_information_state_tensor or kind.provides_observation_tensor)
     }

@@ -69,6 +69,7 @@ class VmasEnv(BatchedEnv):
     def step(self, actions: Mapping[str, Batch]) -> TimeStep:
         results = _numpy(tuple(self._env.step(dict(actions))))
         observations, rewards, terminated, truncated, infos = results
+        rewards = {agent: reward.ravel() for agent, reward in rewards.items()}  # Some give columns.
         return TimeStep(observations, rewards, terminated, truncated, infos=infos)
 
     def render(self, copy: int) -> Array:

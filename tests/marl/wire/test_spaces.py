@@ -1,6 +1,7 @@
+import gymnasium
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, Graph, OneOf, Sequence, Space, Text, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, Graph, Sequence, Space, Text, Tuple
 
 from marl import actions, spaces
 from marl.errors import InputError
@@ -8,6 +9,9 @@ from marl.v1 import play_pb2, space_pb2
 from marl.wire.spaces import decode_batch, decode_space, encode_leaves, encode_space, write_batch
 from marl.wire.tensors import encode_tensor
 from tests.marl.examples import SPACES, assert_same
+
+# The light install allows a Gymnasium that lacks it.
+ONE_OF = [gymnasium.spaces.OneOf([Discrete(2)])] if hasattr(gymnasium.spaces, "OneOf") else []
 
 every_space = pytest.mark.parametrize("space", SPACES.values(), ids=SPACES)
 
@@ -45,7 +49,7 @@ def test_even_bounds_travel_as_scalars():
 
 
 @pytest.mark.parametrize(
-    "space", [Sequence(Discrete(2)), Graph(Discrete(2), None), OneOf([Discrete(2)]), Space()]
+    "space", [Sequence(Discrete(2)), Graph(Discrete(2), None), Space(), *ONE_OF]
 )
 def test_other_spaces_are_refused_by_name_and_place(space):
     with pytest.raises(InputError, match=rf"a {type(space).__name__} space \(at /hand/0\)"):

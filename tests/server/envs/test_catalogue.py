@@ -17,7 +17,7 @@ from marl_server.envs.interface import EnvConfig
 from tests.server.envs.playing import hosted, schedule, skip_if_no_wheel, toy
 from tests.toy_envs import Counter
 
-LISTED = {id: (api, needs) for id, api, needs in list_envs({})}
+LISTED = {id: (entry.api, entry.needs) for id, entry in registry.all_entries().items()}
 MULTI_AGENT = [
     id
     for id, (api, needs) in LISTED.items()

@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 import pytest
 
-from marl_server.envs.catalogue import describe, list_envs, open_copies
+from marl_server.envs.catalogue import describe, open_copies
 from marl_server.envs.interface import EnvConfig, EpisodeSchedule
+from marl_server.envs.registry import all_entries
 from tests.server.envs.playing import (
     assert_same,
     hosted,
@@ -31,7 +32,7 @@ SHORTER = {
 CASES = [
     *(
         (id, SHORTER.get(id, {"max_cycles": 8} if api == "parallel" else {}))
-        for id, api, _ in list_envs({})
+        for id, api in sorted((id, entry.api) for id, entry in all_entries().items())
         if id.startswith(FAMILIES)
     ),
     ("classic/hanabi-v5", {"players": 4, "hand_size": 4}),

@@ -43,9 +43,9 @@ class SerialEnv(BatchedEnv):
         self.metadata = getattr(first.env, "metadata", None) or {}
         self.turn_based, self.has_time_limit = first.api == "aec", limits_time(first.env)
         self._movers: list[list[str]] = [[] for _ in range(num_envs)]
-        self._is_masked = False
+        self._mask_methods = list(map(mask_method, self._adapters))
         first.reset(0, probe := _Collector(self, 1))
-        self._is_masked = probe.has_seen_a_mask or mask_method(first) is not None
+        self._is_masked = probe.has_seen_a_mask or self._mask_methods[0] is not None
         self.state_space = state_space_of(first)
 
     def reset(self, copies: Array, seeds: Array) -> TimeStep:
@@ -75,7 +75,7 @@ class SerialEnv(BatchedEnv):
         collector, states = _Collector(self, len(copies)), []
         for collector.row, copy in enumerate(copies.tolist()):
             call(adapter := self._adapters[copy], collector)
-            self._movers[copy] = collector.finish_row(adapter)
+            self._movers[copy] = collector.finish_row(adapter, self._mask_methods[copy])
             if self.with_state and self.state_space is not None:
                 states.append(adapter.env.state())
         step = collector.step
@@ -135,10 +135,9 @@ class _Collector:
     def on_warning(self, cause: str, text: str) -> None:
         """The protocol has no warnings. `marl check` gives them, where it can import the env."""
 
-    def finish_row(self, adapter: EnvAdapter) -> list[str]:
+    def finish_row(self, adapter: EnvAdapter, mask_of: Callable[[Agent], Any] | None) -> list[str]:
         """Add what the env does not say unasked. Returns the agents that must act."""
         movers, self._movers = self._movers, {}
-        mask_of = mask_method(adapter)
         for agent, info in movers.items():
             if mask_of and MASK not in (info or {}) and str(agent) in self._masks:
                 self._masks[str(agent)][self.row] = flat_mask(mask_of(agent))
