@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Coroutine, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from marl.system import addresses, memory, processes
+from marl.system import memory, processes
 from marl_server import logs
 from marl_server.limits import Limits
 from marl_server.options import File, Options, as_path, env_source
@@ -33,19 +33,18 @@ class Server:
     _web: "WebServer | None" = None
 
     def __init__(self, options: Options, *, private: bool = False) -> None:
-        """If it is `private`, or starts simulators, it also listens on loopback without TLS."""
+        """A `private` server also listens on loopback without TLS, for its own process."""
 
         async def start() -> None:
             self._state = ServerState(options)
             self._grpc = grpc = GrpcServer(self._state)
+            remote = self._state.pool.simulators.remote
+            self.tickets = {id: ticket.secret for id, ticket in remote.items()}
             await self._state.open()
             try:
                 self.address = self._plain_address = grpc.bind(options.listen)
-                simulators = self._state.pool.simulators
-                if options.tls_cert and (private or simulators.may_start_programs):
+                if private and options.tls_cert:
                     self._plain_address = grpc.bind("127.0.0.1:0", plain=True)
-                simulators.address = addresses.local(self._plain_address)
-                self.tickets = {id: ticket.secret for id, ticket in simulators.remote.items()}
                 await grpc.start()
             except Exception:
                 await grpc.stop()

@@ -99,6 +99,19 @@ def test_a_simulators_record_is_drawn(tmp_path):
     assert sum(film.returns.values()) == pytest.approx(played.total.mean)
 
 
+def test_a_stored_match_starts_its_simulator_again(tmp_path):
+    for is_new in (True, False):
+        with (
+            marl_server.serve(envs={"sim": command(HUNT)}, data=tmp_path) as server,
+            marl_client.connect(server.address) as client,
+        ):
+            if is_new:
+                client.create_match("sim", name="m", steps=10)
+            else:
+                client.play(RandomAgent, match="m")
+                assert MatchClient(client._connection).get("m").steps == 10
+
+
 def test_a_started_simulator_that_dies_voids_its_episodes_and_is_started_again():
     with marl_server.serve(envs={"sim": command(CLOCK)}) as server:
         status = play(server, "sim", kwargs={"fault": "dies", "at": 7}, copies=2, episodes=10)

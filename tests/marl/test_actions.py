@@ -32,7 +32,7 @@ def test_drawn_actions_are_in_the_space_and_conform_unchanged(space, count):
         (Box(0, 1, ()), [-3, 1], [0, 1]),
         (Box(0, 1, ()), [0.25, np.inf], [0.25, 1]),
         (Box(0, 255, (), np.uint8), [-1, 300], [0, 255]),
-        (Box(-np.inf, np.inf, (), np.int64), [-1e30, 1e30], [-(2**63), 2**63 - 1]),
+        (Box(-(2**63), 2**63 - 1, (), np.int64), [-1e30, 1e30], [-(2**63), 2**63 - 1]),
         (Box(0, 2**64 - 1, (), np.uint64), [-1, 2**62 + 1], [0, 2**62 + 1]),
         (Discrete(3, start=-1), [-1.0, 1.0], [-1, 1]),
         (Discrete(2), [True, False], [1, 0]),

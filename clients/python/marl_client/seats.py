@@ -212,7 +212,7 @@ class SeatEnv(gymnasium.Env[Any, Any]):
         return observation, {} if row.info is None else dict(row.info[0])
 
 
-class SeatVectorEnv(VectorEnv):  # type: ignore[type-arg]  # Not generic before Gymnasium 1.0.
+class SeatVectorEnv(VectorEnv):  # Not generic before Gymnasium 1.0.
     """The seat in every copy. An episode that ends is reset in the same step."""
 
     def __init__(self, stream: SeatStream) -> None:

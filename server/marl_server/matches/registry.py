@@ -113,7 +113,8 @@ class MatchRegistry:
         self._opening.add(name)
         try:
             match = await self._open(settings, snapshot)
-            if self._store and settings.training:
+            # A remote env's simulators would not be there when the match was loaded.
+            if self._store and settings.training and not match.env.max_copies:
                 match.file = self._store.new(name)
             self._matches[name] = match
         finally:

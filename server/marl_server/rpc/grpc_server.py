@@ -47,9 +47,10 @@ class GrpcServer:
         env_pb2_grpc.add_EnvServiceServicer_to_server(EnvService(state), server)
         match_pb2_grpc.add_MatchServiceServicer_to_server(MatchService(state, access), server)
         replay_pb2_grpc.add_ReplayServiceServicer_to_server(ReplayService(state, access), server)
-        simulator_pb2_grpc.add_SimulatorServiceServicer_to_server(
-            SimulatorService(state, access), server
-        )
+        self._access, self._simulators = access, SimulatorService(state, access)
+        simulator_pb2_grpc.add_SimulatorServiceServicer_to_server(self._simulators, server)
+        self._local: grpc.aio.Server | None = None
+        state.pool.simulators.listen = self._listen_for_programs
         tournament_pb2_grpc.add_TournamentServiceServicer_to_server(
             TournamentService(state.tournaments), server
         )
@@ -76,13 +77,30 @@ class GrpcServer:
         for service in _SERVICES:
             await self._health.set(service, health_pb2.HealthCheckResponse.SERVING)
         await self._server.start()
+        self._state.pool.simulators.is_reachable = True
 
     async def stop(self) -> None:
         """Also closes the state."""
         await self._health.enter_graceful_shutdown()
         await self._state.stop_play()
         await self._server.stop(_DRAIN_SECONDS)
+        if self._local:
+            await self._local.stop(None)
         await self._state.close()
+
+    async def _listen_for_programs(self) -> str:
+        """The address for the simulators that we start. It serves nothing else, and has no TLS.
+
+        It is a server of its own, since stored matches need it before any client is let in.
+        """
+        if not self._local:
+            options = _transport(self._state.limits)
+            self._local = local = grpc.aio.server(interceptors=[self._access], options=options)
+            simulator_pb2_grpc.add_SimulatorServiceServicer_to_server(self._simulators, local)
+            health_pb2_grpc.add_HealthServicer_to_server(self._health, local)
+            self._local_address = f"127.0.0.1:{local.add_insecure_port('127.0.0.1:0')}"
+            await local.start()
+        return self._local_address
 
 
 def _transport(limits: Limits) -> list[tuple[str, int]]:

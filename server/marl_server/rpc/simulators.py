@@ -18,10 +18,12 @@ class SimulatorService(SimulatorServiceServicer):
     async def Simulate(
         self, request_iterator: AsyncIterator[pb.SimulateRequest], context: Context
     ) -> AsyncIterator[pb.SimulateResponse]:
-        if not (ticket := self._access.simulator_ticket(context)):
-            raise InputError("Simulate needs the ticket of a remote env, which `marl serve` shows")
-        ticket.has_called, requests = True, self._whole(request_iterator)
-        simulator = self._simulators.connect(ticket, await anext(requests, pb.SimulateRequest()))
+        if ticket := self._access.simulator_ticket(context):
+            ticket.has_called = True
+        first = await anext(requests := self._whole(request_iterator), pb.SimulateRequest())
+        if not ticket:
+            raise InputError("a simulator needs the ticket of its env, which `marl serve` shows")
+        simulator = self._simulators.connect(ticket, first)
         async with aclosing(simulator.commands(requests)) as commands:
             async for command in commands:
                 for part in parts.split(command):

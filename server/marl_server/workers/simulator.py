@@ -45,6 +45,7 @@ class RemoteBatchedEnv(BatchedEnv):
         if not declared.copies:
             raise InputError("a simulator must declare at least one copy")
         limits.require("copies", declared.copies, f"its {declared.copies:,} copies are")
+        limits.require("env_count", len(declared.agents), "its number of agents is")
         agents = {agent.name: agent for agent in declared.agents}
         self.possible_agents = [agent.name for agent in declared.agents]
 

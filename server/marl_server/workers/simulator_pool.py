@@ -7,13 +7,13 @@ import shlex
 import signal
 import subprocess
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from marl.description import Api, EnvDescription
 from marl.envs.adapters import ApiViolation
-from marl.envs.families import FAMILIES, family_of
+from marl.envs.families import family_of
 from marl.errors import ArenaError, InputError, LimitError, OutOfOrderError
 from marl.system.processes import Reaper, environment
 from marl.v1 import simulator_pb2 as pb
@@ -47,8 +47,10 @@ class SimulatorTicket:
 
 
 class SimulatorPool:
-    address = ""
-    """Where a program on this machine reaches the server, without TLS."""
+    listen: Callable[[], Awaitable[str]]
+    """Gives the address at which a program on this machine reaches the server."""
+    is_reachable = False
+    """Whether remote simulators can connect yet."""
 
     def __init__(self, limits: Limits, factories: Mapping[str, str]) -> None:
         self._limits, self._factories = limits, factories
@@ -56,12 +58,6 @@ class SimulatorPool:
         self._tickets = {ticket_digest(ticket.secret): ticket for ticket in self.remote.values()}
         self._connected: dict[Simulator, SimulatorTicket] = {}
         self._idle: list[Simulator] = []
-
-    @property
-    def may_start_programs(self) -> bool:
-        return any(source.startswith(COMMAND) for source in self._factories.values()) or any(
-            family.own_python for family in FAMILIES
-        )
 
     def serves(self, id: str) -> bool:
         return id in self.remote or self._command(id) is not None
@@ -179,6 +175,8 @@ class SimulatorPool:
         return found
 
     async def _wait_for_remote(self, ticket: SimulatorTicket, copies: int) -> Simulator:
+        if not self.is_reachable:
+            raise OutOfOrderError(f"the simulators of env {ticket.id!r} have yet to connect")
         deadline = time.monotonic() + self._limits.startup_seconds
         while not (simulator := self._take_idle(ticket)):
             if time.monotonic() > deadline:
@@ -196,7 +194,7 @@ class SimulatorPool:
         command, limits = self._command(config.id), self._limits
         assert command
         ticket = SimulatorTicket(config.id, dict(config.kwargs), copies)
-        variables = {"MARL_SERVER": self.address, "MARL_TICKET": ticket.secret}
+        variables = {"MARL_SERVER": await self.listen(), "MARL_TICKET": ticket.secret}
         variables |= {"MARL_COPIES": str(copies), "MARL_KWARGS": json.dumps(ticket.kwargs)}
         try:
             process = subprocess.Popen(

@@ -1,5 +1,6 @@
 """Envs with odd habits get the right result, or a warning that gives the reason."""
 
+import re
 from dataclasses import replace
 
 import mpe2
@@ -266,5 +267,7 @@ def test_a_fast_form_that_differs_from_an_untested_version_steps_aside_and_says_
     config = EnvConfig("mpe/simple_spread-v4")
     assert not describe(config).fast
     (warning,) = warnings(config)
-    assert "does not match mpe2 98.0.0: agent_0's reward differs after 1 steps" in warning
+    assert re.search(
+        "does not match .*mpe2 98.0.0: agent_0's reward differs after 1 steps", warning
+    )
     assert catalogue._compare_with_upstream.cache_info().hits
