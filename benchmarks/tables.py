@@ -188,7 +188,7 @@ def show_drawing(server: Server) -> bool:
     """Returns whether a client's draws meet the target."""
     cells, met = [], True
     for name, case in CASES.items():
-        results = drawing(server, case, spells=15, seconds=0.4)
+        results = drawing(server, case, spells=40, seconds=0.15)
         met &= next(iter(results.values())).slowdown <= MOST_SLOWDOWN
         cells += [
             (

@@ -154,7 +154,7 @@ class ReplayBuffer:
         assert self._columns.links
         ids = self._to_ids(slots)
         steps, valid = self._columns.links.around(ids, window, self.inserted - len(self))
-        columns = self._columns.read(steps.ravel() % self.capacity, np.flatnonzero(~valid))
+        columns = self._columns.read(steps.ravel() % self.capacity, ~valid.ravel())
         return ReplaySample(columns, ids, probabilities, valid)
 
     def update_priorities(self, ids: Array, values: Array) -> None:

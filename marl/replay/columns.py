@@ -6,17 +6,18 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from marl import batch
 from marl.batch import Array, codes_to_text, text_to_codes
 from marl.errors import InputError, LimitError
 from marl.replay import pools
 from marl.replay.frames import restack
 from marl.replay.pools import ObservationPool, PoolLayout, next_name
-from marl.replay.samplers import chunks
+from marl.replay.samplers import CHUNK_ROWS, chunks
 from marl.replay.sequences import PREVIOUS, Links
 from marl.replay.storage import FORMAT_VERSION, BufferSnapshot, TensorReader
 
 _PREFIX = "columns/"
-_FIELD_BYTES = 32
+_FIELD_BYTES, _SMALL_ROW_BYTES = 32, 1024
 
 
 class Packing(NamedTuple):
@@ -133,15 +134,25 @@ class Columns:
             array[start:stop] = rows[name][first : first + stop - start]
 
     def read(self, slots: Array, padding: Array | None = None) -> dict[str, Array]:
-        """Whole rows. Those at the positions in `padding` are zeros."""
+        """Whole rows. Where `padding` is true they are zeros."""
+        if not self.pools or self.row_bytes > _SMALL_ROW_BYTES or len(slots) <= CHUNK_ROWS:
+            return self._read(slots, padding)
+        # The records and entries of many small rows would take as much again as the rows.
+        columns = {name: _zeros(len(slots), like) for name, like in self._like.items()}
+        for some in chunks(len(slots)):
+            batch.put(columns, some, self._read(slots[some], batch.take(padding, some)))
+        return columns
+
+    def _read(self, slots: Array, padding: Array | None) -> dict[str, Array]:
         columns = {name: self._arrays[name].take(slots, axis=0) for name in self._others}
         if self._fields:
             records = self._records.take(slots)
             for name, field in self._fields.items():
                 columns[name] = records[field].copy()
         if padding is not None:
+            padded = np.flatnonzero(padding)
             for column in columns.values():
-                column[padding] = np.zeros((), column.dtype)
+                column[padded] = np.zeros((), column.dtype)
         for name, pool in self.pools.items():
             pool.gather(columns.pop(name), columns)
         return columns

@@ -83,18 +83,20 @@ def _interleave_words(frames: Array, entries: Array, both: Array) -> None:
     n, size = len(entries) // 2, frames.shape[-1] * frames.itemsize
     word, pixels = np.dtype(f"<u{n * size}"), frames.view(f"<u{size}")
 
-    def place(stack: Array, position: int, some: Array) -> None:
-        frame, offset = pixels.take(some, axis=0).ravel(), position * size
-        if position:
-            stack.view(np.uint8)[offset:] |= frame.astype(word).view(np.uint8)[:-offset]
-        else:
-            stack[:] = frame
+    def merge(stack: Array, words: Array, position: int) -> None:
+        stack.view(np.uint8)[position * size :] |= words.view(np.uint8)[: -position * size]
+
+    def fill(stack: Array, entries: Array) -> None:
+        stack[:] = pixels.take(entries[0], axis=0).ravel()
+        for position, some in enumerate(entries[1:], 1):
+            merge(stack, pixels.take(some, axis=0).ravel().astype(word), position)
 
     stack, next_stack = (each.view(word).ravel() for each in both)
-    for position in range(n):
-        place(stack, position, entries[position])
-    # Unless a transition spans several moves, its next stack has only one new frame.
-    if moved_by_one := np.array_equal(entries[1:n], entries[n:-1]):
-        np.right_shift(stack, 8 * size, out=next_stack)
-    for position in range(n - 1 if moved_by_one else 0, n):
-        place(next_stack, position, entries[n + position])
+    if np.array_equal(entries[1:n], entries[n:-1]):  # As it is unless a row spans several moves.
+        fill(next_stack, entries[1:n])
+        fill(stack, entries[:1])
+        merge(stack, next_stack, 1)
+        merge(next_stack, pixels.take(entries[-1], axis=0).ravel().astype(word), n - 1)
+    else:
+        fill(stack, entries[:n])
+        fill(next_stack, entries[n:])

@@ -8,12 +8,12 @@ import numpy as np
 from marl.batch import Array
 from marl.replay.storage import TensorReader
 
-_CHUNK_ROWS = 1 << 13
+CHUNK_ROWS = 1 << 13
 
 
 def chunks(count: int) -> Iterator[slice]:
     """Cuts rows into spans whose temporary arrays are small: a draw has 300 bytes of them a row."""
-    return (slice(at, min(at + _CHUNK_ROWS, count)) for at in range(0, count, _CHUNK_ROWS))
+    return (slice(at, min(at + CHUNK_ROWS, count)) for at in range(0, count, CHUNK_ROWS))
 
 
 class Sampler(Protocol):

@@ -240,9 +240,9 @@ def test_cutting_work_into_chunks_changes_no_draw(monkeypatch):
         table.update_priorities(ids, np.linspace(0, 9, 5000))
         return tuple(draw(ReplayBuffer.from_bytes(table.to_bytes()), 3000))
 
-    monkeypatch.setattr(samplers, "_CHUNK_ROWS", 10**9)
+    monkeypatch.setattr(samplers, "CHUNK_ROWS", 10**9)
     whole = drawn()
-    monkeypatch.setattr(samplers, "_CHUNK_ROWS", 700)
+    monkeypatch.setattr(samplers, "CHUNK_ROWS", 700)
     assert_same(drawn(), whole)
 
 

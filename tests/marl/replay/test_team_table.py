@@ -14,6 +14,8 @@ from marl.replay import storage
 from marl.replay.adder import NStepFolder, TableLayout, TransitionAdder, join_columns, no_rows
 from marl.replay.buffer import ReplayBuffer
 from marl.replay.preprocessing import ImagePreprocessor
+from marl.replay.samplers import CHUNK_ROWS
+from marl.replay.sequences import Window
 from marl.replay.transitions import TransitionAssembler, empty, to_columns
 
 VECTOR, SCREEN = Box(0, 255, (3,)), Box(0, 255, (16, 17), np.uint8)
@@ -246,6 +248,16 @@ def test_a_row_takes_little_more_than_one_frame_in_memory_and_in_its_file():
     assert table.inserted > 2500 and table.row_bytes > 8 * frame
     assert table.full_bytes < 1000 * (1.1 * frame + others)
     assert len(table.to_bytes()) < 1.05 * table.full_bytes
+
+
+@pytest.mark.parametrize("window", [None, Window(1, 2)])
+def test_a_draw_is_the_same_in_chunks(monkeypatch, window):
+    layout = TableLayout(view=View(frames=2), sequence_length=2)
+    *_, (table, _) = filled(layout, [replace(PLAYER, observation_space=VECTOR)], 2, 20, 20)
+    chunked = table.sample(CHUNK_ROWS + 5, np.random.default_rng(0), window)
+    monkeypatch.setattr("marl.replay.columns.CHUNK_ROWS", 10**6)
+    whole = table.sample(len(chunked.ids), np.random.default_rng(0), window)
+    assert_same_columns(chunked.columns, whole.columns)
 
 
 def test_short_episodes_are_counted_and_what_cannot_be_is_refused_with_no_row_lost():

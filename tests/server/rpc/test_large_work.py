@@ -90,7 +90,7 @@ def test_a_large_batch_is_the_one_that_the_buffer_itself_draws(client):
     batch = table.sample(200_000, seed=4)
     table.delete()
     expected = own.sample(200_000, np.random.default_rng(4))
-    assert_same((dict(batch), batch.ids, batch.probabilities), tuple(expected))
+    assert_same((dict(batch), batch.ids, batch.probabilities), expected[:3])
 
 
 def test_ids_and_probabilities_count_towards_a_batch(client):
