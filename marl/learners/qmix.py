@@ -88,9 +88,8 @@ class QMIX(TeamLearner[QMIXSettings]):
             then = [seat for q in team.seats for seat in q.next_features * q.discount[..., None]]
             return torch.cat(now, dim=2), torch.cat(then, dim=2)
         # The burn-in is only for the seats' memories.
-        rows = lesson.transitions[
-            after_burn_in(valid_steps(lesson), self.settings.lessons().burn_in)
-        ]
+        learnt = after_burn_in(valid_steps(lesson), self.settings.lessons().burn_in)
+        rows = lesson.transitions[learnt]
         discount = team.discount.flatten().numpy(force=True)
         rows = replace(
             rows, observation=rows.state, next_observation=rows.next_state, discount=discount

@@ -87,6 +87,7 @@ def test_over_32_seats_share_a_learner_for_each_role_and_side_with_a_warning(env
     red, blue = lineup.from_algo("ppo", many, list(many.seats))
     assert (red.seats, blue.seats) == many.sides
     assert red.warning == blue.warning
+    assert red.label == "ppo in red_0, red_1, red_2 and 14 more"
     assert "34 seats are too many for a process each" in red.warning
 
 

@@ -19,6 +19,7 @@ from marl.learners.common import devices
 from marl.learners.settings.base import Settings
 from marl.system import references
 from marl_arena.agents.names import AgentName, frozen, parse
+from marl_arena.console import listed
 from marl_arena.runs.checkpoint import Checkpoint, SavedAgent
 from marl_arena.runs.run import Run
 
@@ -65,7 +66,7 @@ class AgentSpec:
 
     @property
     def label(self) -> str:
-        return f"{self.agent.text} in {', '.join(self.seats)}"
+        return f"{self.agent.text} in {listed(self.seats)}"
 
 
 def from_flags(env: EnvDescription, seat: Agents, group: Agents) -> list[AgentSpec]:
