@@ -135,7 +135,7 @@ class VDNSettings(DQNSettings):
     agent_id: bool = Field(True, description="Tell the networks their seat, one-hot.")
     rate: float = Field(0.05, gt=0, description="Lessons per step in which all the seats act.")
     lr: LearningRate = 1e-3
-    gamma: Gamma = 0.99
+    gamma: Gamma = 0.95
     n_step: int = Field(1, ge=1, le=100, description="Moves whose rewards a target adds up.")
     tau: float = Field(0.02, gt=0, le=1, description="Polyak averaging rate of the targets.")
     max_grad_norm: float | None = Field(
