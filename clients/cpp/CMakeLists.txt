@@ -10,8 +10,8 @@ pkg_check_modules(GRPC REQUIRED IMPORTED_TARGET grpc++)
 cmake_path(SET root NORMALIZE ${CMAKE_CURRENT_SOURCE_DIR}/../..)
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
-# A player needs only these messages, and calls Play by name, so no service is generated.
-set(protos tensor space env play)
+# Only these messages are needed. Play and Simulate are called by name, so no service is generated.
+set(protos tensor space env play simulator)
 list(TRANSFORM protos REPLACE ".+" "${root}/proto/marl/v1/\\0.proto" OUTPUT_VARIABLE proto_files)
 list(TRANSFORM protos REPLACE ".+" "${generated}/marl/v1/\\0.pb.cc" OUTPUT_VARIABLE proto_sources)
 list(TRANSFORM protos REPLACE ".+" "${generated}/marl/v1/\\0.pb.h" OUTPUT_VARIABLE proto_headers)
@@ -35,10 +35,10 @@ add_library(marl_client
   src/channel.cc
   src/grpc_stream.cc
   src/options.cc
-  src/parts.cc
   src/play.cc
   src/random_agent.cc
   src/rows.cc
+  src/simulator.cc
   src/tensor.cc
   src/text.cc)
 add_library(marl::client ALIAS marl_client)
@@ -50,7 +50,7 @@ if(NOT CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
   return()
 endif()
 
-foreach(name random_agent lowest connect_four)
+foreach(name random_agent lowest connect_four simulator)
   add_executable(${name} examples/${name}.cc)
   target_link_libraries(${name} PRIVATE marl::client)
   target_precompile_headers(${name} REUSE_FROM marl_messages)
@@ -63,7 +63,7 @@ target_compile_options(connect_four_search PRIVATE -O2)
 target_link_libraries(connect_four PRIVATE connect_four_search)
 
 enable_testing()
-foreach(name golden play search)
+foreach(name golden play search simulator)
   add_executable(${name}_test tests/${name}_test.cc)
   target_include_directories(${name}_test PRIVATE src examples)
   target_link_libraries(${name}_test PRIVATE marl::client connect_four_search)

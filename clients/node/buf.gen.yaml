@@ -2,7 +2,7 @@ version: v2
 clean: true
 inputs:
   - directory: ../../proto
-    paths: [../../proto/marl/v1/play.proto]
+    paths: [../../proto/marl/v1/play.proto, ../../proto/marl/v1/simulator.proto]
 plugins:
   - local: protoc-gen-es
     out: src/gen

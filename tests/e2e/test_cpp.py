@@ -2,7 +2,9 @@
 
 import pytest
 
+import marl_arena
 from tests.e2e.any_client import AnyClient
+from tests.e2e.any_simulator import AnySimulator
 from tests.e2e.commands import ROOT, built, run
 
 BUILD = ROOT / "clients/cpp/build"
@@ -30,3 +32,17 @@ class TestTheClient(AnyClient):
     @pytest.fixture
     def command(self):
         return built(BUILD / "random_agent")
+
+
+class TestTheSimulator(AnySimulator):
+    @pytest.fixture
+    def command(self):
+        return built(BUILD / "simulator")
+
+    def test_ppo_learns_it(self, command, tmp_path):
+        """An episode costs each agent its length, which is at most 21."""
+        env = f"cmd:{command}"
+        chance = marl_arena.evaluate(env, group={"*": "random"})
+        trained = marl_arena.train(env, group={"*": "ppo"}, steps=8000, seed=0, out=tmp_path / "r")
+        assert chance.returns["red"].high < -12
+        assert trained.evaluation.returns["red"].low > -5

@@ -2,10 +2,13 @@
 
 import json
 import shlex
+from statistics import mean
 
 import pytest
 
+import marl_arena
 from tests.e2e.any_client import AnyClient
+from tests.e2e.any_simulator import AnySimulator
 from tests.e2e.commands import ROOT, built
 
 EXAMPLES = ROOT / "clients/node/dist/examples"
@@ -51,3 +54,22 @@ class TestTheClient(AnyClient):
         values = dict(json.loads(weights.read_text())["values"])
         assert trained["voided"] > 0
         assert [values[f'"{count}"'] for count in "012"] == [[1.5, 2.5, 3.5], [1, 2, 3], [0, 1, 2]]
+
+
+class TestTheSimulator(AnySimulator):
+    @pytest.fixture
+    def command(self):
+        return f"node {built(EXAMPLES / 'simulator.js')}"
+
+    def test_random_play_has_the_statistics_that_the_rules_imply(self, command):
+        """With `stones=4` the heap begins with 2, 3 or 4. The bounds are four standard errors."""
+        value, length = {0: -1}, {0: 0}  # By heap, for the player to move.
+        for heap in range(1, 5):
+            left = range(max(heap - 3, 0), heap)
+            value[heap] = -mean(value[rest] for rest in left)
+            length[heap] = 1 + mean(length[rest] for rest in left)
+        options = {"kw": {"stones": 4}, "episodes": 6400, "copies": 256}
+        played = marl_arena.evaluate(f"cmd:{command}", group={"*": "random"}, **options)
+        first, second = (played.returns[seat].mean for seat in ("first", "second"))
+        assert first == -second == pytest.approx(mean(value[h] for h in (2, 3, 4)), abs=0.05)
+        assert played.steps / 6400 == pytest.approx(mean(length[h] for h in (2, 3, 4)), abs=0.04)

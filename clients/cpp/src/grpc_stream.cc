@@ -6,6 +6,7 @@
 
 #include "channel.h"
 #include "parts.h"
+#include "simulation.h"
 #include "stream.h"
 
 namespace marl {
@@ -13,7 +14,8 @@ namespace {
 
 using Deadline = std::chrono::system_clock::time_point;
 
-constexpr char kMethod[] = "/marl.v1.MatchService/Play";
+constexpr char kPlay[] = "/marl.v1.MatchService/Play";
+constexpr char kSimulate[] = "/marl.v1.SimulatorService/Simulate";
 constexpr std::chrono::seconds kClosingTime(5);
 
 // Whether a proxy has cut the stream, which gRPC reports as it does a fault in the server.
@@ -26,12 +28,17 @@ bool is_cut(const grpc::Status& status) {
 }
 
 // gRPC's generic stub is asynchronous, so each operation is started and then awaited.
-class GrpcStream : public Stream {
+template <class Request, class Response>
+class GrpcStream : public BasicStream<Request, Response> {
  public:
-  GrpcStream(const Channels& channels, const std::string& secret)
+  GrpcStream(const Channels& channels, const char* method, const std::string& secret)
       : channels_(channels), stub_(channels.open()) {
+    // gRPC aborts the process on any other character in metadata.
+    if (!std::ranges::all_of(secret, [](char letter) { return letter >= ' ' && letter <= '~'; })) {
+      throw Error("the ticket or token is not printable ASCII: does it end in a line break?");
+    }
     if (!secret.empty()) context_.AddMetadata("authorization", "Bearer " + secret);
-    call_ = stub_.PrepareCall(&context_, kMethod, &queue_);
+    call_ = stub_.PrepareCall(&context_, method, &queue_);
     call_->StartCall(this);
     connected_ = writable_ = await();
   }
@@ -42,22 +49,22 @@ class GrpcStream : public Stream {
     await();
   }
 
-  void send(const v1::PlayRequest& request) override {
-    for (const v1::PlayRequest& piece : split(request)) {
+  void send(const Request& request) override {
+    for (const Request& piece : split(request)) {
       if (!writable_) return;
       call_->Write(piece, this);
       writable_ = await();
     }
   }
 
-  v1::PlayResponse receive() override {
+  Response receive() override {
     while (auto piece = read()) {
       if (auto whole = assembler_.add(std::move(*piece))) return std::move(*whole);
     }
     const grpc::Status status = finish();
     switch (is_cut(status) ? grpc::UNAVAILABLE : status.error_code()) {
       case grpc::OK:
-        throw Dropped(channels_.server() + " closed the stream");
+        throw Closed(channels_.server() + " closed the stream");
       case grpc::UNAVAILABLE:
       case grpc::CANCELLED:
         if (!connected_) throw Dropped(channels_.why_unreachable(status.error_message()));
@@ -83,8 +90,8 @@ class GrpcStream : public Stream {
     return ok;
   }
 
-  std::optional<v1::PlayResponse> read() {
-    v1::PlayResponse piece;
+  std::optional<Response> read() {
+    Response piece;
     call_->Read(&piece, this);
     return await() ? std::optional(std::move(piece)) : std::nullopt;
   }
@@ -110,10 +117,10 @@ class GrpcStream : public Stream {
   }
 
   Channels channels_;
-  grpc::TemplatedGenericStub<v1::PlayRequest, v1::PlayResponse> stub_;
+  grpc::TemplatedGenericStub<Request, Response> stub_;
   grpc::CompletionQueue queue_;
   grpc::ClientContext context_;
-  std::unique_ptr<grpc::ClientAsyncReaderWriter<v1::PlayRequest, v1::PlayResponse>> call_;
+  std::unique_ptr<grpc::ClientAsyncReaderWriter<Request, Response>> call_;
   Assembler assembler_;
   Deadline deadline_ = Deadline::max();
   bool connected_ = false;
@@ -125,12 +132,13 @@ class GrpcStream : public Stream {
 
 OpenStream grpc_streams(const Options& options) {
   return [channels = Channels(options)](const std::string& secret) {
-    // gRPC aborts the process on any other character in metadata.
-    if (!std::ranges::all_of(secret, [](char letter) { return letter >= ' ' && letter <= '~'; })) {
-      throw Error("the ticket or token is not printable ASCII: does it end in a line break?");
-    }
-    return std::make_unique<GrpcStream>(channels, secret);
+    return std::make_unique<GrpcStream<v1::PlayRequest, v1::PlayResponse>>(channels, kPlay, secret);
   };
+}
+
+std::unique_ptr<SimulateStream> open_simulate_stream(const Options& options) {
+  return std::make_unique<GrpcStream<v1::SimulateRequest, v1::SimulateResponse>>(
+      Channels(options), kSimulate, options.ticket);
 }
 
 }  // namespace marl

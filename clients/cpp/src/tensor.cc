@@ -31,6 +31,20 @@ Tensor::Tensor(v1::Dtype dtype, Shape shape, std::string bytes)
 Tensor::Tensor(const v1::Tensor& message)
     : Tensor(message.dtype(), {message.shape().begin(), message.shape().end()}, message.data()) {}
 
+Tensor Tensor::stack(std::span<const Tensor> rows) {
+  if (rows.empty()) throw Error("there are no rows to stack");
+  std::string bytes;
+  for (const Tensor& row : rows) {
+    if (row.dtype_ != rows[0].dtype_ || row.shape_ != rows[0].shape_) {
+      throw Error("the rows of a tensor differ in dtype or shape");
+    }
+    bytes += row.bytes_;
+  }
+  Shape shape = rows[0].shape_;
+  shape.insert(shape.begin(), rows.size());
+  return {rows[0].dtype_, std::move(shape), std::move(bytes)};
+}
+
 Tensor Tensor::operator[](size_t row) const {
   const std::string_view bytes = row_bytes(row);
   return {dtype_, Shape(shape_.begin() + 1, shape_.end()), std::string(bytes)};

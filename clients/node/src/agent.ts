@@ -5,7 +5,7 @@ import type { LessonRequestSchema } from "./gen/marl/v1/play_pb.js";
 import type { Space, Value } from "./space.js";
 import type { Tensor } from "./tensor.js";
 
-type Awaitable<T> = T | Promise<T>;
+export type Awaitable<T> = T | Promise<T>;
 
 /** Plays one player's seats for one match. Only `act` is needed. */
 export interface Agent {

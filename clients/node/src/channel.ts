@@ -7,6 +7,8 @@ import { checkServerIdentity, createSecureContext } from "node:tls";
 import * as grpc from "@grpc/grpc-js";
 import { ArenaError } from "./errors.js";
 
+export const DEFAULT_SERVER = "127.0.0.1:50051";
+
 const KEEPALIVE_MS = 10_000;
 const KEEPALIVE_TIMEOUT_MS = 20_000;
 const LOOPBACK = /^(localhost|127(\.\d+){3}|\[::1\])(:\d+)?$/i;

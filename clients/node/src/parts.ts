@@ -1,15 +1,14 @@
 /** Messages over 1 MiB travel in parts, since gRPC refuses large ones. */
 
-import { create, fromBinary, type MessageInitShape, toBinary } from "@bufbuild/protobuf";
-import { PlayRequestSchema, type PlayResponse, PlayResponseSchema } from "./gen/marl/v1/play_pb.js";
+import type { Method, Part } from "./methods.js";
 
 const PART_BYTES = 1 << 20;
 
-export type Request = NonNullable<MessageInitShape<typeof PlayRequestSchema>["message"]>;
-export type Response = PlayResponse["message"];
-
 /** The serialised messages that carry a request. */
-export function* split(request: Request): Generator<Uint8Array> {
+export function* split<Sent>(
+  { serialise }: Method<Sent, unknown>,
+  request: Sent,
+): Generator<Uint8Array> {
   const whole = serialise(request);
   if (whole.length <= PART_BYTES) return yield whole;
   for (let from = 0; from < whole.length; from += PART_BYTES) {
@@ -20,13 +19,14 @@ export function* split(request: Request): Generator<Uint8Array> {
 }
 
 /** The whole responses in one stream's serialised messages. */
-export async function* join(
+export async function* join<Received>(
+  { parse }: Method<never, Received>,
   messages: AsyncIterable<Uint8Array> | Iterable<Uint8Array>,
-): AsyncGenerator<Response> {
+): AsyncGenerator<Received> {
   const parts: Uint8Array[] = [];
   for await (const bytes of messages) {
     const response = parse(bytes);
-    if (response.case !== "part") {
+    if (!isPart(response)) {
       yield response;
       continue;
     }
@@ -35,10 +35,6 @@ export async function* join(
   }
 }
 
-function serialise(message: Request): Uint8Array {
-  return toBinary(PlayRequestSchema, create(PlayRequestSchema, { message }));
-}
-
-function parse(bytes: Uint8Array): Response {
-  return fromBinary(PlayResponseSchema, bytes).message;
+function isPart(response: unknown): response is Part {
+  return (response as Part).case === "part";
 }

@@ -2,11 +2,11 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 import type { CreateAgent, Ending } from "./agent.js";
-import { Channels } from "./channel.js";
+import { Channels, DEFAULT_SERVER } from "./channel.js";
 import { ArenaError, WrongAction } from "./errors.js";
 import type { Start } from "./gen/marl/v1/play_pb.js";
 import { decodeEnd } from "./messages.js";
-import type { Request, Response } from "./parts.js";
+import { PLAY, type Request, type Response } from "./methods.js";
 import { Player } from "./player.js";
 import { Dropped, Stream, Unrecognised } from "./stream.js";
 
@@ -39,7 +39,7 @@ export interface PlayOptions {
 export async function play(createAgent: CreateAgent, options: PlayOptions = {}): Promise<Ending> {
   const { env } = process;
   const { match, seats, signal, ticket = env.MARL_TICKET, token = env.MARL_TOKEN } = options;
-  const server = options.server || env.MARL_SERVER || "127.0.0.1:50051";
+  const server = options.server || env.MARL_SERVER || DEFAULT_SERVER;
   if (!match && !ticket) throw new ArenaError("no seats to take: set MARL_TICKET, or name a match");
   if (!match && seats?.length) throw new ArenaError("seats need a match: a ticket names its own");
 
@@ -70,7 +70,7 @@ class Session {
       this.signal?.throwIfAborted();
       const ticket = this.#ticket;
       try {
-        const stream = new Stream(this.channels, ticket ?? secret);
+        const stream = new Stream(PLAY, this.channels, ticket ?? secret);
         const value = ticket ? {} : (join ?? {});
         return await this.#run(stream, { case: "join", value });
       } catch (error) {
@@ -98,7 +98,7 @@ class Session {
     await sleep(pause);
   }
 
-  async #run(stream: Stream, join: Request): Promise<Ending> {
+  async #run(stream: Stream<Request, Response>, join: Request): Promise<Ending> {
     // With a cable out or a frozen server, connecting would hang.
     const left = this.#outage ? this.#outage.deadline - performance.now() : 1000 * PATIENCE_SECONDS;
     const timer = setTimeout(() => stream.timeOut(), Math.min(left, LONGEST_TIMER_MS));
@@ -129,7 +129,7 @@ class Session {
     }
   }
 
-  async #answer(response: Response, stream: Stream): Promise<void> {
+  async #answer(response: Response, stream: Stream<Request, Response>): Promise<void> {
     switch (response.case) {
       case "start":
         this.#ticket = response.value.ticket;

@@ -5,7 +5,7 @@ import type { Agent, CreateAgent, Lesson, Report, Setup } from "./agent.js";
 import { ArenaError } from "./errors.js";
 import type * as pb from "./gen/marl/v1/play_pb.js";
 import { decodeLessons, decodeRows, decodeStart, encodeActions, mapValues } from "./messages.js";
-import type { Request } from "./parts.js";
+import type { Request } from "./methods.js";
 import { decodeTensor, encodeTensor, type Tensor, tensor } from "./tensor.js";
 
 export class Player {

@@ -1,5 +1,6 @@
 /** Gymnasium's spaces, and their values to and from one tensor per leaf. */
 
+import type { MessageInitShape } from "@bufbuild/protobuf";
 import { ArenaError } from "./errors.js";
 import type * as pb from "./gen/marl/v1/space_pb.js";
 import {
@@ -7,6 +8,8 @@ import {
   decodeDtype,
   decodeTensor,
   type Elements,
+  encodeDtype,
+  encodeTensor,
   row,
   type Scalar,
   size,
@@ -33,6 +36,46 @@ export type Space =
  * and a Tuple's an array. The others are flat typed arrays; in an action, plain arrays will do.
  */
 export type Value = Scalar | string | Elements | Value[] | { [key: string]: Value };
+
+/** Of float32, with the same bounds everywhere. */
+export function box(low: number, high: number, shape: number[]): Space {
+  const bound = (value: number) => new Float32Array(size(shape)).fill(value);
+  return { kind: "box", dtype: "float32", shape, low: bound(low), high: bound(high) };
+}
+
+/** The integers from 0 to `n` − 1. */
+export function discrete(n: number): Space {
+  return { kind: "discrete", dtype: "int64", shape: [], n, start: 0 };
+}
+
+export function encodeSpace(space: Space): MessageInitShape<typeof pb.SpaceSchema> {
+  const array = ({ dtype, shape }: LeafSpace, data: Elements) =>
+    encodeTensor({ dtype, shape, data });
+  switch (space.kind) {
+    case "box": {
+      const [low, high] = [array(space, space.low), array(space, space.high)];
+      return { kind: { case: "box", value: { shape: space.shape, low, high } } };
+    }
+    case "discrete": {
+      const [n, start] = [space.n, space.start].map(BigInt);
+      return { kind: { case: "discrete", value: { n, start, dtype: encodeDtype(space.dtype) } } };
+    }
+    case "multiDiscrete": {
+      const [nvec, start] = [array(space, space.nvec), array(space, space.start)];
+      return { kind: { case: "multiDiscrete", value: { nvec, start } } };
+    }
+    case "multiBinary":
+      return { kind: { case: "multiBinary", value: space } };
+    case "text":
+      return { kind: { case: "text", value: space } };
+    case "dict": {
+      const value = { keys: space.keys, spaces: space.spaces.map(encodeSpace) };
+      return { kind: { case: "dict", value } };
+    }
+    case "tuple":
+      return { kind: { case: "tuple", value: { spaces: space.spaces.map(encodeSpace) } } };
+  }
+}
 
 export function decodeSpace(message: pb.Space | undefined): Space {
   const kind = message?.kind;

@@ -1,9 +1,10 @@
-/** One `Play` call, on a connection of its own. */
+/** One call of `Play` or `Simulate`, on a connection of its own. */
 
 import * as grpc from "@grpc/grpc-js";
 import type { Channels } from "./channel.js";
 import { ArenaError } from "./errors.js";
-import { join, type Request, type Response, split } from "./parts.js";
+import type { Method } from "./methods.js";
+import { join, split } from "./parts.js";
 
 const CLOSE_MS = 5_000;
 
@@ -24,7 +25,7 @@ export class Unrecognised extends ArenaError {
   override name = "Unrecognised";
 }
 
-export class Stream {
+export class Stream<Request, Response> {
   readonly #client: grpc.Client;
   readonly #call: grpc.ClientDuplexStream<Uint8Array, Uint8Array>;
   readonly #status: Promise<grpc.StatusObject>;
@@ -33,6 +34,7 @@ export class Stream {
   #written = () => {};
 
   constructor(
+    private readonly method: Method<Request, Response>,
     private readonly channels: Channels,
     secret?: string,
   ) {
@@ -44,7 +46,7 @@ export class Stream {
     if (secret) metadata.set("authorization", `Bearer ${secret}`);
     this.#client = channels.open();
     this.#call = this.#client.makeBidiStreamRequest(
-      "/marl.v1.MatchService/Play",
+      method.path,
       (bytes: Uint8Array) => Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length),
       (bytes): Uint8Array => bytes,
       metadata,
@@ -62,7 +64,7 @@ export class Stream {
   /** The server's messages. After them it throws, if the call's status is an error. */
   async *responses(): AsyncGenerator<Response> {
     try {
-      yield* join(this.#call.iterator({ destroyOnReturn: false }));
+      yield* join(this.method, this.#call.iterator({ destroyOnReturn: false }));
     } catch (error) {
       if (!this.#over) throw error;
     }
@@ -80,7 +82,7 @@ export class Stream {
    * busy. It never rejects: `responses` reports a failure, after any End that came before it.
    */
   async send(request: Request): Promise<void> {
-    for (const bytes of split(request)) {
+    for (const bytes of split(this.method, request)) {
       if (this.#over || this.#call.writableEnded) return;
       await new Promise<void>((resolve) => {
         this.#written = resolve;
@@ -103,6 +105,10 @@ export class Stream {
   /** Calls back when the server takes the call, which can be long before its first message. */
   onAccepted(listener: () => void): void {
     this.#call.once("metadata", listener);
+  }
+
+  onEnded(listener: () => void): void {
+    this.#status.then(listener);
   }
 
   timeOut(): void {

@@ -89,11 +89,14 @@ export function decodeTensor(message: pb.Tensor | undefined): Tensor {
 }
 
 /** float16 goes as the float32 that holds it here, which the server casts. */
+export function encodeDtype(dtype: Dtype): pb.Dtype {
+  return pb.Dtype[dtype === "float16" ? "FLOAT32" : (dtype.toUpperCase() as Uppercase<Dtype>)];
+}
+
 export function encodeTensor({ dtype, shape, data }: Tensor): pb.Tensor {
-  const name = dtype === "float16" ? "FLOAT32" : (dtype.toUpperCase() as Uppercase<Dtype>);
   // A copy, so that an Act which is sent again is the same whatever the agent has overwritten.
   const bytes = new Uint8Array(data.buffer, data.byteOffset, data.byteLength).slice();
-  return create(pb.TensorSchema, { dtype: pb.Dtype[name], shape, data: bytes });
+  return create(pb.TensorSchema, { dtype: encodeDtype(dtype), shape, data: bytes });
 }
 
 /** IEEE 754 binary16: a sign, five bits of exponent and ten of fraction. */

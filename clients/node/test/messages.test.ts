@@ -4,6 +4,7 @@ import { fromBinary } from "@bufbuild/protobuf";
 import { PlayRequestSchema } from "../src/gen/marl/v1/play_pb.js";
 import { Random, type Space, tensor, WrongAction } from "../src/index.js";
 import { decodeLessons, decodeRows, decodeStart, encodeActions } from "../src/messages.js";
+import { PLAY } from "../src/methods.js";
 import { join } from "../src/parts.js";
 import { toLeaves } from "../src/space.js";
 import { decodeTensor } from "../src/tensor.js";
@@ -96,7 +97,8 @@ test("lessons are cut into batches of transitions", () => {
 
 test("parts are joined into their message", async () => {
   const whole = [];
-  for await (const { value } of join([0, 1, 2].map((part) => bytes(`turn.part${part}.binpb`)))) {
+  const parts = [0, 1, 2].map((part) => bytes(`turn.part${part}.binpb`));
+  for await (const { value } of join(PLAY, parts)) {
     whole.push(value);
   }
   assert.deepEqual(whole, [turn]);

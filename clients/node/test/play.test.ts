@@ -9,6 +9,7 @@ import * as pb from "../src/gen/marl/v1/play_pb.js";
 import { type Agent, type CreateAgent, play, Random } from "../src/index.js";
 import { decodeLessons, decodeRows, decodeStart } from "../src/messages.js";
 import { start, turn } from "./golden.js";
+import { listening } from "./server.js";
 
 type Response = MessageInitShape<typeof pb.PlayResponseSchema>["message"];
 type Request = pb.PlayRequest["message"];
@@ -30,7 +31,6 @@ async function against(
 ) {
   const heard: Request[] = [];
   const secrets: unknown[] = [];
-  const server = new grpc.Server();
   const handle = (call: grpc.ServerDuplexStream<Request, Response>) => {
     const script = scripts.shift() ?? [grpc.status.UNAVAILABLE];
     const parts: Uint8Array[] = [];
@@ -47,12 +47,8 @@ async function against(
       else for (const response of next) call.write(response);
     });
   };
-  server.register("/marl.v1.MatchService/Play", handle, serialise, parse, "bidi");
-  t.after(() => server.forceShutdown());
-  const port = await new Promise((resolve) => {
-    server.bindAsync("127.0.0.1:0", grpc.ServerCredentials.createInsecure(), (_, n) => resolve(n));
-  });
-  const ending = play(createAgent, { server: `127.0.0.1:${port}`, match: "m", token });
+  const server = await listening(t, "/marl.v1.MatchService/Play", serialise, parse, handle);
+  const ending = play(createAgent, { server, match: "m", token });
   const all = (kind: string) => heard.filter((r) => r.case === kind).map((r) => r.value);
   return { ending, secrets, all };
 }

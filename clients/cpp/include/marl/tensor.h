@@ -74,6 +74,9 @@ class Tensor {
   explicit Tensor(const std::vector<T>& values)
       : Tensor({static_cast<uint32_t>(values.size())}, values) {}
 
+  // These as the rows of one tensor. They must be alike in dtype and shape.
+  static Tensor stack(std::span<const Tensor> rows);
+
   v1::Dtype dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }
   std::string_view bytes() const { return bytes_; }
