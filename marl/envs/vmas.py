@@ -1,6 +1,7 @@
 """VMAS: Bettini et al., "A vectorized multi-agent simulator for collective robot learning"."""
 
 import io
+import random
 import warnings
 from collections.abc import Mapping
 from contextlib import redirect_stderr
@@ -8,10 +9,15 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from marl import batch, spaces
 from marl.batch import Array, Batch
 from marl.description import Api
 from marl.envs.batched import BatchedEnv, TimeStep
+
+_FEW = 32
+"""Resetting one copy costs as much as resetting all, so only so few are always reset one by one."""
 
 
 def names() -> dict[str, Api]:
@@ -25,7 +31,7 @@ def names() -> dict[str, Api]:
 class VmasEnv(BatchedEnv):
     """Takes the arguments of `vmas.make_env`, such as `device` and `n_agents`.
 
-    Each episode begins from its own seed, but a scenario's noise is drawn for all copies at once.
+    A copy that is reset alone begins from its own seed, but noise is drawn for all at once.
     """
 
     weak_seeds = True
@@ -39,6 +45,8 @@ class VmasEnv(BatchedEnv):
         render_mode: str | None = None,
         **kwargs: Any,
     ) -> None:
+        import torch
+
         with redirect_stderr(io.StringIO()):  # It imports gym, which prints a notice.
             import vmas
         with warnings.catch_warnings():
@@ -52,6 +60,8 @@ class VmasEnv(BatchedEnv):
                 wrapper=None,
                 **kwargs,
             )
+        on_cpu = env.device.type == "cpu"  # Seeding every device takes longer than a reset.
+        self._seed_torch = torch.default_generator.manual_seed if on_cpu else torch.manual_seed
         self.num_envs, self.has_time_limit = num_envs, max_steps is not None
         self.possible_agents = agents = [agent.name for agent in env.agents]
         self.observation_spaces = {a: spaces.convert(env.observation_space[a]) for a in agents}
@@ -60,10 +70,19 @@ class VmasEnv(BatchedEnv):
         self.metadata = {"sides": [rivals, [a for a in agents if a not in rivals]]}
 
     def reset(self, copies: Array, seeds: Array) -> TimeStep:
+        env = self._env
+        if len(copies) == self.num_envs:
+            observations = env.reset(int(seeds[0]))  # This also seeds the noise of its steps.
+            if self.num_envs > _FEW:
+                return TimeStep(_numpy(observations))
+        # As `seed` and `reset_at` do, but they swap three generators' states twice for each copy.
         for copy, seed in zip(copies.tolist(), seeds.tolist(), strict=True):
-            self._env.seed(seed)
-            self._env.reset_at(copy, return_observations=False)
-        (observations,) = self._env.get_from_scenario(True, False, False, False)
+            self._seed_torch(seed)
+            np.random.seed(seed)
+            random.seed(seed)
+            env.scenario.env_reset_world_at(copy)
+        env.steps[copies] = 0
+        (observations,) = env.get_from_scenario(True, False, False, False)
         return TimeStep(batch.take(_numpy(observations), copies))
 
     def step(self, actions: Mapping[str, Batch]) -> TimeStep:

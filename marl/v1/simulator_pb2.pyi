@@ -32,7 +32,8 @@ class SimulateRequest(google.protobuf.message.Message):
     PART_FIELD_NUMBER: builtins.int
     failure: builtins.str
     """In place of any of those: what has gone wrong, for a person to read. The episodes in all its
-    copies are void, and the next command resets them all.
+    copies are void, and the next command resets them all. In place of the declaration, it ends
+    the stream.
     """
     @property
     def declaration(self) -> global___Declaration: ...
@@ -98,7 +99,7 @@ class SimulateResponse(google.protobuf.message.Message):
     @typing.final
     class Actions(google.protobuf.message.Message):
         """One agent's actions: a tensor for each leaf of its action space, with a row for each copy that
-        is stepped. They are within the space and legal. Ignore those where the agent was not to act.
+        is stepped. They are within the space, and legal where the agent was to act. Ignore the rest.
         """
 
         DESCRIPTOR: google.protobuf.descriptor.Descriptor
@@ -251,7 +252,7 @@ class Declaration(google.protobuf.message.Message):
     def agents(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Declaration.Agent]: ...
     @property
     def sides(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[marl.v1.env_pb2.SeatNames]:
-        """The agents that win together, each on one side. Without them, each agent is a side."""
+        """The agents that win together, each on one side. Without them the sides are unknown."""
 
     @property
     def state_space(self) -> marl.v1.space_pb2.Space:
@@ -280,7 +281,7 @@ global___Declaration = Declaration
 @typing.final
 class TimeStep(google.protobuf.message.Message):
     """What the copies show after a reset or a step. Every tensor has a row for each copy that the
-    command named, and may be of any dtype that holds its values.
+    command named, and may be of any dtype that holds its values. An absent ending is all false.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
@@ -322,7 +323,9 @@ class TimeStep(google.protobuf.message.Message):
 
         @property
         def reward(self) -> marl.v1.tensor_pb2.Tensor:
-            """[rows], and finite. Needed after a step. Once its episode has ended, an agent earns only 0."""
+            """[rows], and finite: what this step paid it, whoever acted. Needed after a step. Once its
+            episode has ended, an agent earns only 0.
+            """
 
         @property
         def mask(self) -> marl.v1.tensor_pb2.Tensor:
@@ -342,7 +345,7 @@ class TimeStep(google.protobuf.message.Message):
         def truncated(self) -> marl.v1.tensor_pb2.Tensor: ...
         @property
         def info(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, marl.v1.tensor_pb2.Tensor]:
-            """Anything else. An episode's last numbers are logged."""
+            """Anything else. Those of the shape [rows] are logged when an episode ends, unless NaN."""
 
         def __init__(
             self,

@@ -47,14 +47,17 @@ class SimulatorServiceServicer(object):
     """
 
     def Simulate(self, request_iterator, context):
-        """Serves the env that the call's ticket belongs to. That ticket opens nothing else.
+        """Serves the env whose ticket is in the metadata, as `authorization: Bearer TICKET`. That ticket
+        opens nothing else.
 
         A program that the server starts finds the address in MARL_SERVER and the ticket in MARL_TICKET.
         MARL_COPIES has the number of copies that are wanted, and MARL_KWARGS the env's arguments, as a
-        JSON object. With MARL_TLS_CA, the server has TLS, and that file vouches for it.
+        JSON object. Where pictures are wanted, it is first tried with "render_mode": "rgb_array" among
+        them. It should call at once, and build its env afterwards, for which it then has longer.
 
-        The first request is a `declaration`, or a `failure`. A simulator serves one match at a time, and
-        may wait long between commands. The stream ends with OK when the server has no more use for it.
+        The first request is a `declaration`. A simulator serves one match at a time, and may wait long
+        between commands. When the server has no more use for it, the stream ends with OK, and a program
+        that the server started is killed.
 
         It fails with INVALID_ARGUMENT, and a text that names the rule, if the simulator breaks one; and
         with RESOURCE_EXHAUSTED past one of the server's limits. A simulator that dies, hangs or breaks

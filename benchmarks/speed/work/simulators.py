@@ -42,13 +42,13 @@ class Millisecond(marl.BatchedEnv):
         return marl.TimeStep(observations, actions, truncated=self._steps == 100)
 
 
-def hosted(env_id: str, copies: int, steps: int, kw: Mapping[str, Any] | None = None) -> float:
+def hosted(env_id: str, copies: int, steps: int, **options: Any) -> float:
     """Steps a second. A short match on the same server comes first, in which JAX compiles."""
     import marl_arena
     import marl_server
 
     own = {env_id: f"{__name__}:{env_id}"} if env_id == "Millisecond" else {}
-    options = {"seat": {"*": "random"}, "copies": copies, "kw": kw, "eval_episodes": 0}
+    options |= {"seat": {"*": "random"}, "copies": copies, "eval_episodes": 0}
     with marl_server.serve(envs=own) as server, tempfile.TemporaryDirectory() as folder:
         for budget in (2 * copies, steps) if env_id == SMAX else (steps,):
             played = marl_arena.train(

@@ -42,6 +42,15 @@ def test_vmas(name, kwargs):
             assert history.returns[seat] == pytest.approx(sum(row.reward for row in rows))
 
 
+def test_many_copies_of_vmas_begin_as_its_own_reset_begins_them():
+    import vmas
+
+    episodes = replayed(EnvConfig("vmas/balance", {"max_steps": 1}), schedule(40, 40))
+    theirs = vmas.make_env("balance", 40).reset(episodes[0][0])[0]
+    ours = [history.rows["agent_0"][0].observation for _, history in episodes]
+    np.testing.assert_equal(np.array(ours), theirs.numpy())
+
+
 @pytest.mark.parametrize(("name", "limit"), [("CartPole-v1", 20), ("Pong-v5", 5)])
 def test_envpool(name, limit):
     import envpool
