@@ -1,1 +1,1 @@
-"""The scores that the built-in learners reach with their default settings."""
+"""The scores that the built-in learners reach, by default or with an example config."""
