@@ -30,7 +30,24 @@ class Together(SerialEnv):
 def vector(num_envs, mode="NextStep", kind="sync", wrapped=False, env="CartPole-v1", limit=20):
     more = {} if kind == "vector_entry_point" else {"vector_kwargs": {"autoreset_mode": mode}}
     made = gymnasium.make_vec(env, num_envs, kind, max_episode_steps=limit, **more)
+    if wrapped == "shifted":
+        return gymnasium.wrappers.vector.TransformReward(made, lambda reward: reward - 0.5)
     return gymnasium.vector.VectorWrapper(made) if wrapped else made
+
+
+def listed_masks(num_envs, mode):
+    """Its mask is a list, and the last info has none."""
+
+    class Masks(gymnasium.Wrapper):
+        def reset(self, **options):
+            return self.env.reset(**options)[0], {"action_mask": [0, 1]}
+
+        def step(self, action):
+            *results, _ = self.env.step(action)
+            return *results, {} if any(results[2:]) else {"action_mask": [0, 1]}
+
+    made = [lambda: Masks(gymnasium.make("CartPole-v1"))] * num_envs
+    return gymnasium.vector.SyncVectorEnv(made, autoreset_mode=mode)
 
 
 def vmas_wrapper(num_envs=2):
@@ -94,6 +111,9 @@ class Clock(marl.BatchedEnv):
             case "hangs":
                 time.sleep(3600)
         return step
+
+    def close(self):
+        print("closed", flush=True)
 
     def _show(self, copies):
         now, count = self._time[copies], len(copies)

@@ -14,8 +14,8 @@ from marl.spaces import Space
 class TimeStep:
     """What a `BatchedEnv` shows after a reset or a step, by agent.
 
-    Every array has a row for each copy that was reset or stepped. An agent's observation and mask
-    are read only where it must act or its episode ends.
+    Every array has a row for each copy that was reset or stepped. An agent that waits needs its
+    observation too, since its episode may be cut off there.
     """
 
     observations: Mapping[str, Batch]
@@ -63,7 +63,8 @@ class BatchedEnv:
     def reset(self, copies: Array, seeds: Array) -> TimeStep | None:
         """Begin an episode in each of these copies, which ascend. Each has a seed below 2³¹.
 
-        If only some are reset, None says that their first observations follow in the next step.
+        Episodes may be in progress. If only some are reset, None says that their first
+        observations follow in the next step.
         """
         raise NotImplementedError(f"{type(self).__name__} must define reset(self, copies, seeds)")
 

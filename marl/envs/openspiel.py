@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,8 @@ class SpielEnv(BatchedEnv):
     has_time_limit = True
 
     def __init__(self, name: str, /, num_envs: int, **parameters: Any) -> None:
-        self._game = game = pyspiel.load_game(name, parameters)
+        self._load = partial(pyspiel.load_game, name)
+        self._game = game = self._load(parameters)
         kind, self.num_envs = game.get_type(), num_envs
         self._tensor, size = tensor_of(game)
         self.possible_agents = agents = [f"player_{i}" for i in range(game.num_players())]
@@ -63,7 +65,7 @@ class SpielEnv(BatchedEnv):
 
     def reset(self, copies: Array, seeds: Array) -> TimeStep:
         if self.weak_seeds and len(copies) == self.num_envs:
-            self._game = pyspiel.load_game(str(self._game))
+            self._game = self._load({**self._game.get_parameters(), "rng_seed": int(seeds[0])})
         for copy, seed in zip(copies.tolist(), seeds.tolist(), strict=True):
             self._states[copy] = self._game.new_initial_state()
             self._generators[copy].seed(seed)

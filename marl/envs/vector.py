@@ -14,7 +14,8 @@ from marl import batch, spaces
 from marl.batch import Array, Batch
 from marl.envs.adapters import ApiViolation, GymnasiumAdapter, reset_results, step_results
 from marl.envs.batched import BatchedEnv, TimeStep
-from marl.envs.masks import MASK
+from marl.envs.masks import MASK, flat_mask
+from marl.errors import UnsupportedError
 
 AGENT = GymnasiumAdapter.AGENT
 
@@ -60,8 +61,10 @@ class VectorAdapter(BatchedEnv):
             self._takes_seeds and env is env.unwrapped and mode is not None
         )
         self.weak_seeds = not (self._takes_seeds and self._takes_mask)
+        self._mask_size = spaces.mask_size(env.single_action_space)
         self._is_masked: bool | None = None
-        self._autoreset: tuple[Batch, Mapping[str, Any]]
+        self._latest: tuple[Batch, Mapping[str, Any], Array]
+        """The last step's observations and info, and where it ended an episode."""
 
     def reset(self, copies: Array, seeds: Array) -> TimeStep | None:
         by_copy = dict(zip(copies.tolist(), seeds.tolist(), strict=True))
@@ -69,25 +72,33 @@ class VectorAdapter(BatchedEnv):
         if len(copies) == self.num_envs:
             observation, info = reset_results(self._env.reset(seed=each or by_copy[0]))
             if self._is_masked is None:
-                self._is_masked = MASK in info
+                self._is_masked = MASK in info and self._mask_size > 0
             return self._time_step(observation, info)
         if self._takes_mask:
             options = {"reset_mask": np.isin(np.arange(self.num_envs), copies)}
             observation, info = reset_results(self._env.reset(seed=each, options=options))
-        elif self._mode == "SameStep":
-            observation, info = self._autoreset
         else:
-            return None
-        return self._time_step(batch.take(observation, copies), batch.take(_arrays(info), copies))
+            observation, info, has_ended = self._latest
+            if not has_ended[copies].all():
+                raise UnsupportedError(
+                    "a VectorEnv that resets by itself cannot begin one copy anew in the middle of "
+                    "an episode, as --max-episode-steps needs. Give the env its own time limit."
+                )
+            if self._mode == "NextStep":
+                return None
+        step = self._time_step(observation, info)
+        parts = step.observations, step.masks, step.infos
+        observations, masks, infos = (batch.take(part, copies) for part in parts)
+        return TimeStep(observations, masks=masks, infos=infos)
 
     def step(self, actions: Mapping[str, Batch]) -> TimeStep:
         observation, reward, terminated, truncated, info = step_results(
             self._env.step(actions[AGENT])
         )
-        if self._mode == "SameStep" and len(ended := np.flatnonzero(terminated | truncated)):
-            self._autoreset = observation, info
-            observation, info = self._before_autoreset(observation, info, ended)
+        self._latest = observation, info, np.logical_or(terminated, truncated)
         step = self._time_step(observation, info)
+        if self._mode == "SameStep" and len(ended := np.flatnonzero(self._latest[2])):
+            step = self._before_autoreset(observation, info, ended)
         return replace(step, rewards={AGENT: reward}, terminated=terminated, truncated=truncated)
 
     def render(self, copy: int) -> Array | None:
@@ -99,30 +110,33 @@ class VectorAdapter(BatchedEnv):
 
     def _before_autoreset(
         self, observation: Batch, info: Mapping[str, Any], ended: Array
-    ) -> tuple[Batch, dict[str, Array]]:
-        """The observations and info, with the last ones put back where an episode has ended."""
+    ) -> TimeStep:
+        """With the last observations, masks and infos put back where an episode has ended."""
         if (finals := info.get("final_obs", info.get("final_observation"))) is None:
             raise ApiViolation("it resets in the same step, so its info must hold `final_obs`")
-        observation = batch.apply(np.copy, observation)
+        observation, arrays = batch.apply(np.copy, (observation, self._arrays(info)))
         batch.put(observation, ended, spaces.stack(self.observation_spaces[AGENT], finals[ended]))
-        arrays = batch.apply(np.copy, _arrays(info))
         if isinstance(last := info.get("final_info"), Mapping):
-            for name, values in _arrays(last).items():
+            for name, values in self._arrays(last).items():
                 arrays.setdefault(name, np.zeros_like(values))[ended] = values[ended]
-        return observation, arrays
+        return self._time_step(observation, arrays)
 
     def _time_step(self, observation: Batch, info: Mapping[str, Any]) -> TimeStep:
-        arrays = _arrays(info)
-        masks = {AGENT: arrays[MASK]} if self._is_masked and MASK in arrays else None
+        arrays = self._arrays(info)
+        masks = {AGENT: arrays[MASK]} if self._is_masked else None
         return TimeStep({AGENT: observation}, masks=masks, infos={AGENT: arrays})
 
-
-def _arrays(info: Mapping[str, Any]) -> dict[str, Array]:
-    """A vector info's numbers. `_KEY` says which copies have KEY, and the others get NaN."""
-    arrays = {}
-    for name, values in info.items():
-        if isinstance(values, np.ndarray) and values.dtype.kind in "biuf" and values.ndim:
-            given = info.get(f"_{name}")
-            is_sparse = values.ndim == 1 and given is not None and not np.all(given)
-            arrays[name] = np.where(info[f"_{name}"], values, np.nan) if is_sparse else values
-    return {name: values for name, values in arrays.items() if not str(name).startswith("_")}
+    def _arrays(self, info: Mapping[str, Any]) -> dict[str, Array]:
+        """A vector info's numbers. `_KEY` says which copies have KEY, and the others get NaN."""
+        arrays = {}
+        for name, values in info.items():
+            is_numbers = isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
+            if is_numbers and values.ndim and not str(name).startswith("_"):
+                given = info.get(f"_{name}", True)
+                is_sparse = values.ndim == 1 and not np.all(given)
+                arrays[name] = np.where(given, values, np.nan) if is_sparse else values
+        if self._is_masked:  # As for a single env, an info without a mask allows every action.
+            arrays[MASK] = masks = np.ones((self.num_envs, self._mask_size), bool)
+            for copy in np.flatnonzero(info.get(f"_{MASK}", [MASK in info] * self.num_envs)):
+                masks[copy] = flat_mask(info[MASK][copy])
+        return arrays

@@ -70,7 +70,9 @@ class SimulateResponse(google.protobuf.message.Message):
 
     @typing.final
     class Reset(google.protobuf.message.Message):
-        """Begins a new episode in some copies. A copy never resets by itself."""
+        """Begins a new episode in some copies, even if their last has not ended. A copy never resets by
+        itself.
+        """
 
         DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -288,7 +290,7 @@ class TimeStep(google.protobuf.message.Message):
 
     @typing.final
     class Agent(google.protobuf.message.Message):
-        """One agent's part. Its observation and mask are read only where it must act or its episode ends."""
+        """One agent's part. It needs an observation while it waits too: its episode may be cut off there."""
 
         DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -368,7 +370,8 @@ class TimeStep(google.protobuf.message.Message):
     DEFERRED_FIELD_NUMBER: builtins.int
     deferred: builtins.bool
     """Alone, in answer to a reset of only some copies: their first observations follow in the next
-    step, which ignores their actions and pays them 0. Not with `partial_steps`.
+    step, which ignores their actions, and whose rewards for them are ignored.
+    Not with `partial_steps`.
     """
     @property
     def agents(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TimeStep.Agent]:

@@ -39,7 +39,7 @@ class SimulatorServiceStub:
 
     The first request is a `declaration`. A simulator serves one match at a time, and may wait long
     between commands. When the server has no more use for it, the stream ends with OK, and a program
-    that the server started is killed.
+    that the server started has two seconds to exit before it is killed.
 
     It fails with INVALID_ARGUMENT, and a text that names the rule, if the simulator breaks one; and
     with RESOURCE_EXHAUSTED past one of the server's limits. A simulator that dies, hangs or breaks
@@ -63,7 +63,7 @@ class SimulatorServiceAsyncStub:
 
     The first request is a `declaration`. A simulator serves one match at a time, and may wait long
     between commands. When the server has no more use for it, the stream ends with OK, and a program
-    that the server started is killed.
+    that the server started has two seconds to exit before it is killed.
 
     It fails with INVALID_ARGUMENT, and a text that names the rule, if the simulator breaks one; and
     with RESOURCE_EXHAUSTED past one of the server's limits. A simulator that dies, hangs or breaks
@@ -89,7 +89,7 @@ class SimulatorServiceServicer(metaclass=abc.ABCMeta):
 
         The first request is a `declaration`. A simulator serves one match at a time, and may wait long
         between commands. When the server has no more use for it, the stream ends with OK, and a program
-        that the server started is killed.
+        that the server started has two seconds to exit before it is killed.
 
         It fails with INVALID_ARGUMENT, and a text that names the rule, if the simulator breaks one; and
         with RESOURCE_EXHAUSTED past one of the server's limits. A simulator that dies, hangs or breaks

@@ -40,10 +40,14 @@ def encode_declaration(env: BatchedEnv, masked: Collection[str]) -> pb.Declarati
 
 
 def write_time_step(message: pb.TimeStep, step: TimeStep | None, env: BatchedEnv) -> None:
-    """What is missing is left out, for the server to complain of."""
+    """Most faults are left for the server to find."""
     if step is None:
         message.deferred = True
         return
+    if not (isinstance(step, TimeStep) and isinstance(step.observations, Mapping)):
+        raise InputError("reset() and step() must return a marl.TimeStep, with dicts by agent")
+    if missing := [agent for agent in env.possible_agents if agent not in step.observations]:
+        raise InputError(f"`observations` lacks the agent {missing[0]}")
     by_agent: dict[str, Any] = {"reward": step.rewards, "mask": step.masks, "acting": step.acting}
     for name in ("terminated", "truncated"):
         if isinstance(flags := getattr(step, name), Mapping):
@@ -54,7 +58,7 @@ def write_time_step(message: pb.TimeStep, step: TimeStep | None, env: BatchedEnv
         own = message.agents.add()
         write_batch(own.observation, env.observation_spaces[agent], step.observations[agent])
         for name, values in by_agent.items():
-            if values and agent in values:
+            if isinstance(values, Mapping) and agent in values:
                 write_tensor(getattr(own, name), np.asarray(values[agent]))
         for name, values in (step.infos or {}).get(agent, {}).items():
             if (array := np.asarray(values)).dtype.kind in "biuf":

@@ -61,8 +61,7 @@ class ServerState:
         self._reclaiming.cancel()
         await self.tournaments.close()
         await self.matches.close()
-        await self.pool.settle()
-        self.pool.simulators.close()
+        await self.pool.simulators.close()
 
     async def close(self) -> None:
         await self.pool.close()

@@ -157,6 +157,27 @@ def test_a_match_takes_the_copies_that_are_connected_and_says_when_they_are_too_
         play(remote, "sim", kwargs={"fault": "dies"})
 
 
+def test_a_tournament_waits_for_a_simulator_that_is_busy(remote, tmp_path):
+    remote.connect()
+    options = {"format": "duel", "blocks": 1, "server": remote.address, "out": tmp_path}
+    with marl_client.connect(remote.address) as client, ThreadPoolExecutor() as pool:
+        client.create_match("sim", name="holder")
+        held = pool.submit(
+            marl_arena.tournament, "sim", dict.fromkeys("ab", RandomAgent), **options
+        )
+        with pytest.raises(InputError, match="in use"):  # So the tournament has waited as long.
+            client.create_match("sim", name="another")
+        client.delete_match("holder")
+        assert (held.result().games, held.result().voided) == (2, 0)
+
+
+def test_a_started_simulator_closes_its_env(capfd):
+    with marl_server.serve(envs={"sim": command(CLOCK)}) as server:
+        play(server, "sim", episodes=1)
+        assert "closed" not in capfd.readouterr().err
+    assert "closed" in capfd.readouterr().err
+
+
 def test_a_simulators_ticket_opens_nothing_else(remote):
     with marl_client.connect(remote.address, token=remote.tickets["sim"]) as client:
         for call in (

@@ -4,7 +4,7 @@ A slot is a copy's index in the env. Arrays here have the slots on their last ax
 """
 
 from collections.abc import Callable, Mapping
-from typing import TypeAlias
+from typing import NoReturn, TypeAlias
 
 import numpy as np
 
@@ -87,7 +87,7 @@ class BatchedCopies:
         try:
             return self._result(self._begin(self._slots), 0, None)
         except Exception as error:
-            raise self._failure(error) from error
+            self._fail(error)
 
     def step(self, actions: Mapping[str, Actions]) -> StepResult:
         given = {
@@ -103,7 +103,7 @@ class BatchedCopies:
         try:
             return self._step(moving if self._can_wait else self._slots, given, len(moving))
         except Exception as error:
-            raise self._failure(error) from error
+            self._fail(error)
 
     def close(self) -> None:
         self._env.close()
@@ -127,7 +127,7 @@ class BatchedCopies:
         if not self._is_live[moving].all():
             raise UnsupportedError(
                 f"env {self._config.id!r} steps all its copies together, so one cannot wait for "
-                "the others, as a seat's vector env makes it. Use one copy, or an Agent."
+                "the others, as a seat's vector env makes it in turns and resets. Use one copy."
             )
         if len(moving) < len(self._slots):
             self._is_live &= self._length < 0
@@ -148,12 +148,13 @@ class BatchedCopies:
                 self._warnings.setdefault("endless", f"episode {episode}: {ENDLESS}")
         if self._tracker is None and len(step.terminated) + len(step.truncated) > 2:
             self._tracker = SeatTracker(env, self._length + 1, checks=not self._trusted)
+        if not self._can_wait:
+            step.rewards[:, length == 0] = 0  # This step has only reset them.
+            self._masks = {seat: mask.copy() for seat, mask in step.masks.items()}
         self._length[where] = length
         self._returns[:, where] += step.rewards
         if not self._trusted:
             self._rounding[where] += rounding_errors(step.rewards).sum(axis=0)
-        if not self._can_wait:
-            self._masks = {seat: mask.copy() for seat, mask in step.masks.items()}
 
         terminated, truncated, is_live = step.terminated, step.truncated, self._is_live[slots][None]
         if self._tracker:
@@ -193,9 +194,8 @@ class BatchedCopies:
         elif not self._is_live.any():
             return []
         elif np.count_nonzero(self._is_live[ended]) == np.count_nonzero(self._is_live):
-            ended = (
-                self._slots
-            )  # Or a reset that is put off would wait for a step that never comes.
+            # Or a reset that is put off would wait for a step that never comes.
+            return self._begin(self._slots)
         return self._begin(ended) if len(ended) else []
 
     def _begin(self, slots: Array) -> list[_Part]:
@@ -269,9 +269,9 @@ class BatchedCopies:
         }
         return StepResult(rows, steps, finished, warnings=warnings)
 
-    def _failure(self, error: Exception) -> Exception:
-        if isinstance(error, MemoryError):
-            return error
+    def _fail(self, error: Exception) -> NoReturn:
+        if isinstance(error, MemoryError | UnsupportedError):  # Building it anew would not help.
+            raise error
         is_ours = isinstance(error, ApiViolation | ArenaError)
         what = error if is_ours else f"the env raised:\n{users_traceback(error)}"
-        return CopiesLostError(f"env {self._config.id!r}: {what}")
+        raise CopiesLostError(f"env {self._config.id!r}: {what}") from error

@@ -86,30 +86,23 @@ def assemble_rows(
         more, later = parts[1]
         books = Bookkeeping(*[np.concatenate(pair, -1) for pair in zip(books, more, strict=True)])
         order = books.copy.argsort(kind="stable")
-    rows, state, info = {}, None, None
-    for index, seat in enumerate(seats):
-        if index < len(books.due):  # Or this seat shares the first one's.
-            if (chosen := _chosen(books.due[index], order)) is None:
-                continue
-            copy, episode, move = (
-                books.copy[chosen],
-                books.episode[chosen],
-                books.move[index][chosen],
-            )
-            terminated, truncated = books.terminated[index][chosen], books.truncated[index][chosen]
-            flags = terminated, truncated, np.zeros(len(copy), bool), ~(terminated | truncated)
-            if step.state is not None:
-                state = _gather(step.state, later and later.state, chosen)
-        elif chosen is None:
-            break
-        observation = _gather(step.observations[seat], later and later.observations[seat], chosen)
-        mask = step.masks.get(seat)
-        if mask is not None:
-            mask = _gather(mask, later and later.masks[seat], chosen)
-        if with_info:
-            info = _gather(_dicts(step, seat), later and _dicts(later, seat), chosen)
-        reward = books.reward[index][chosen]
-        rows[seat] = Rows(seat, copy, episode, move, observation, mask, reward, *flags, info, state)
+    rows, count = {}, len(seats)
+    for first in range(len(books.due)):
+        if (chosen := _chosen(books.due[first], order)) is None:
+            continue
+        copy, episode, move = books.copy[chosen], books.episode[chosen], books.move[first][chosen]
+        terminated, truncated = books.terminated[first][chosen], books.truncated[first][chosen]
+        flags = terminated, truncated, np.zeros(len(copy), bool), ~(terminated | truncated)
+        state = None if step.state is None else _gather(step.state, later and later.state, chosen)
+        for index in range(count) if len(books.due) == 1 else (first,):  # Those that share them.
+            seat, info = seats[index], None
+            seen = _gather(step.observations[seat], later and later.observations[seat], chosen)
+            if (mask := step.masks.get(seat)) is not None:
+                mask = _gather(mask, later and later.masks[seat], chosen)
+            if with_info:
+                info = _gather(_dicts(step, seat), later and _dicts(later, seat), chosen)
+            reward = books.reward[index][chosen]
+            rows[seat] = Rows(seat, copy, episode, move, seen, mask, reward, *flags, info, state)
     return rows
 
 

@@ -178,7 +178,7 @@ class CheckingReader(TimeStepReader):
         ).items():
             if not isinstance(info, Mapping):
                 raise ApiViolation(f"`infos` of {agent} must be a dict of arrays")
-            infos[agent] = {str(name): np.asarray(values) for name, values in info.items()}
+            infos[agent] = {str(name): np.array(values) for name, values in info.items()}
             for name, values in infos[agent].items():
                 if values.shape[:1] != (count,):
                     raise _misshapen(f"{agent}'s info {name!r}", values, (count, *values.shape[1:]))

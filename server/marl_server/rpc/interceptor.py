@@ -100,10 +100,12 @@ class AccessInterceptor(grpc.aio.ServerInterceptor):
 
     @contextmanager
     def _admitted(self, call: _Call, context: Context) -> Iterator[None]:
-        is_simulator = call.method == "Simulate" and self.simulator_ticket(context)
-        _, ticket = (None if is_simulator else self.identify(context)) or (None, "")
-        if ticket and call.method not in _OPEN_TO_TICKETS:
-            raise ForbiddenError(_FORBIDDEN)
+        if call.method == "Simulate" and (simulator := self.simulator_ticket(context)):
+            ticket = simulator.secret
+        else:
+            _, ticket = self.identify(context) or (None, "")
+            if ticket and call.method not in _OPEN_TO_TICKETS:
+                raise ForbiddenError(_FORBIDDEN)
         if call.kind == "unary_unary":
             yield
             return

@@ -24,8 +24,9 @@ from marl_server.tournaments.database import StoreError
 from marl_server.tournaments.entrant import Entrant, grace_for
 from marl_server.tournaments.player import ClockedPlayer
 from marl_server.tournaments.scheduler import ScheduledMatch, ScheduledPairing
-from marl_server.workers.pool import NoWorkerError, WorkerPool
+from marl_server.workers.pool import WorkerPool
 from marl_server.workers.runners import start_runner
+from marl_server.workers.worker import NoWorkerError
 
 Results = list[tuple[Game, str | None]]
 """Games, each with its record if it was played."""

@@ -73,6 +73,8 @@ def _pairings(
     format = TournamentFormat.of(env, settings.format)
     settings.format = format.format
     _check_numbers(settings)
+    if env.max_copies and settings.copies > env.max_copies:
+        raise InputError(f"env {env.id!r} has simulators for only {env.max_copies:,} copies")
     for entrant in entrants.values():
         format.entered(entrant.only)
     if (gauntlet := settings.gauntlet) and gauntlet not in entrants:

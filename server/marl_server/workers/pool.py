@@ -14,17 +14,13 @@ from marl_server.limits import Limits
 from marl_server.workers.local import LocalWorker
 from marl_server.workers.simulator import Simulator
 from marl_server.workers.simulator_pool import SimulatorPool
-from marl_server.workers.worker import Worker, WorkerLostError
+from marl_server.workers.worker import NoWorkerError, Worker, WorkerLostError
 
 _MOMENT_SECONDS, _CLOSE_SECONDS = 1.0, 10.0
 
 
 class OverLimitError(WorkerLostError, LimitError):
     """The worker was ended, because its env took too long or too much memory."""
-
-
-class NoWorkerError(LimitError):
-    """All workers are in use."""
 
 
 def startup_limit(config: EnvConfig) -> str:
@@ -129,15 +125,17 @@ class WorkerPool:
             await asyncio.wait(self._closing)
 
     async def close(self) -> None:
+        await self.simulators.close()
         await self.settle()
-        self.simulators.close()
         for worker in list(self._all):
             self._discard(worker)
 
     async def _close_copies(self, worker: Worker) -> None:
+        # Another simulator may be slow to start, or not to be had at all.
+        seconds = self.limits.step_seconds if isinstance(worker, Simulator) else _MOMENT_SECONDS
         try:
             if not worker.idle:
-                await asyncio.wait_for(worker.receive(_MOMENT_SECONDS), 2 * _MOMENT_SECONDS)
+                await asyncio.wait_for(worker.receive(seconds), 2 * seconds)
             worker.send("close")
             await worker.receive(_CLOSE_SECONDS)
         except (ArenaError, MemoryError, TimeoutError):

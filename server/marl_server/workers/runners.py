@@ -25,7 +25,7 @@ from marl_server.envs.interface import (
     StepResult,
 )
 from marl_server.workers.pool import WorkerPool
-from marl_server.workers.simulator import Simulator
+from marl_server.workers.simulator import RemoteBatchedEnv, Simulator
 from marl_server.workers.worker import Worker
 
 _USUAL_WORKERS = 8
@@ -128,6 +128,8 @@ class ShardedRunner:
     _schedule: EpisodeSchedule
     _current: Array
     """Each copy's episode."""
+    _simulated: RemoteBatchedEnv | None = None
+    """Its first simulator's env, which any later one's must be like."""
 
     def __init__(self, pool: WorkerPool, seats: Sequence[str], copies: int, workers: int) -> None:
         self._pool, self._seats = pool, seats
@@ -161,9 +163,12 @@ class ShardedRunner:
         """Give it a worker. What a simulator has no room for becomes the next shard."""
         start, stop = shard.copies.start, shard.copies.stop
         shard.worker = worker = await self._pool.acquire_for(self._config, stop - start)
-        if isinstance(worker, Simulator) and (middle := start + worker.copies) < stop:
-            shard.copies = slice(start, middle)
-            self._shards.insert(self._shards.index(shard) + 1, _Shard(slice(middle, stop)))
+        if isinstance(worker, Simulator):
+            self._simulated = self._simulated or worker.env
+            worker.env.require_like(self._simulated, self._config.id)
+            if (middle := start + worker.copies) < stop:
+                shard.copies = slice(start, middle)
+                self._shards.insert(self._shards.index(shard) + 1, _Shard(slice(middle, stop)))
         first = self._current[shard.copies]
         worker.send("open", self._config, replace(self._schedule, first=first))
 

@@ -83,6 +83,11 @@ class RemoteBatchedEnv(BatchedEnv):
     def partial_steps(self) -> bool:
         return self.declared.partial_steps
 
+    def require_like(self, other: "RemoteBatchedEnv", id: str) -> None:
+        for name in pb.Declaration.DESCRIPTOR.fields_by_name:
+            if name != "copies" and getattr(self.declared, name) != getattr(other.declared, name):
+                raise InputError(f"env {id!r}: its simulators differ in their `{name}`")
+
     def reset(self, copies: Array, seeds: Array) -> TimeStep | None:
         reset = pb.SimulateResponse.Reset(
             copies=copies.tolist(), seeds=seeds.tolist(), with_state=self.with_state
@@ -232,7 +237,9 @@ class Simulator:
 
         def enqueue() -> None:
             self._answer = answer
-            self._fail_answer() if self._lost else self._commands.put_nowait(command)
+            self._commands.put_nowait(command)
+            if self._lost:
+                self._fail_answer()
 
         self._loop.call_soon_threadsafe(enqueue)
         return answer.result()

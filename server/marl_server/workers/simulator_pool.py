@@ -24,11 +24,12 @@ from marl_server.envs.interface import COMMAND, REMOTE, EnvConfig, is_simulator
 from marl_server.limits import Limits
 from marl_server.sessions.session import ticket_digest
 from marl_server.workers.simulator import Simulator
+from marl_server.workers.worker import NoWorkerError
 
 _STANDARD_ERROR = 2
 _MOST_IDLE = 3
 """Of the programs that we have started. Keeping one spares the next match its start."""
-_POLL_SECONDS = 0.02
+_POLL_SECONDS, _EXIT_SECONDS = 0.02, 2.0
 
 
 @dataclass(eq=False)
@@ -39,7 +40,7 @@ class SimulatorTicket:
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     copies: int = 0
     """How many its program was asked for."""
-    reaper: Reaper | None = None
+    program: tuple[subprocess.Popen[bytes], Reaper] | None = None
     secret: str = field(default_factory=lambda: secrets.token_hex(16))
     has_called: bool = False
     fault: ArenaError | None = None
@@ -58,6 +59,7 @@ class SimulatorPool:
         self._tickets = {ticket_digest(ticket.secret): ticket for ticket in self.remote.values()}
         self._connected: dict[Simulator, SimulatorTicket] = {}
         self._idle: list[Simulator] = []
+        self._ending: set[asyncio.Task[None]] = set()
 
     def serves(self, id: str) -> bool:
         return id in self.remote or self._command(id) is not None
@@ -112,15 +114,16 @@ class SimulatorPool:
             self._idle.append(simulator)
         else:
             simulator.kill()
-        started = [each for each in self._idle if self._connected[each].reaper]
+        started = [each for each in self._idle if self._connected[each].program]
         for spare in started[:-_MOST_IDLE]:
             spare.kill()
 
-    def close(self) -> None:
+    async def close(self) -> None:
         for simulator in list(self._connected):
             simulator.kill()
         for ticket in list(self._tickets.values()):
             self._end_program(ticket)
+        await asyncio.gather(*self._ending)
 
     def _command(self, id: str) -> list[str] | None:
         if source := self._factories.get(id):
@@ -143,7 +146,7 @@ class SimulatorPool:
             raise InputError(f"the simulator of env {ticket.id!r} failed:\n{first.failure}")
         if not first.HasField("declaration"):
             raise InputError("a simulator's first message must be its `declaration`")
-        if ticket.reaper and ticket in self._connected.values():
+        if ticket.program and ticket in self._connected.values():
             raise OutOfOrderError("a program that the server has started can be one simulator")
         self._limits.require("workers", len(self._connected) + 1, "one more simulator is")
         config = EnvConfig(ticket.id, ticket.kwargs)
@@ -154,10 +157,7 @@ class SimulatorPool:
             kind = LimitError if isinstance(error, LimitError) else InputError
             raise kind(f"env {ticket.id!r}, in its simulator's declaration: {error}") from None
         for other in self._all_for(config)[:1]:
-            for name in pb.Declaration.DESCRIPTOR.fields_by_name:
-                ours, theirs = getattr(first.declaration, name), getattr(other.env.declared, name)
-                if name != "copies" and ours != theirs:
-                    raise InputError(f"env {ticket.id!r}: its simulators differ in their `{name}`")
+            simulator.env.require_like(other.env, ticket.id)
         return simulator
 
     def _forget(self, simulator: Simulator) -> None:
@@ -183,7 +183,7 @@ class SimulatorPool:
                 busy = sum(s.copies for s, own in self._connected.items() if own is ticket)
                 found = f"needs a simulator for {copies:,} more copies than the {busy:,} in use"
                 last = f" The last was dropped: {ticket.fault}" if ticket.fault else ""
-                raise LimitError(
+                raise (NoWorkerError if busy else LimitError)(
                     f"env {ticket.id!r} {found if busy else 'has no simulator'}, and the wait for "
                     f"one to connect is {self._limits.beyond('startup_seconds')}{last}"
                 )
@@ -206,7 +206,8 @@ class SimulatorPool:
             )
         except OSError as error:
             raise InputError(f"env {config.id!r}: cannot start it: {error.strerror}") from None
-        ticket.reaper, self._tickets[ticket_digest(ticket.secret)] = Reaper(process), ticket
+        ticket.program = process, Reaper(process)
+        self._tickets[ticket_digest(ticket.secret)] = ticket
         try:
             began = time.monotonic()
             while not (simulator := self._take_idle(ticket)):
@@ -236,6 +237,14 @@ class SimulatorPool:
         return None
 
     def _end_program(self, ticket: SimulatorTicket) -> None:
-        if ticket.reaper:
-            self._tickets.pop(ticket_digest(ticket.secret), None)
-            ticket.reaper.kill()
+        """It gets a moment to close its env, once its stream has ended."""
+
+        async def end(process: subprocess.Popen[bytes], reaper: Reaper) -> None:
+            until = time.monotonic() + _EXIT_SECONDS * ticket.has_called
+            while process.poll() is None and time.monotonic() < until:
+                await asyncio.sleep(_POLL_SECONDS)
+            reaper.kill()
+
+        if ticket.program and self._tickets.pop(ticket_digest(ticket.secret), None):
+            self._ending.add(task := asyncio.create_task(end(*ticket.program)))
+            task.add_done_callback(self._ending.discard)

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from marl.batch import Array
+from marl.errors import LimitError
 from marl.rows import Rows, columns
 from marl_server.envs.interface import CopiesLostError
 
@@ -19,6 +20,10 @@ HEADER = struct.Struct("<Q")
 
 class WorkerLostError(CopiesLostError):
     """The worker is gone, and its copies with it."""
+
+
+class NoWorkerError(LimitError):
+    """All workers, or all of an env's simulators, are in use."""
 
 
 class Worker(Protocol):

@@ -80,6 +80,26 @@ def test_a_vector_env_that_resets_by_itself_gives_true_last_observations_and_no_
     assert endings >= {(True, False), (False, True)}
 
 
+def test_a_step_that_only_resets_pays_nothing():
+    for history in hosted(batched("vector", wrapped="shifted"), schedule(3, 9)).values():
+        assert history.returns["agent_0"] == len(history.actions) / 2
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_a_vector_env_that_resets_by_itself_refuses_to_cut_off_one_copy(mode):
+    config = replace(batched("vector", mode=mode, wrapped=True, limit=500), max_episode_steps=15)
+    with pytest.raises(UnsupportedError, match="--max-episode-steps"):
+        hosted(config, schedule(8, 80))
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+@pytest.mark.parametrize("copies", [1, 2])
+def test_a_vector_envs_masks_may_be_lists_and_be_missing_at_the_end(mode, copies):
+    for history in hosted(batched("listed_masks", mode=mode), schedule(copies, 4)).values():
+        masks = [row.mask.tolist() for row in history.rows["agent_0"]]
+        assert masks == [[False, True]] * len(history.actions) + [[True, True]]
+
+
 def test_a_vector_env_keeps_its_masks_and_that_they_are_advice():
     config = batched("vector", env="Taxi-v4", mode="SameStep", wrapped=True, limit=5)
     assert describe(config).seats["agent_0"].advisory_mask
@@ -126,10 +146,9 @@ def test_a_factory_of_single_envs_keeps_its_own_num_envs(kwargs, length):
 
 
 def test_rows_do_not_change_when_the_env_writes_to_its_arrays():
-    results = [
-        result for result, _ in outcomes(replace(batched("Clock"), grant_info=True), schedule(2, 2))
-    ]
-    assert [result.rows["a"].info[0] for result in results[1:]] == [{"time": t} for t in (1, 2, 3)]
+    config = replace(batched("Clock"), grant_info=True)
+    results = [result for result, _ in outcomes(config, schedule(2, 4))]
+    assert [result.rows["a"].info[0] for result in results[1:4]] == [{"time": t} for t in (1, 2, 3)]
     assert results[-1].finished.infos["a", "time"].tolist() == [3, 3]
 
 

@@ -103,6 +103,14 @@ def test_openspiel(name, kwargs):
         assert_same(history, theirs)
 
 
+def test_a_game_that_draws_its_own_chance_follows_the_seed():
+    def deals(seed):
+        histories = hosted(EnvConfig("openspiel/negotiation"), schedule(1, 4, seed)).values()
+        return [history.rows["player_0"][0].observation.tobytes() for history in histories]
+
+    assert deals(1) == deals(1) != deals(2) and len(set(deals(1))) == 4
+
+
 def test_magent2():
     from magent2.environments import battle_v4
 

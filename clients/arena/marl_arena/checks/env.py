@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -107,17 +108,18 @@ class _EnvTester:
         await self._call(self._timeout, "close")
 
     async def play_pair(self, env: EnvDescription, log: _EpisodeLog) -> None:
-        """Begin episodes 0 and 1 in two copies, with the actions of `play`."""
-        schedule = EpisodeSchedule(0, 2, np.arange(2), 2)
+        """Play in two copies, with the actions of `play`. Episodes 0 and 1 are logged."""
+        schedule = EpisodeSchedule(0, 2, np.arange(2))
         env = replace(env, state_space=None)  # It is not granted here.
         result = await self._call(_BUILD_SECONDS, "open", self._config, schedule)
-        rngs = [np.random.default_rng(episode) for episode in range(2)]
+        rng_of = cache(np.random.default_rng)
         for _ in range(_PAIR_TICKS):
             chosen = defaultdict(list)
-            for episode, rng in enumerate(rngs):
-                _record(log, env, result, episode)
+            for episode in {k for rows in result.rows.values() for k in rows.episode.tolist()}:
+                if episode < 2:
+                    _record(log, env, result, episode)
                 own = {seat: rows[rows.episode == episode] for seat, rows in result.rows.items()}
-                for seat, actions in random_actions(env, StepResult(own), rng).items():
+                for seat, actions in random_actions(env, StepResult(own), rng_of(episode)).items():
                     chosen[seat].append(actions)
             result = await self._step({seat: merged_actions(chosen[seat]) for seat in chosen})
         await self._call(self._timeout, "close")

@@ -6,6 +6,7 @@ import os
 import queue
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 
@@ -38,8 +39,9 @@ def main() -> None:
         raise InputError("--copies must be at least 1")
     kwargs = dict(map(_argument, flags.kw)) | json.loads(os.environ.get("MARL_KWARGS", "{}"))
     connection = open_connection(flags.server, None, flags.tls_ca)
-    with connection.channel:
-        _serve(connection, ticket, _Simulation(partial(_build, flags.env, copies, kwargs)))
+    build = partial(_build, flags.env, copies, kwargs)
+    with connection.channel, closing(_Simulation(build)) as simulation:
+        _serve(connection, ticket, simulation)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -86,9 +88,16 @@ class _Simulation:
             self._env = env = self._env or self._build()
             return _declare(env) if command is None else _obey(env, command)
         except Exception as error:
-            self._env, is_ours = None, isinstance(error, ApiViolation | ArenaError)
+            with suppress(Exception):  # The first error is the one to report.
+                self.close()
+            is_ours = isinstance(error, ApiViolation | ArenaError)
             text = str(error) if is_ours else references.users_traceback(error)
             return pb.SimulateRequest(failure=text.encode(errors="replace").decode())
+
+    def close(self) -> None:
+        env, self._env = self._env, None
+        if env:
+            env.close()
 
 
 def _declare(env: BatchedEnv) -> pb.SimulateRequest:

@@ -49,10 +49,12 @@ class SerialEnv(BatchedEnv):
         self.state_space = state_space_of(first)
 
     def reset(self, copies: Array, seeds: Array) -> TimeStep:
-        if len(copies) == self.num_envs:  # For an env that draws from them.
-            random.seed(seed := int(seeds[0]))
+        def reset(adapter: EnvAdapter, to: _Collector) -> None:
+            random.seed(seed := int(seeds[to.row]))  # For an env that draws from them.
             np.random.seed(seed)
-        return self._each(copies, lambda adapter, to: adapter.reset(int(seeds[to.row]), to))
+            adapter.reset(seed, to)
+
+        return self._each(copies, reset)
 
     def step_copies(self, copies: Array, actions: Mapping[str, Batch]) -> TimeStep:
         values = {name: spaces.unstack(self.action_spaces[name], actions[name]) for name in actions}
@@ -70,6 +72,10 @@ class SerialEnv(BatchedEnv):
             with suppress(NotImplementedError):
                 return picture if isinstance(picture := env.render(), np.ndarray) else None
         return None
+
+    def close(self) -> None:
+        for adapter in self._adapters:
+            adapter.env.close()
 
     def _each(self, copies: Array, call: Callable[[EnvAdapter, "_Collector"], None]) -> TimeStep:
         collector, states = _Collector(self, len(copies)), []
