@@ -21,7 +21,8 @@ def main() -> None:
     names = () if options.report else dict.fromkeys(options.rows or ROWS)
     trials = [Trial(ROWS[name], seed, options.runs) for name in names for seed in ROWS[name].seeds]
     failures = _measure([trial for trial in trials if not trial.result()], options.jobs)
-    print(text := f"{report.table(options.runs)}\n{machine.describe()}")
+    parts = report.table(options.runs), report.smax_win_rates(options.runs), machine.describe()
+    print(text := "\n\n".join(filter(None, parts)))
     if report.draw(options.runs, picture := options.page.with_suffix(".png")):
         text += f"\n\n![Return against steps, with 95% intervals over the seeds]({picture.name})"
     report.write(options.page, text)

@@ -6,11 +6,12 @@ from statistics import median
 
 from benchmarks.scores.rows import ROWS, SEEDS, Row
 from benchmarks.scores.trials import Trial
-from marl_arena.runs import comparison, plots
+from marl_arena.runs import comparison, metrics, plots
 from marl_arena.runs.run import Run
 
 BEGIN = "<!-- results: written by `make scores` -->"
 END = "<!-- end of results -->"
+_SMAX_MARKS = (100_000, 200_000, 300_000, 500_000, 1_000_000, 2_000_000, 5_000_000)
 _SEEDS = [f"seed {seed}" for seed in SEEDS]
 _HEADER = ["row", "env", "learner", "steps", *_SEEDS, "median", "target", "verdict"]
 
@@ -43,6 +44,22 @@ def _cells(row: Row, folder: Path) -> list[str]:
         "none" if row.target is None else f"{row.bound} {shown(row.target)}",
         verdict,
     ]
+
+
+def smax_win_rates(folder: Path) -> str:
+    """A table of the battles won in training, in the tenth of the steps before each mark."""
+    trial = Trial(ROWS["smax-mappo"], 0, folder)
+    if not (result := trial.result()):
+        return ""
+    steps, won, played = metrics.read(trial.run / "metrics.csv")["won"]["ally_0"].T
+    marks = [mark for mark in _SMAX_MARKS if mark <= result.steps]
+    spans = [(0.9 * mark < steps) & (steps <= mark) for mark in marks]
+    lines = [
+        ["SMAX 2s3z: steps", *(f"{mark:,}" for mark in marks)],
+        ["---"] * (1 + len(marks)),
+        ["won in training", *(f"{won[span].sum() / played[span].sum():.1%}" for span in spans)],
+    ]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
 def draw(folder: Path, path: Path) -> bool:

@@ -28,6 +28,15 @@ def test_the_verdict_is_that_of_the_median_of_all_seeds(tmp_path, name, scores, 
     assert cells in line
 
 
+def test_smaxs_win_rate_is_of_the_steps_just_before_each_mark(tmp_path):
+    (run := Trial(ROWS["smax-mappo"], 0, tmp_path).run).mkdir(parents=True)
+    (run / "benchmark.json").write_text(json.dumps({"score": 1, "steps": 200_000}))
+    wins = [(50_000, 1), (95_000, 0), (100_000, 1), (200_000, 1)]
+    lines = ["step,seat,name,value", *(f"{step},ally_0,won,{won}" for step, won in wins), ""]
+    (run / "metrics.csv").write_text("\n".join(lines))
+    assert report.smax_win_rates(tmp_path).endswith("| won in training | 50.0% | 100.0% |")
+
+
 def test_only_the_text_between_the_markers_is_rewritten(tmp_path):
     page = f"above\n\n{report.BEGIN}\n\nold\n\n{report.END}\n\nbelow\n"
     (path := tmp_path / "scores.md").write_text(page)

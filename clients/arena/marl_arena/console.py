@@ -13,6 +13,8 @@ from marl.batch import Array
 
 _RECENT_EPISODES = 100
 _NAMED_SEATS = 3
+MANY_SEATS = 32
+"""Of more than these in one agent, only the first few are named."""
 _LINE_SECONDS = 5.0
 
 

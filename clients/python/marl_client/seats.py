@@ -66,6 +66,11 @@ class SeatStream:
         stream.send(_READY)
         threading.Thread(target=self._warn_if_stuck, daemon=True).start()
 
+    @property
+    def failure(self) -> str:
+        """Why the match has failed, if it has."""
+        return f"since {self._end.detail}" if self._end.reason == pb.End.REASON_FAILED else ""
+
     def pull(self) -> Rows:
         """The next turn's rows. Raises ArenaError once the match has ended.
 
@@ -269,7 +274,8 @@ class SeatVectorEnv(VectorEnv):  # Not generic before Gymnasium 1.0.
 
     def _whole(self, rows: Rows | None) -> Rows:
         if rows is None or len(rows) < self.num_envs:
-            raise ArenaError("the match has ended, or has no episode left for some of its copies")
+            why = self._stream.failure or "or has no episode left for some of its copies"
+            raise ArenaError(f"the match has ended, {why}")
         return rows
 
     def _infos(self, rows: Rows) -> Info:

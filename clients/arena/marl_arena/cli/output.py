@@ -39,9 +39,11 @@ def evaluation(result: "Evaluation") -> None:
 
 
 def training(result: "Training") -> None:
+    from marl_arena.console import MANY_SEATS, listed
+
     print(f"trained for {_episodes(result)}, {_pace(result.steps, result.seconds)}")
     for learner in result.learners:
-        seats = ", ".join(learner.seats)
+        seats = (", ".join if len(learner.seats) <= MANY_SEATS else listed)(learner.seats)
         where = f" on {learner.device}" if learner.device else ""
         print(f"{seats}: {learner.algo}{where}, {learner.updates:,} updates")
     if result.evaluation:

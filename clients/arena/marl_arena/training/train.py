@@ -137,9 +137,12 @@ def _follow(
 
 
 def _show_teams(status: pb.Match, specs: Sequence[AgentSpec]) -> None:
+    def named(seats: Sequence[str]) -> str:
+        return "+".join(seats) if len(seats) <= console.MANY_SEATS else console.listed(seats)
+
     for number, team in enumerate(status.teams, 1):
         members = [
-            f"{'+'.join(spec.seats)} ({spec.agent.text})"
+            f"{named(spec.seats)} ({spec.agent.text})"
             for spec in specs
             if spec.seats[0] in team.seats
         ]
