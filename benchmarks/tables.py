@@ -64,6 +64,7 @@ class Case(NamedTuple):
     view: View | None
     rows: int
     batch_size: int
+    n_step: int = 1
 
 
 ATARI = Case("screen", 1, 64, View(frames=4), 20_000, 32)
@@ -71,6 +72,7 @@ CASES = {
     "4 floats": Case("CartPole-v1", 1, 1024, None, 100_000, 256),
     "18 floats": Case("mpe/simple_spread-v4", 3, 1024, None, 1_000_000, 256),
     "4 frames of 84 × 84": ATARI,
+    "the same, n_step=8": ATARI._replace(n_step=8),
 }
 
 
@@ -83,7 +85,7 @@ class Server:
         """Play a match that gives its table a fifth more rows than it holds."""
 
         class Player(RandomAgent):
-            lessons, view = LessonRequest(rate=0, capacity=case.rows), case.view
+            lessons, view = LessonRequest(rate=0, capacity=case.rows, n_step=case.n_step), case.view
 
         steps = int(1.2 * case.rows / case.seats)
         self.client.create_match(case.env, name=name, copies=case.copies, steps=steps)

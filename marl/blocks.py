@@ -73,7 +73,7 @@ class EpsilonGreedyPolicy:
         return self._schedule.epsilon
 
     def advance(self) -> None:
-        """Lower epsilon by one step."""
+        """Lower epsilon by `decay`."""
         self._schedule.advance()
 
     def choose(self, values: Tensor, mask: Array | None = None, explore: bool = True) -> Array:

@@ -14,6 +14,7 @@ from marl.learners.common.learner import CentralNetworkState, Learner
 from marl.learners.ppo import PPOActor, PPOTrainer
 from marl.learners.settings.on_policy import MAPPOSettings
 from marl.learners.settings.requirements import is_readable
+from marl.replay.preprocessing import View
 from marl.replay.transitions import Transitions
 from marl.rows import Rows
 
@@ -37,7 +38,7 @@ class MAPPO(Learner[MAPPOSettings]):
         setup, actor = self.setup, self._actor
         space = setup.state_space if is_readable(setup.state_space) else None
         if space is None and len(setup.seats) > 1 and is_readable(setup.seat.observation_space):
-            self._central_inputs = CentralInputs(setup)
+            self._central_inputs = CentralInputs(setup, self.view)
             space = self._central_inputs.space
         encoder = partial(Encoder, device=setup.device, normalise=self.settings.normalise)
         central = [] if space is None else [encoder(space, what="state")]
@@ -68,9 +69,9 @@ class CentralInputs:
     game, show the critic what the action led to, and so cancel the action's advantage.
     """
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, view: View | None = None) -> None:
         # The features are kept raw, since the statistics change before they are learnt from.
-        encode = Encoder(setup.seat.observation_space, "cpu")
+        encode = Encoder((view.seat(setup.seat) if view else setup.seat).observation_space, "cpu")
         self._seats, self._encode = setup.seats, encode
         self._places = {seat.index: place for place, seat in enumerate(setup.seats.values())}
         copies, seats = setup.copies, len(setup.seats)

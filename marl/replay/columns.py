@@ -114,10 +114,19 @@ class Columns:
         if pool.counted > before:
             try:
                 admit()
-            except LimitError as error:
-                pool.counted = before
-                raise LimitError(f"with the last observations of its episodes, {error}") from None
-        pool.sweep(named, 0 if lasting else count)
+            except LimitError:
+                self._refuse(pool, before, admit)
+        pool.sweep(named, count, lasting=lasting)
+
+    def _refuse(self, pool: ObservationPool, counted: int, admit: Callable[[], None]) -> None:
+        """With the most that it could take, so that the capacity which is advised will do."""
+        pool.counted = pool.most
+        try:
+            admit()
+        except LimitError as error:
+            raise LimitError(f"with the last observations of its episodes, {error}") from None
+        finally:
+            pool.counted = counted
 
     def write(
         self,

@@ -61,6 +61,8 @@ class ObservationPool:
         """Of the table's column of entries."""
         self.counted = capacity + capacity // 16
         """The entries that count towards the table's memory."""
+        self.most = 2 * layout.frames * capacity
+        """The entries that its rows would name if they shared none."""
         self.pinned: Sequence[Array] = ()
         """The entries of transitions that are on their way into the table."""
         self._used = self._size = 1
@@ -88,17 +90,20 @@ class ObservationPool:
 
     def needed(self, named: Array, more: int) -> int:
         """What `counted` must be for these entries and `more`, with room to keep sweeps rare."""
-        return max(self.counted, int(np.count_nonzero(named[1:])) + more + self._capacity // 32)
+        wanted = int(np.count_nonzero(named[1:])) + more + self._capacity // 32
+        return max(self.counted, min(wanted, self.most))
 
-    def sweep(self, named: Array, count: int) -> None:
-        """Free the entries that are neither named nor pinned, and allow `count` uncounted."""
+    def sweep(self, named: Array, count: int, *, lasting: bool) -> None:
+        """Free the entries that are neither named nor pinned, and make room for `count` more."""
         named[0] = True
         in_rows = np.count_nonzero(named)
         for entries in self.pinned:
             named[entries] = True
         self._free = np.flatnonzero(~named)
         pinned = int(np.count_nonzero(named) - in_rows)
-        self._size = max(self._used, 1 + self.counted + pinned + count)
+        # Lasting entries are counted, unless they take the place of rows that are yet to go.
+        uncounted = max(0, int(in_rows) - 1 + count - self.counted) if lasting else count
+        self._size = max(self._used, 1 + self.counted + pinned + uncounted)
         if self._size > len(self._arrays[0]):  # Only if it is small beside one tick's rows.
             self.reserve(self._size)
 

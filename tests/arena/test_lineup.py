@@ -101,13 +101,13 @@ def test_many_seats_whose_sides_are_unknown_share_a_learner_for_each_role(env, a
     ("seat", "players"),
     [
         ({"*": "random"}, 2),
-        ({"*": "examples/bots/lowest.py", "red_0": "ppo"}, 3),
+        ({"*": "examples/bots/lowest.py", "red_0": "ppo"}, 162),
         ({"*": "random", "red_?": "ppo"}, 12),
         ({"*": "remote"}, 162),
     ],
     ids=str,
 )
-def test_a_glob_of_over_32_seats_starts_a_process_for_each_role_and_side(env, seat, players):
+def test_a_glob_of_over_32_seats_shares_processes_unless_the_agent_is_a_users(env, seat, players):
     assert len(lineup.from_flags(armies(env, 81), seat, {})) == players
 
 
@@ -118,6 +118,12 @@ def test_value_decomposition_has_one_learner_for_each_side_whichever_flag_names_
         assert [(spec.seats, spec.warning) for spec in specs] == [(s, None) for s in tag.sides]
     with pytest.raises(InputError, match="adversary_0 and agent_0 are on different sides"):
         resolved(tag, {}, {"*": algo})
+
+
+def test_value_decomposition_warns_when_a_side_is_named_seat_by_seat():
+    spread = describe(EnvConfig("mpe/simple_spread-v4", {"N": 2}))
+    specs = resolved(spread, {"agent_0": "qmix", "agent_1": "qmix"})
+    assert all("several qmix learners" in spec.warning for spec in specs)
 
 
 def test_value_decomposition_takes_seats_of_unknown_sides_for_allies_and_says_so(env):

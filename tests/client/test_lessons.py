@@ -158,6 +158,17 @@ def test_lessons_that_cannot_be_given_are_refused_at_once(client, env, wishes, e
         client.play(learner(**wishes), "m")
 
 
+def test_a_full_table_takes_as_many_whole_rows_again_in_the_memory_of_whole_rows():
+    server = marl_server.serve(envs=ENVS)
+    with server, marl_client.connect(server.address) as client:
+        client.create_match("Counter", name="m", kwargs={"length": 100}, steps=150)
+        client.play(learner(rate=0), "m")
+        buffer = server._state.tables.get("m/agent_0").buffer
+        rows = buffer.sample(buffer.capacity, np.random.default_rng(0)).columns
+        client.table("m/agent_0").remember(rows)
+        assert buffer.full_bytes <= buffer.capacity * (buffer.row_bytes + 8)
+
+
 def test_a_table_that_short_episodes_take_past_the_limit_ends_its_match_and_says_why():
     server = marl_server.serve(envs=ENVS, limits={"table_bytes": 5_500})
     with server, marl_client.connect(server.address) as client:

@@ -83,7 +83,8 @@ class Learner(Agent, Generic[SettingsT]):
         if shapes(self.networks.state_dict()) != shapes(weights):
             raise InputError(
                 "the weights are for networks of other sizes. Set hidden, network, recurrent, "
-                "agent_id, resize, greyscale and frames as they were in their run."
+                "agent_id, resize, greyscale and frames as they were in their run. With agent_id, "
+                "the env must also have as many seats."
             )
         return weights
 

@@ -107,3 +107,11 @@ def test_a_critic_for_another_state_is_refused_but_the_weights_are_not():
     assert learner.save() == before
     learner.load({"weights.safetensors": weights(saved)})
     assert weights(learner) == weights(saved)
+
+
+def test_the_critic_sees_the_other_seats_stacked_frames():
+    seats = {seat.name: replace(seat, observation_space=Box(0, 1, (3,))) for seat in PAIR}
+    learner = ALGORITHMS["mappo"].build(Setup(seats=seats, training=True, settings={"frames": 2}))
+    rows = rows_of(seats["agent_0"], np.ones((1, 6), np.float32))
+    assert len(learner.act(rows).actions) == 1
+    assert learner._central_inputs.space.shape == (6,)

@@ -102,6 +102,9 @@ def _players(
             warning = f"{env.id} declares no sides, so {agent.text} takes its seats to be allies."
     elif count <= _MOST_PROCESSES or agent.joins_by_itself:
         return [AgentSpec((name,), agent) for name in seats]
+    elif agent.kind in ("code", "command"):  # It may have been written for one seat.
+        warning = f"{agent.text} gets {count} processes. If it can hold several seats, use --group."
+        return [AgentSpec((name,), agent, warning=warning) for name in seats]
     elif agent.kind == "run":  # Each seat keeps its own weights, so there is nothing to tell.
         return from_checkpoint(Run.checkpoint_named_by(agent.text), env, seats)
     else:
@@ -174,6 +177,7 @@ def resolve(
             setup = Setup(seats=seats, sides=env.sides, training=True)
             ALGORITHMS[spec.agent.text].check(setup, spec.parsed)
             _require_one_side(spec, env)
+            _warn_of_split_side(spec, specs, env)
     _assign_devices(specs, device, list(env.seats), on_cluster)
 
 
@@ -248,6 +252,16 @@ def _require_one_side(spec: AgentSpec, env: EnvDescription) -> None:
             f"{rivals[0][0]} and {rivals[1][0]} are on different sides. "
             f"Use --algo {algorithm.name}, which gives each side its own."
         )
+
+
+def _warn_of_split_side(spec: AgentSpec, specs: Sequence[AgentSpec], env: EnvDescription) -> None:
+    if ALGORITHMS[algo := spec.agent.text].whole_side:
+        firsts = [other.seats[0] for other in specs if other.agent == spec.agent]
+        if any(group[1:] for group in _split(firsts, env.sides)):
+            spec.warning = (
+                f"a side has several {algo} learners, and each mixes only its own seats' values. "
+                "For one, name them all in one glob, or use --algo alone."
+            )
 
 
 def _require_discrete(setup: Setup) -> None:
