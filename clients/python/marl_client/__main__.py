@@ -20,7 +20,11 @@ from marl_client.names import AgentName, parse_bot
 from marl_client.play import play
 
 
-def main() -> None:
+def main() -> int:
+    return run_command(_run)
+
+
+def _run() -> None:
     flags = _parser().parse_args()
     name = _bot(flags.agent)
     connection = open_connection(flags.server, None, flags.tls_ca)
@@ -107,4 +111,4 @@ class _Progress:
 
 
 if __name__ == "__main__":
-    sys.exit(run_command(main))
+    sys.exit(main())
