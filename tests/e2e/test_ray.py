@@ -148,7 +148,8 @@ def test_an_actor_draws_the_pages_picture_and_its_loss_is_named(cluster):
 
         async def main():
             worker = await ray_worker.RayWorker.start(1 << 32)
-            worker.send("open_renderer", describe(EnvConfig("CartPole-v1")), {})
+            config = EnvConfig("CartPole-v1")
+            worker.send("open_renderer", describe(config), config)
             await worker.receive(120)
             worker.send("render", 0, [{"agent_0": 1}])
             print((await worker.receive(120))[:15])
