@@ -34,6 +34,8 @@ class Setup:
     """For the agent's own generators. No two players of a match get the same."""
     training: bool = False
     """Whether to explore and learn."""
+    pipeline: bool = False
+    """Whether the match is pipelined, so that an on-policy learner should update while it acts."""
     device: str = "cpu"
     settings: Mapping[str, Any] = field(default_factory=dict)
 

@@ -38,6 +38,7 @@ class MatchSettings(google.protobuf.message.Message):
     SNAPSHOT_EVERY_FIELD_NUMBER: builtins.int
     GRACE_SECONDS_FIELD_NUMBER: builtins.int
     FOLLOWED_FIELD_NUMBER: builtins.int
+    PIPELINE_FIELD_NUMBER: builtins.int
     name: builtins.str
     """At most 100 letters, digits, '_', '-' and '.'."""
     copies: builtins.int
@@ -65,6 +66,13 @@ class MatchSettings(google.protobuf.message.Message):
     """Promises a reader that calls `ReadResults` from cursor to cursor until the match ends. No result
     is then dropped until a call has asked from a later cursor. While those that are unread are over
     the server's `results_bytes`, the match waits between two ticks.
+    """
+    pipeline: builtins.bool
+    """Overlaps stepping, acting and learning on a fixed schedule, so that a seed still gives one result,
+    though not the one that it gives without this. After the first tick, the two halves of the copies
+    have alternate ticks: one steps, on workers of its own, while the players act on the other. The
+    copies are not halved for a player that joins `whole`, for a `remote` env, or for a fast form with
+    at most 512 seats over all copies, whose step costs less than a second turn.
     """
     @property
     def env(self) -> marl.v1.env_pb2.Env: ...
@@ -105,9 +113,10 @@ class MatchSettings(google.protobuf.message.Message):
         snapshot_every: collections.abc.Iterable[builtins.int] | None = ...,
         grace_seconds: builtins.float | None = ...,
         followed: builtins.bool = ...,
+        pipeline: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_grace_seconds", b"_grace_seconds", "env", b"env", "grace_seconds", b"grace_seconds"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_grace_seconds", b"_grace_seconds", "copies", b"copies", "env", b"env", "episodes", b"episodes", "followed", b"followed", "grace_seconds", b"grace_seconds", "grant_info", b"grant_info", "grant_state", b"grant_state", "name", b"name", "no_fast", b"no_fast", "players", b"players", "record", b"record", "seed", b"seed", "snapshot_every", b"snapshot_every", "steps", b"steps", "teams", b"teams", "training", b"training", "workers", b"workers"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_grace_seconds", b"_grace_seconds", "copies", b"copies", "env", b"env", "episodes", b"episodes", "followed", b"followed", "grace_seconds", b"grace_seconds", "grant_info", b"grant_info", "grant_state", b"grant_state", "name", b"name", "no_fast", b"no_fast", "pipeline", b"pipeline", "players", b"players", "record", b"record", "seed", b"seed", "snapshot_every", b"snapshot_every", "steps", b"steps", "teams", b"teams", "training", b"training", "workers", b"workers"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_grace_seconds", b"_grace_seconds"]) -> typing.Literal["grace_seconds"] | None: ...
 
 global___MatchSettings = MatchSettings

@@ -201,6 +201,7 @@ class Start(google.protobuf.message.Message):
     STATE_FIELD_NUMBER: builtins.int
     STEPS_FIELD_NUMBER: builtins.int
     GRACE_SECONDS_FIELD_NUMBER: builtins.int
+    PIPELINE_FIELD_NUMBER: builtins.int
     match: builtins.str
     """In a tournament, different for each match. A match that is back after its server's restart is
     NAME/N, so that its players begin anew from `state`.
@@ -219,6 +220,10 @@ class Start(google.protobuf.message.Message):
     grace_seconds: builtins.float
     """How long the player may take to rejoin. After that the match ends or, in a tournament, the
     player forfeits. The clock runs on meanwhile.
+    """
+    pipeline: builtins.bool
+    """Whether the match is pipelined. An on-policy learner may then go on acting while it updates. A
+    player that ignores this still works: turns come one at a time, as ever.
     """
     @property
     def env(self) -> marl.v1.env_pb2.EnvDescription: ...
@@ -263,9 +268,10 @@ class Start(google.protobuf.message.Message):
         state: collections.abc.Mapping[builtins.str, builtins.bytes] | None = ...,
         steps: builtins.int = ...,
         grace_seconds: builtins.float = ...,
+        pipeline: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["clock", b"clock", "env", b"env", "state_space", b"state_space"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["clock", b"clock", "copies", b"copies", "env", b"env", "grace_seconds", b"grace_seconds", "match", b"match", "seats", b"seats", "seed", b"seed", "state", b"state", "state_leaves", b"state_leaves", "state_space", b"state_space", "steps", b"steps", "teammates", b"teammates", "ticket", b"ticket", "training", b"training"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["clock", b"clock", "copies", b"copies", "env", b"env", "grace_seconds", b"grace_seconds", "match", b"match", "pipeline", b"pipeline", "seats", b"seats", "seed", b"seed", "state", b"state", "state_leaves", b"state_leaves", "state_space", b"state_space", "steps", b"steps", "teammates", b"teammates", "ticket", b"ticket", "training", b"training"]) -> None: ...
 
 global___Start = Start
 

@@ -53,6 +53,7 @@ def evaluate(
     copies: int | None = None,
     workers: int | None = None,
     no_fast: bool = False,
+    pipeline: bool = False,
     seed: int | None = None,
     trust: bool = False,
     server: str | None = None,
@@ -84,7 +85,7 @@ def evaluate(
     if episodes is not None:
         require_whole("episodes", episodes, 1, MOST_EPISODES + 1)
     settings = match_settings(episodes=episodes, copies=copies, workers=workers, seed=seed)
-    settings.record, settings.no_fast = record is not None, no_fast
+    settings.record, settings.no_fast, settings.pipeline = record is not None, no_fast, pipeline
 
     with ExitStack() as stack:
         records = stack.enter_context(replacing(Path(record))) if record else None

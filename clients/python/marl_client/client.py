@@ -72,6 +72,7 @@ class Client:
         grant_info: bool = False,
         grant_state: bool = False,
         no_fast: bool = False,
+        pipeline: bool = False,
         grace: float | None = None,
     ) -> None:
         """Create a match, which begins when all its seats are taken.
@@ -79,7 +80,8 @@ class Client:
         It lasts for `steps` over all copies, or for `episodes`, or until a player leaves. Each of
         `teams` is a glob or a list of seats; by default a team is one role on one side. The grants
         add `info` and `state` to every player's rows. `no_fast` always steps the upstream env.
-        A player that drops has `grace` seconds, by default 30, to rejoin.
+        With `pipeline`, half the copies step while the players act on the others. A player that
+        drops has `grace` seconds, by default 30, to rejoin.
         """
         settings = match_settings(
             name=name,
@@ -94,6 +96,7 @@ class Client:
             grant_info=grant_info,
             grant_state=grant_state,
             no_fast=no_fast,
+            pipeline=pipeline,
             grace_seconds=grace,
         )
         MatchClient(self._connection).create(settings)

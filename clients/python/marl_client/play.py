@@ -255,6 +255,7 @@ def _setup(start: pb.Start, device: str, settings: Mapping[str, Any]) -> Setup:
         steps=start.steps or None,
         seed=start.seed,
         training=start.training,
+        pipeline=start.pipeline,
         device=device,
         settings=settings,
     )

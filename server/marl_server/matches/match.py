@@ -289,6 +289,7 @@ class Match:
             state={name: handles.refer(data) for name, data in player.state.items()},
             steps=self.settings.steps,
             grace_seconds=self.settings.grace_seconds,
+            pipeline=self.settings.pipeline,
         )
 
     async def _run(self) -> None:
@@ -311,7 +312,7 @@ class Match:
         if not all(player.reserved for player in self.roster.players):
             await self.store()  # With the tickets that were given out as they joined.
         actions = await ticks.ask(self._first)
-        while actions and ticks.steps < budget and not self._draining:
+        while (actions or ticks.is_stepping) and ticks.steps < budget and not self._draining:
             if self._snapshots.wanted(ticks.steps):
                 await self._take_snapshot()
             elif self.file and self.file.is_due:
@@ -322,7 +323,7 @@ class Match:
             elif not (self._snapshots.requested or self._draining):
                 ticks.results.changed.clear()
                 await ticks.results.changed.wait()
-        if ticks.voided and not (actions or ticks.episodes):
+        if ticks.voided and not (actions or ticks.is_stepping or ticks.episodes):
             raise ArenaError(f"every episode was voided. The last: {ticks.void_reason}")
         await ticks.void()
         if self.settings.training:

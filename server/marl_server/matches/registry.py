@@ -213,7 +213,9 @@ class MatchRegistry:
         env = await self._pool.describe(config, settings.copies)
         first = snapshot.unfinished if snapshot else np.arange(settings.copies, dtype=np.int64)
         schedule = EpisodeSchedule(settings.seed, settings.copies, first, settings.episodes or None)
-        runner = start_runner(self._pool, env, settings.copies, settings.workers)
+        runner = start_runner(
+            self._pool, env, settings.copies, settings.workers, pipeline=settings.pipeline
+        )
         match = Match(settings, env, schedule, runner, self._tables, self._limits)
         try:
             await match.open(await runner.open(config, schedule), snapshot)

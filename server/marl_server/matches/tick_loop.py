@@ -24,7 +24,7 @@ from marl_server.matches.records import ActionLog, RecordWriter
 from marl_server.matches.results import EpisodeResults, as_utf8
 from marl_server.matches.stand_in import RandomOpening, StandIn
 from marl_server.matches.teams import TeamReplay
-from marl_server.workers.runners import EnvRunner
+from marl_server.workers.runners import EnvRunner, Pipeline
 
 _UINT64_MAX = 2**64 - 1
 _REASON_LENGTH = 4000
@@ -57,6 +57,7 @@ class TickLoop:
         self._stand_in = StandIn(env.seats, schedule)
         self._opening = opening
         self._barrier: TickBarrier | None = None
+        self._pipeline = Pipeline(runner) if len(runner.parts) > 1 else None
         self._last: Array | None = None  # Each copy's last episode, once the match winds down.
         self._recorder = RecordWriter(env, schedule) if settings.record else None
         self.action_log = ActionLog(env, schedule, self.tracker, self._recorder)
@@ -71,8 +72,14 @@ class TickLoop:
         self._team_of = {player: team_of[player] for player in players}
         if whole := [tuple(player.seats) for player in players if player.whole]:
             self._barrier = TickBarrier(whole, len(self.tracker.current), self._stand_in)
+            self._pipeline = None
         for player, team in self._team_of.items():  # A table must not be shown a row twice.
             player.may_hold = whole == [(player.name,)] and team.table is None
+
+    @property
+    def is_stepping(self) -> bool:
+        """Whether a pipelined match has copies whose step `step` has yet to return."""
+        return bool(self._pipeline)
 
     async def ask(self, result: StepResult) -> dict[str, Actions]:
         """Send a step's rows to the players, and return the actions for those that act."""
@@ -92,16 +99,18 @@ class TickLoop:
         actions = await self._exchange(rows)
         self._stand_in.add_actions(actions)
         over = self._last is not None or self.episodes + self.voided >= (self._budget or math.inf)
-        if not (actions or over):
+        if not (actions or over or self.is_stepping):
             whole = ": its `whole` players wait for each other" if self._barrier else ""
             raise ArenaError(f"the env has unfinished episodes, but no seat is left to move{whole}")
         return actions
 
     async def step(self, actions: Mapping[str, Actions]) -> StepResult:
+        """Step the envs. In a pipelined match the result is that of the other half's actions."""
         if self._recorder:
             self._recorder.record(actions)
         self.action_log.record(actions)
-        return self.count(await self._runner.step(actions))
+        stepper = self._runner if self._pipeline is None else self._pipeline
+        return self.count(await stepper.step(actions))
 
     def count(self, result: StepResult) -> StepResult:
         """Add a step's result to the match's counters, results and records."""
@@ -134,10 +143,14 @@ class TickLoop:
 
     async def void(self) -> None:
         """Play the last turn, in which every open episode gets its void row."""
+        if self._pipeline:
+            self._pipeline.cancel()
         await self._exchange(self._void_rows())
 
     def abandon(self) -> None:
         """Send the last turn without waiting for answers. It has no lessons, as nobody is saved."""
+        if self._pipeline:
+            self._pipeline.cancel()
         for player, own in self._unsent.items():  # They may be final rows, which nothing repeats.
             player.tell(self._turn(player, own))
         self._unsent = {}

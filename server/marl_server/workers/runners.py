@@ -1,7 +1,8 @@
 """Runners, which step a match's copies: in the server itself, or sharded among workers."""
 
+import asyncio
 import math
-from collections import ChainMap
+from collections import ChainMap, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -36,6 +37,9 @@ _MOST_ROWS = 512
 class EnvRunner(Protocol):
     """An asynchronous `EnvCopies` that restarts voided copies by itself."""
 
+    parts: Sequence[slice]
+    """Ranges of copies. A `step` of one may begin before that of another has returned."""
+
     async def open(self, config: EnvConfig, schedule: EpisodeSchedule) -> StepResult:
         """Build the copies and begin their first episodes."""
 
@@ -44,13 +48,44 @@ class EnvRunner(Protocol):
     def close(self) -> None: ...
 
 
-def start_runner(pool: WorkerPool, env: EnvDescription, copies: int, workers: int = 0) -> EnvRunner:
+def start_runner(
+    pool: WorkerPool, env: EnvDescription, copies: int, workers: int = 0, *, pipeline: bool = False
+) -> EnvRunner:
     """With `workers` 0, chooses their number. Each costs a message per tick."""
-    if pool.local and not workers and InlineRunner.suits(env, copies):
+    is_cheap = InlineRunner.suits(env, copies)
+    if pool.local and not workers and is_cheap:
         return InlineRunner(pool)
     usual = copies // 8192 if env.fast else 1 if env.batched else max(copies // 32, cores() // 2)
     workers = workers or max(1, min(usual, cores(), _USUAL_WORKERS, pool.limits.workers))
-    return ShardedRunner(pool, list(env.seats), copies, min(workers, copies))
+    # Halving changes the result, so it must not depend on the workers.
+    is_halved = pipeline and copies > 1 and not (is_cheap or env.max_copies)
+    parts = _divided(slice(0, copies), 2 if is_halved else 1)
+    return ShardedRunner(pool, list(env.seats), parts, workers)
+
+
+class Pipeline:
+    """Steps each of a runner's parts as soon as it has actions, and returns them in that order."""
+
+    def __init__(self, runner: EnvRunner) -> None:
+        self._runner = runner
+        self._steps = deque[asyncio.Task[StepResult]]()
+
+    def __len__(self) -> int:
+        """The steps that have begun, and have not been returned."""
+        return len(self._steps)
+
+    async def step(self, actions: Mapping[str, Actions]) -> StepResult:
+        """Begin these actions' steps, and return the result of the oldest step."""
+        for part in self._runner.parts:
+            if own := _within(actions, part):
+                self._steps.append(asyncio.create_task(self._runner.step(own)))
+        await asyncio.sleep(0)  # So that they begin now, even if the oldest has ended.
+        return await self._steps.popleft()
+
+    def cancel(self) -> None:
+        while self._steps:
+            if not (step := self._steps.pop()).cancel():
+                step.exception()  # Nobody needs its result, so asyncio is not to log a failure.
 
 
 class FaultCounter:
@@ -89,6 +124,7 @@ class InlineRunner:
     has already built it from checked arguments.
     """
 
+    parts: Sequence[slice] = (slice(None),)
     _copies: EnvCopies
 
     def __init__(self, pool: WorkerPool) -> None:
@@ -115,6 +151,7 @@ class _Shard:
     """A range of copies, so that rows join up in order however many shards there are."""
 
     copies: slice
+    part: int
     worker: Worker | None = None
 
 
@@ -131,11 +168,17 @@ class ShardedRunner:
     _simulated: RemoteBatchedEnv | None = None
     """Its first simulator's env, which any later one's must be like."""
 
-    def __init__(self, pool: WorkerPool, seats: Sequence[str], copies: int, workers: int) -> None:
-        self._pool, self._seats = pool, seats
-        bounds = pairwise(copies * i // workers for i in range(workers + 1))
-        self._shards = [_Shard(slice(*pair)) for pair in bounds]
-        self._faults = FaultCounter(pool.limits.faults, copies)
+    def __init__(
+        self, pool: WorkerPool, seats: Sequence[str], parts: Sequence[slice], workers: int
+    ) -> None:
+        """Each part has an equal share of the workers, and at least one."""
+        self._pool, self._seats, self.parts = pool, seats, parts
+        self._shards = [
+            _Shard(copies, number)
+            for number, part in enumerate(parts)
+            for copies in _divided(part, max(1, workers // len(parts)))
+        ]
+        self._faults = [FaultCounter(pool.limits.faults, part.stop - part.start) for part in parts]
         self._replaces = False  # A worker lost while opening is not replaced.
 
     async def open(self, config: EnvConfig, schedule: EpisodeSchedule) -> StepResult:
@@ -168,15 +211,16 @@ class ShardedRunner:
             worker.env.require_like(self._simulated, self._config.id)
             if (middle := start + worker.copies) < stop:
                 shard.copies = slice(start, middle)
-                self._shards.insert(self._shards.index(shard) + 1, _Shard(slice(middle, stop)))
+                rest = _Shard(slice(middle, stop), shard.part)
+                self._shards.insert(self._shards.index(shard) + 1, rest)
         first = self._current[shard.copies]
         worker.send("open", self._config, replace(self._schedule, first=first))
 
-    async def _refill(self) -> list[_Shard]:
-        """Give workers to the shards that have lost theirs. Returns those shards."""
+    async def _refill(self, parts: set[int]) -> list[_Shard]:
+        """Give workers to these parts' shards that have lost theirs. Returns those shards."""
         filled, simulators, id = [], self._pool.simulators, self._config.id
         for shard in self._shards:
-            if shard.worker or not len(self._open_episodes(shard)):
+            if shard.worker or shard.part not in parts or not len(self._open_episodes(shard)):
                 continue
             if id in simulators.remote and not simulators.has_idle(id):
                 others = [other for other in self._shards if other.worker]
@@ -194,10 +238,10 @@ class ShardedRunner:
 
     async def _gather(self, called: Sequence[_Shard]) -> StepResult:
         results: list[StepResult] = []
-        attempts, rounds = 1, 0
+        attempts, rounds, parts = 1, 0, {shard.part for shard in called}
         while called:
             results += (latest := [await self._receive(shard) for shard in called])
-            self._faults.record(latest, attempts)
+            self._faults[min(parts)].record(latest, attempts)
             attempts += not any(one.more for one in latest)
             rounds += 1
             pairs = zip(called, latest, strict=True)
@@ -206,7 +250,7 @@ class ShardedRunner:
                 if shard.worker and (one.voided or one.more):
                     shard.worker.send("start")
                     called.append(shard)
-            called += await self._refill()
+            called += await self._refill(parts)
         if len(results) == 1:
             return results[0]
         return _joined(results, self._seats, in_order=rounds == 1)
@@ -234,6 +278,14 @@ class ShardedRunner:
         if shard.worker:
             self._pool.release(shard.worker)
             shard.worker = None
+
+
+def _divided(copies: slice, most: int) -> list[slice]:
+    """Into ranges that are as equal as can be, and not empty."""
+    size = copies.stop - copies.start
+    count = min(most, size)
+    bounds = (copies.start + size * i // count for i in range(count + 1))
+    return [slice(*pair) for pair in pairwise(bounds)]
 
 
 def _within(actions: Mapping[str, Actions], copies: slice) -> dict[str, Actions]:

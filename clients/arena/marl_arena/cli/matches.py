@@ -29,6 +29,7 @@ def create(
     copies: options.Copies = 16,
     workers: options.Workers = None,
     no_fast: options.NoFast = False,
+    pipeline: options.Pipeline = None,
     grant_state: Annotated[
         bool, Option("--grant-state", help="Give players the env's global state, as mappo uses.")
     ] = False,
@@ -48,6 +49,7 @@ def create(
         copies=copies,
         workers=workers,
         no_fast=no_fast,
+        pipeline=bool(pipeline),
         grant_state=grant_state,
         seed=seed,
         training=True,

@@ -48,6 +48,10 @@ Copies = Annotated[
 Workers = Annotated[int | None, Option(metavar="N", help="Processes that step the copies.")]
 Seed = Annotated[int, Option(metavar="N", help="Decides the episodes and the agents' own seeds.")]
 NoFast = Annotated[bool, Option("--no-fast", help="Always step the upstream env.")]
+Pipeline = Annotated[
+    bool | None,
+    Option("--pipeline/--no-pipeline", help="Step envs, act and update at the same time."),
+]
 Trust = Annotated[bool, Option("--trust", help="Run the agent or env code that a run names.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 

@@ -30,6 +30,7 @@ def evaluate(
     copies: options.Copies = None,
     workers: options.Workers = None,
     no_fast: options.NoFast = False,
+    pipeline: options.Pipeline = None,
     seed: Annotated[
         int | None, Option(metavar="N", help="By default 0 or, for a run, one unseen in training.")
     ] = None,
@@ -52,6 +53,7 @@ def evaluate(
         copies=copies,
         workers=workers,
         no_fast=no_fast,
+        pipeline=bool(pipeline),
         seed=seed,
         trust=trust,
         **flags,

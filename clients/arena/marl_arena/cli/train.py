@@ -52,6 +52,7 @@ def train(
     copies: options.Copies = None,
     workers: options.Workers = None,
     no_fast: options.NoFast = False,
+    pipeline: options.Pipeline = None,
     seed: Annotated[
         int | None, Option(metavar="N", help="Decides the episodes and the agents' own seeds.")
     ] = None,
@@ -82,6 +83,7 @@ def train(
         copies=copies,
         workers=workers,
         no_fast=no_fast or None,
+        pipeline=pipeline,
         seed=seed,
         trust=trust or None,
         **flags,

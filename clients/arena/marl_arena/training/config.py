@@ -39,6 +39,7 @@ class TrainOptions(ServerOptions):
     copies: int | None = None
     workers: int | None = None
     no_fast: bool = False
+    pipeline: bool = False
     seed: int = 0
     trust: bool = False
 

@@ -46,6 +46,7 @@ _FIXED = (
     "kw",
     "out",
     "copies",
+    "pipeline",
     "seed",
     "max_episode_steps",
 )
@@ -100,6 +101,7 @@ def _match_settings(options: TrainOptions, name: str) -> pb.MatchSettings:
         workers=options.workers,
         seed=options.seed,
         no_fast=options.no_fast,
+        pipeline=options.pipeline,
         grant_state=options.grant_state,
         training=True,
     )
@@ -186,6 +188,7 @@ def _run_settings(
         "seed": settings.seed,
         "copies": settings.copies,
         "no_fast": settings.no_fast,
+        "pipeline": settings.pipeline,
         "grant_state": options.grant_state,
         **_changeable(options),
         "teams": [list(team.names) for team in settings.teams],
@@ -251,7 +254,7 @@ def _stored_options(
     with run.reading_settings():
         recorded = {key: run.settings[key] for key in _RECORDED}
         recorded["eval_episodes"] = run.settings.get("eval_episodes", evaluation.EPISODES)
-        recorded["grant_state"] = run.settings.get("grant_state", False)
+        recorded |= {key: run.settings.get(key, False) for key in ("grant_state", "pipeline")}
         TrainOptions.model_validate(recorded)
         players = [
             SavedAgent(list(player["seats"]), str(player["agent"]), dict(player["settings"]))

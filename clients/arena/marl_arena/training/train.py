@@ -42,6 +42,7 @@ def train(
     copies: int | None = None,
     workers: int | None = None,
     no_fast: bool | None = None,
+    pipeline: bool | None = None,
     seed: int | None = None,
     trust: bool | None = None,
     server: str | None = None,
