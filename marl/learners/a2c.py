@@ -19,7 +19,7 @@ from marl.learners.common.critics import ValueNormaliser
 from marl.learners.common.distributions import LOG_PROB, UNCLIPPED, policy_for
 from marl.learners.common.encoding import ActionScale, tensor
 from marl.learners.common.learner import Learner
-from marl.learners.common.networks import NetworkFactory
+from marl.learners.common.networks import GreedyActor, NetworkFactory
 from marl.learners.common.optimisers import Adam
 from marl.learners.common.rollout_buffer import RolloutBuffer, continues
 from marl.learners.settings.on_policy import A2CSettings
@@ -75,6 +75,9 @@ class A2C(Learner[A2CSettings]):
         with torch.no_grad():
             preferences, _ = self._network(self.encode(rows.observation))
             return self._network.policy.probabilities(preferences, rows.mask)
+
+    def greedy_actor(self) -> GreedyActor:
+        return GreedyActor(self.encode, self._network.body, lambda outputs: outputs[:, :-1])
 
     def remember(self, transitions: Transitions) -> Report | None:
         if self.settings.replay:

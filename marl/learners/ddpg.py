@@ -9,7 +9,7 @@ from marl.learners.common import losses
 from marl.learners.common.deterministic import ActorTrainer, DeterministicActor
 from marl.learners.common.encoding import tensor
 from marl.learners.common.learner import Learner
-from marl.learners.common.networks import Critic, NetworkFactory
+from marl.learners.common.networks import Critic, GreedyActor, NetworkFactory
 from marl.learners.settings.off_policy import DDPGSettings
 from marl.replay.transitions import Transitions
 from marl.rows import Rows
@@ -32,6 +32,9 @@ class DDPG(Learner[DDPGSettings]):
 
     def act(self, rows: Rows) -> Array:
         return self._actor.act(rows)
+
+    def greedy_actor(self) -> GreedyActor:
+        return self._actor.greedy()
 
     def learn(self, lesson: Lesson) -> Report:
         self.encode.fit(lesson.transitions.observation)

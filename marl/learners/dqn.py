@@ -9,6 +9,7 @@ from marl.agent import Lesson, Report, Setup
 from marl.batch import Array
 from marl.learners.common.learner import Learner
 from marl.learners.common.losses import n_step_target
+from marl.learners.common.networks import GreedyActor
 from marl.learners.common.q_learning import QFunction, QTrainer, valid_steps
 from marl.learners.settings.off_policy import DQNSettings
 from marl.rows import Rows
@@ -33,6 +34,12 @@ class DQN(Learner[DQNSettings]):
 
     def act(self, rows: Rows) -> Array:
         return self._q.act(rows, self._trainer.exploration if self.setup.training else None)
+
+    def probabilities(self, rows: Rows) -> Array:
+        return self._q.probabilities(rows)
+
+    def greedy_actor(self) -> GreedyActor:
+        return self._q.greedy()
 
     def learn(self, lesson: Lesson) -> Report:
         gamma, n = self.settings.gamma, self.settings.n_step

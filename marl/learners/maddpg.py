@@ -20,7 +20,7 @@ from marl.learners.common.checkpoints import Stateful
 from marl.learners.common.deterministic import ActorTrainer, DeterministicActor
 from marl.learners.common.encoding import Encoder, tensor
 from marl.learners.common.learner import Learner, shapes
-from marl.learners.common.networks import NetworkFactory
+from marl.learners.common.networks import GreedyActor, NetworkFactory
 from marl.learners.common.optimisers import Adam
 from marl.learners.settings import requirements
 from marl.learners.settings.off_policy import MADDPGSettings
@@ -125,6 +125,12 @@ class MADDPG(Learner[MADDPGSettings]):
 
     def act(self, rows: Rows) -> Array:
         return self._actor.act(rows)
+
+    def probabilities(self, rows: Rows) -> Array:
+        return self._actor.probabilities(rows)
+
+    def greedy_actor(self) -> GreedyActor:
+        return self._actor.greedy()
 
     def learn(self, lesson: Lesson) -> Report:
         silent = [name for name, mate in self._teammates.items() if not mate.follow(lesson.shared)]

@@ -11,6 +11,7 @@ from marl.agent import Decision, Report, Setup
 from marl.batch import Array
 from marl.learners.common.encoding import Encoder
 from marl.learners.common.learner import CentralNetworkState, Learner
+from marl.learners.common.networks import GreedyActor
 from marl.learners.ppo import PPOActor, PPOTrainer
 from marl.learners.settings.on_policy import MAPPOSettings
 from marl.learners.settings.requirements import is_readable
@@ -55,6 +56,9 @@ class MAPPO(Learner[MAPPOSettings]):
 
     def probabilities(self, rows: Rows) -> Array:
         return self._actor.probabilities(rows)
+
+    def greedy_actor(self) -> GreedyActor:
+        return self._actor.greedy()
 
     def remember(self, transitions: Transitions) -> Report | None:
         if self._central_inputs:

@@ -24,7 +24,7 @@ from marl.learners.common.critics import ValueFunction
 from marl.learners.common.distributions import LOG_PROB, StochasticPolicy, policy_for
 from marl.learners.common.encoding import Encoder, tensor
 from marl.learners.common.learner import Learner
-from marl.learners.common.networks import NetworkFactory
+from marl.learners.common.networks import GreedyActor, NetworkFactory
 from marl.learners.common.optimisers import Adam, TargetNetwork
 from marl.learners.common.recurrent import RecurrentNetwork, RecurrentState
 from marl.learners.common.rollout_buffer import Chunks, RolloutBuffer, continues
@@ -55,6 +55,9 @@ class PPO(Learner[PPOSettings]):
 
     def probabilities(self, rows: Rows) -> Array:
         return self._actor.probabilities(rows)
+
+    def greedy_actor(self) -> GreedyActor:
+        return self._actor.greedy()
 
     def remember(self, transitions: Transitions) -> Report | None:
         return self._trainer.remember(transitions, self.step)
@@ -126,6 +129,9 @@ class PPOActor:
     @torch.no_grad()
     def probabilities(self, rows: Rows) -> Array:
         return self._head.probabilities(self._read(rows)[0], rows.mask)
+
+    def greedy(self) -> GreedyActor:
+        return GreedyActor(self.encode, self.states.network if self.states else self._head.body)
 
     def _read(self, rows: Rows) -> tuple[Tensor, Tensor | None, Tensor | None]:
         """The head's inputs and, with a memory, its states before and after the rows."""

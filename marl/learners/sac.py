@@ -11,7 +11,7 @@ from marl.learners.common import losses
 from marl.learners.common.checkpoints import GeneratorState
 from marl.learners.common.encoding import ActionScale, tensor
 from marl.learners.common.learner import Learner
-from marl.learners.common.networks import Critic, NetworkFactory
+from marl.learners.common.networks import Critic, GreedyActor, NetworkFactory
 from marl.learners.common.optimisers import Adam, TargetNetwork
 from marl.learners.settings.off_policy import SACSettings
 from marl.replay.transitions import Transitions
@@ -90,8 +90,11 @@ class SAC(Learner[SACSettings]):
         if self.setup.training or not self.settings.greedy:
             action, _ = self._sample(features)
         else:
-            action = self._actor(features)[:, : self._scale.width].tanh()
+            action = self._mean_action(self._actor(features))
         return self._scale.to_env(action.numpy(force=True))
+
+    def greedy_actor(self) -> GreedyActor:
+        return GreedyActor(self.encode, self._actor, self._mean_action)
 
     def learn(self, lesson: Lesson) -> Report:
         self.encode.fit(lesson.transitions.observation)
@@ -127,6 +130,9 @@ class SAC(Learner[SACSettings]):
         """It falls while the entropy is above its target, and rises while it is below."""
         excess = entropy - self.settings.target_entropy * self._scale.width
         self._temperature_optimiser.minimise(self._temperature.log[0] * excess)
+
+    def _mean_action(self, output: Tensor) -> Tensor:
+        return output[:, : self._scale.width].tanh()
 
     def _sample(self, features: Tensor) -> tuple[Tensor, Tensor]:
         noise = self.rng.standard_normal((len(features), self._scale.width))

@@ -12,7 +12,7 @@ from marl.learners.common import losses
 from marl.learners.common.deterministic import ActorTrainer, DeterministicActor
 from marl.learners.common.encoding import tensor
 from marl.learners.common.learner import Learner
-from marl.learners.common.networks import Critic, NetworkFactory
+from marl.learners.common.networks import Critic, GreedyActor, NetworkFactory
 from marl.learners.settings.off_policy import TD3Settings
 from marl.replay.transitions import Transitions
 from marl.rows import Rows
@@ -42,6 +42,9 @@ class TD3(Learner[TD3Settings]):
 
     def act(self, rows: Rows) -> Array:
         return self._actor.act(rows)
+
+    def greedy_actor(self) -> GreedyActor:
+        return self._actor.greedy()
 
     def learn(self, lesson: Lesson) -> Report:
         self.encode.fit(lesson.transitions.observation)

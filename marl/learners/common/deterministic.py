@@ -9,7 +9,9 @@ from torch import Tensor
 
 from marl.agent import Setup
 from marl.batch import Array
+from marl.errors import InputError
 from marl.learners.common.checkpoints import GeneratorState, Stateful
+from marl.learners.common.distributions import CONTINUOUS
 from marl.learners.common.encoding import (
     ILLEGAL_LOGIT,
     ActionScale,
@@ -18,7 +20,7 @@ from marl.learners.common.encoding import (
     tensor,
 )
 from marl.learners.common.exploration import OrnsteinUhlenbeckNoise
-from marl.learners.common.networks import NetworkFactory
+from marl.learners.common.networks import GreedyActor, NetworkFactory
 from marl.learners.common.optimisers import Adam, Network, TargetNetwork
 from marl.learners.settings.off_policy import DDPGSettings
 from marl.rows import Rows
@@ -104,6 +106,14 @@ class GumbelHead(ActionHead):
         """A draw from the logits, which needs no other noise."""
         return self.greedy(self.action(output, rows.mask), rows)
 
+    def probabilities(self, output: Tensor, mask: Array | None) -> Array:
+        """Those with which `explore` draws."""
+        parts = [part.softmax(dim=1) for part in self._logits(output, mask)]
+        return torch.cat(parts, dim=1).numpy(force=True)
+
+    def padded(self, output: Tensor) -> Tensor:
+        return output[:, tensor(self._layout.columns, self._device, torch.int64)]
+
     def _logits(self, output: Tensor, mask: Array | None) -> tuple[Tensor, ...]:
         """Each part's masked logits. A mask that allows nothing, as at a time limit, is ignored."""
         if mask is not None:
@@ -141,6 +151,16 @@ class DeterministicActor:
         if self._explores:
             return self.head.explore(output, rows, self.noise)
         return self.head.greedy(output, rows)
+
+    @torch.no_grad()
+    def probabilities(self, rows: Rows) -> Array:
+        if not isinstance(self.head, GumbelHead):
+            raise InputError(CONTINUOUS)
+        return self.head.probabilities(self.network(self.encode(rows.observation)), rows.mask)
+
+    def greedy(self) -> GreedyActor:
+        head = self.head.padded if isinstance(self.head, GumbelHead) else torch.tanh
+        return GreedyActor(self.encode, self.network, head)
 
 
 class ActorTrainer(Generic[Network]):

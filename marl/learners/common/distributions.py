@@ -21,12 +21,15 @@ from marl.spaces import Space
 
 LOG_PROB = "log_prob"
 UNCLIPPED = "unclipped_action"
+CONTINUOUS = "a policy of continuous actions has no probabilities to list"
 
 _LOG_SQRT_TAU = math.log(math.tau) / 2
 
 
 class StochasticPolicy(nn.Module, ABC):
     """A distribution over actions, given features of shape [rows, width]."""
+
+    body: nn.Module
 
     @abstractmethod
     def likeliest(self, features: Tensor, mask: Array | None) -> Array:
@@ -42,7 +45,7 @@ class StochasticPolicy(nn.Module, ABC):
 
     def probabilities(self, features: Tensor, mask: Array | None) -> Array:
         """Of each choice, laid out as a mask is."""
-        raise InputError("a policy of continuous actions has no probabilities to list")
+        raise InputError(CONTINUOUS)
 
 
 def policy_for(space: Space, body: Callable[[int], nn.Module]) -> StochasticPolicy:

@@ -43,12 +43,14 @@ class DiscreteLayout:
 
     def __init__(self, space: Space) -> None:
         self._space = space
-        self._start, count = (np.broadcast_to(n, space.shape or ()).ravel() for n in choices(space))
+        self.start, count = (np.broadcast_to(n, space.shape or ()).ravel() for n in choices(space))
         self._offsets = count.cumsum() - count
-        self._exists = np.arange(count.max()) < count[:, None]
+        self.exists = np.arange(count.max()) < count[:, None]
+        self.columns = (self._offsets[:, None] + np.arange(count.max())) * self.exists
+        """Each padded choice's place among the flat ones, or 0 where none `exists`."""
         self.counts: list[int] = count.tolist()
         self.width = sum(self.counts)
-        self.shape, self.padded_width = self._exists.shape, self._exists.size
+        self.shape, self.padded_width = self.exists.shape, self.exists.size
 
     def legal(self, mask: Array | None, device: str | torch.device) -> Tensor:
         """The mask, padded. With no mask, one row that stands for all.
@@ -56,25 +58,25 @@ class DiscreteLayout:
         A final row's mask may allow nothing, and a time limit must bootstrap all the same. So a
         part that has no legal choice is given them all.
         """
-        legal = self._exists[None]
+        legal = self.exists[None]
         if mask is not None:
             allowed = np.zeros((len(mask), *self.shape), bool)
-            allowed[:, self._exists] = mask
+            allowed[:, self.exists] = mask
             legal = np.where(allowed.any(axis=2, keepdims=True), allowed, legal)
         return tensor(legal, device, torch.bool)
 
     def to_env(self, choice: Array) -> Array:
         """Choices counted from 0, [rows, parts], to values of the space."""
-        values = np.asarray(choice + self._start, self._space.dtype)
+        values = np.asarray(choice + self.start, self._space.dtype)
         return values.reshape(-1, *self._space.shape or ())
 
     def from_env(self, values: Array) -> Array:
         """The inverse of `to_env`."""
-        return np.asarray(values.reshape(len(values), -1) - self._start)
+        return np.asarray(values.reshape(len(values), -1) - self.start)
 
     def flat(self, padded: Array) -> Array:
         """[rows, *shape] to [rows, width]."""
-        return padded[:, self._exists]
+        return padded[:, self.exists]
 
     def one_hot(self, values: Array, device: str) -> Tensor:
         """Values of the space as flat one-hot vectors."""
@@ -90,7 +92,8 @@ class Encoder:
     """Turns a batch of observations into float32 features, [rows, width], on a device.
 
     Choices become one-hot, and uint8 is scaled to at most 1. Other numbers are normalised, if that
-    is asked for, unless they are integers from -1 to 1, as on a board.
+    is asked for, unless they are integers from -1 to 1, as on a board. `traced.py` does the same
+    for an exported model.
     """
 
     def __init__(
@@ -116,7 +119,7 @@ class Encoder:
             for position, leaf in seen.items()
             if isinstance(leaf, Discrete | MultiDiscrete)
         }
-        self._brightest = {
+        self.brightest = {
             position: float(leaf.high.max(initial=1))
             for position, leaf in seen.items()
             if isinstance(leaf, Box) and leaf.dtype == np.uint8
@@ -124,9 +127,9 @@ class Encoder:
         self._unscaled = {
             position: leaf
             for position, leaf in seen.items()
-            if isinstance(leaf, Box) and position not in self._brightest and not _is_board(leaf)
+            if isinstance(leaf, Box) and position not in self.brightest and not _is_board(leaf)
         }
-        self._normalisers = {i: Normaliser(box) for i, box in self._unscaled.items() if normalise}
+        self.normalisers = {i: Normaliser(box) for i, box in self._unscaled.items() if normalise}
 
     @classmethod
     def of(cls, seat: Seat, settings: Settings, device: str, agent_ids: int = 0) -> Self:
@@ -157,9 +160,9 @@ class Encoder:
 
     def fit(self, observation: Batch) -> None:
         """Add these observations to the statistics by which all are normalised."""
-        if self._normalisers and len(next(batch.arrays(observation))):
+        if self.normalisers and len(next(batch.arrays(observation))):
             arrays = self._checked(observation)
-            for position, normaliser in self._normalisers.items():
+            for position, normaliser in self.normalisers.items():
                 normaliser.fit(arrays[position])
 
     @contextmanager
@@ -168,7 +171,7 @@ class Encoder:
 
         The first is fitted beforehand, since there are no statistics yet.
         """
-        is_first = not all(normaliser.is_fitted for normaliser in self._normalisers.values())
+        is_first = not all(normaliser.is_fitted for normaliser in self.normalisers.values())
         if is_first:
             self.fit(observation)
         yield
@@ -176,16 +179,16 @@ class Encoder:
             self.fit(observation)
 
     def state(self) -> dict[str, Array]:
-        return {f"{STATISTICS}{i}": each.moments for i, each in self._normalisers.items()}
+        return {f"{STATISTICS}{i}": each.moments for i, each in self.normalisers.items()}
 
     def restore(self, state: Mapping[str, Array]) -> None:
         """Weights that come without statistics were trained on raw numbers, and keep to them."""
         saved = {i: state[name] for i in self._unscaled if (name := f"{STATISTICS}{i}") in state}
-        self._normalisers = {
-            i: self._normalisers.get(i) or Normaliser(self._unscaled[i]) for i in saved
+        self.normalisers = {
+            i: self.normalisers.get(i) or Normaliser(self._unscaled[i]) for i in saved
         }
         for position, moments in saved.items():
-            self._normalisers[position].restore(moments)
+            self.normalisers[position].restore(moments)
 
     def _checked(self, observation: Batch) -> dict[int, Array]:
         """The arrays that are read, each as [rows, numbers], by their leaves' positions."""
@@ -203,9 +206,9 @@ class Encoder:
     def _encode(self, position: int, values: Array) -> Tensor:
         if layout := self._layouts.get(position):
             return layout.one_hot(values, self._device)
-        if brightest := self._brightest.get(position):
+        if brightest := self.brightest.get(position):
             return tensor(values, self._device, torch.uint8) / brightest
-        normalise = self._normalisers.get(position)
+        normalise = self.normalisers.get(position)
         return tensor(normalise(values) if normalise else values, self._device)
 
 
@@ -225,15 +228,15 @@ class ActionScale:
         bounded = spaces.bounded(space).ravel()
         low = np.where(bounded, space.low.ravel(), -1).astype(np.float64)
         high = np.where(bounded, space.high.ravel(), 1).astype(np.float64)
-        self._centre = (high + low) / 2
-        self._radius = np.where(high > low, (high - low) / 2, 1.0)
+        self.centre = (high + low) / 2
+        self.radius = np.where(high > low, (high - low) / 2, 1.0)
         self.width = len(bounded)
 
     def to_env(self, scaled: Array) -> Array:
         """[rows, width] to actions, clipped to the Box."""
-        actions = (self._centre + self._radius * scaled).reshape(-1, *self._space.shape)
+        actions = (self.centre + self.radius * scaled).reshape(-1, *self._space.shape)
         return np.asarray(actions.clip(self._space.low, self._space.high), self._space.dtype)
 
     def from_env(self, actions: Array) -> Array:
         """Actions to [rows, width]."""
-        return np.asarray((actions.reshape(-1, self.width) - self._centre) / self._radius)
+        return np.asarray((actions.reshape(-1, self.width) - self.centre) / self.radius)

@@ -13,9 +13,12 @@ from marl.batch import Array
 from marl.errors import ArenaError, InputError
 from marl.learners.common import checkpoints
 from marl.learners.common.checkpoints import TRAINING, WEIGHTS, Stateful, checksum
+from marl.learners.common.distributions import CONTINUOUS
 from marl.learners.common.encoding import STATISTICS, Encoder
+from marl.learners.common.networks import GreedyActor
 from marl.learners.common.optimisers import TargetNetwork
 from marl.learners.settings.base import Settings
+from marl.rows import Rows
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
 
@@ -36,6 +39,12 @@ class Learner(Agent, Generic[SettingsT]):
         """With the encoder's statistics, these are the weights, which are enough to play."""
         self.training_state: dict[str, Stateful] = {}
         """All else that resuming needs. It is restored in this order."""
+
+    def greedy_actor(self) -> GreedyActor:
+        raise NotImplementedError
+
+    def probabilities(self, rows: Rows) -> Array:
+        raise InputError(CONTINUOUS)
 
     def save(self) -> Mapping[str, bytes]:
         weights = checkpoints.to_arrays(self.networks.state_dict()) | self.encode.state()

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from types import MethodType
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -120,6 +121,16 @@ class Critic(nn.Module):
     def forward(self, *inputs: Tensor) -> Tensor:
         value: Tensor = self.body(inputs[0] if len(inputs) == 1 else torch.cat(inputs, dim=1))
         return value.squeeze(1)
+
+
+class GreedyActor(NamedTuple):
+    """The parts of a learner that choose its greedy action, for an export to trace."""
+
+    encode: Encoder
+    network: nn.Module
+    """Reads the features. It may be a `RecurrentNetwork`."""
+    head: Callable[[Tensor], Tensor] = nn.Identity()
+    """Turns its outputs into the padded choices' scores, or an action on `ActionScale`'s range."""
 
 
 class NetworkFactory:

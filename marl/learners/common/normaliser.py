@@ -44,7 +44,7 @@ class Normaliser:
         self.restore(updated_moments(self.moments, values.astype(np.float64)))
 
     def __call__(self, values: Array) -> Array:
-        scaled: Array = (values - self._mean) * self._scale + self._centre
+        scaled: Array = (values - self.mean) * self.scale + self.centre
         np.minimum(scaled, CLIP, out=scaled)  # Quicker than `clip` for a few rows.
         np.maximum(scaled, -CLIP, out=scaled)
         return scaled
@@ -55,5 +55,5 @@ class Normaliser:
         # Relative, so that any units will do. A constant feature is only shifted.
         scale = np.where(variance > (1e-12 * mean) ** 2, variance, 1.0) ** -0.5
         is_unit = self._is_unit & (mean**2 + variance <= 2)  # An env need not keep to its bounds.
-        self._scale = np.where(is_unit, np.maximum(_LEAST_UNIT_DEVIATION * scale, 1), scale)
-        self._mean, self._centre = mean, mean * is_unit
+        self.scale = np.where(is_unit, np.maximum(_LEAST_UNIT_DEVIATION * scale, 1), scale)
+        self.mean, self.centre = mean, mean * is_unit

@@ -18,7 +18,7 @@ from marl.learners.common import losses
 from marl.learners.common.checkpoints import GeneratorState, Stateful
 from marl.learners.common.encoding import DiscreteLayout, Encoder, tensor
 from marl.learners.common.exploration import EpsilonGreedy
-from marl.learners.common.networks import NetworkFactory
+from marl.learners.common.networks import GreedyActor, NetworkFactory
 from marl.learners.common.optimisers import Adam, TargetNetwork
 from marl.learners.common.recurrent import RecurrentNetwork, RecurrentState
 from marl.learners.settings.base import progress
@@ -124,8 +124,22 @@ class QFunction:
             if self._memory
             else self.network(features)
         )
-        if exploration:
-            values = exploration.explore(values)
+        return self._best(exploration.explore(values) if exploration else values, rows)
+
+    @torch.no_grad()
+    def probabilities(self, rows: Rows) -> Array:
+        """1 for the legal choices of most value, and 0 for the rest. The memory stays as it is."""
+        features = self._encode(rows.observation, self._setup.seats[rows.seat].index)
+        if memory := self._memory:
+            values = self._head(memory.network.step(features, memory.before(rows))[0])
+        else:
+            values = self.network(features)
+        return self._layout.one_hot(self._best(values, rows), "cpu").numpy()
+
+    def greedy(self) -> GreedyActor:
+        return GreedyActor(self._encode, self.network[0], self._head)
+
+    def _best(self, values: Tensor, rows: Rows) -> Array:
         choice = best_choice(values, self._layout.legal(rows.mask, self._setup.device))
         return self._layout.to_env(choice.numpy(force=True))
 

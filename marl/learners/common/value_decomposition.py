@@ -15,6 +15,7 @@ from marl.learners.common import checkpoints
 from marl.learners.common.checkpoints import TRAINING, WEIGHTS, Stateful
 from marl.learners.common.learner import Learner
 from marl.learners.common.losses import n_step_target
+from marl.learners.common.networks import GreedyActor
 from marl.learners.common.q_learning import Estimates, QFunction, QTrainer, valid_steps
 from marl.learners.settings.off_policy import VDNSettings
 from marl.replay.transitions import Transitions
@@ -88,6 +89,13 @@ class TeamLearner(Agent, Generic[SettingsT]):
     def act(self, rows: Rows) -> Array:
         exploration = self._trainer.exploration if self.setup.training else None
         return self._group_of[rows.seat].q.act(rows, exploration)
+
+    def probabilities(self, rows: Rows) -> Array:
+        return self._group_of[rows.seat].q.probabilities(rows)
+
+    def greedy_actor(self) -> GreedyActor:
+        """That of its first seat."""
+        return self.groups[0].q.greedy()
 
     def estimate(self, lesson: Lesson) -> TeamEstimates:
         seats = [group.estimate(lesson) for group in self.groups]
