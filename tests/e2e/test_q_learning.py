@@ -54,7 +54,7 @@ def policy(learner, seat):
     setup = replace(learner.setup, seats={seat.name: seat}, training=False)
     agent = ALGORITHMS[learner.settings.algorithm].build(setup)
     agent.load(learner.save())
-    return Policy(agent, seat)
+    return Policy(lambda copies: agent, seat, remembers=True)
 
 
 @pytest.mark.parametrize(("algorithm", "payoff"), [("qmix", 8), ("vdn", 7)])

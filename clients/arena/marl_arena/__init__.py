@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from marl_arena.agents.export import export
     from marl_arena.agents.policy import Policy, load
     from marl_arena.evaluation import evaluate
     from marl_arena.gif import Film, watch
@@ -22,6 +23,7 @@ __all__ = [
     "Training",
     "compare",
     "evaluate",
+    "export",
     "load",
     "tournament",
     "train",
@@ -37,6 +39,7 @@ _MODULES = {
     "Training": "results",
     "compare": "runs.comparison",
     "evaluate": "evaluation",
+    "export": "agents.export",
     "load": "agents.policy",
     "tournament": "tournaments.command",
     "train": "training.train",

@@ -39,7 +39,7 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("agent", metavar="AGENT", help="random, bot.py, bot.py:Name or a folder.")
+    add("agent", metavar="AGENT", help="random, bot.py, bot.py:Name, policy.onnx or a folder.")
     connection_flags(parser)
     add("--match", metavar="NAME", help="Instead of a ticket. A server's token goes in MARL_TOKEN.")
     add("--seat", metavar="GLOB", action="append", help="The match's seats; by default all free.")
@@ -51,14 +51,19 @@ def _bot(text: str) -> AgentName:
     if name := parse_bot(text):
         return name
     raise NotFoundError(
-        f"{text!r} is not `random`, a .py file, or a folder with bot.py or an executable `run`. "
-        "A built-in learner or a run is played by `marl agent`, which needs the whole project: "
-        "`pip install .` in a clone."
+        f"{text!r} is not `random`, a .py or .onnx file, or a folder with bot.py or an executable "
+        "`run`. A built-in learner or a run is played by `marl agent`, which needs the whole "
+        "project: `pip install .` in a clone."
     )
 
 
 def _play(name: AgentName, connection: Connection, flags: argparse.Namespace) -> None:
+    # A damaged model is refused before it takes a seat.
+    model = agents.load_model(name.text) if name.kind == "model" else None
+
     def build(setup: Setup) -> Agent:
+        if model:
+            return model(setup)
         if name.kind == "random":
             return RandomAgent(setup)
         agents.prepare_process(name, setup.seed)

@@ -1,4 +1,4 @@
-"""Agents that users write: a function that is called per row, or a class."""
+"""Agents that users bring: a function that is called per row, a class, or an ONNX model."""
 
 import copy
 import functools
@@ -57,6 +57,13 @@ def as_builder(agent: Callable[..., Any]) -> Callable[[Setup], Agent]:
 def load(reference: str) -> Callable[[Setup], Agent]:
     """The agent factory for `file.py:NAME` or `package.module:NAME`."""
     return as_builder(references.load(reference))
+
+
+def load_model(path: str) -> Callable[[Setup], Agent]:
+    """The agent factory for `policy.onnx`."""
+    from marl_client.onnx_agent import Model, OnnxAgent  # The light install may lack onnx.
+
+    return functools.partial(OnnxAgent, model=Model.read(path))
 
 
 def prepare_process(name: AgentName, seed: int) -> None:

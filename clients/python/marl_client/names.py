@@ -4,16 +4,18 @@ import os
 import shlex
 import shutil
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
+from marl.errors import InputError, NotFoundError
 from marl.system import references
 from marl.system.processes import split_command
 
 
 @dataclass(frozen=True)
 class AgentName:
-    kind: Literal["random", "learner", "run", "code", "command", "remote", "human"]
+    kind: Literal["random", "learner", "run", "code", "model", "command", "remote", "human"]
     text: str
     """A spelling that names the same agent from any folder."""
     target: str = ""
@@ -34,6 +36,8 @@ def parse_bot(text: str) -> AgentName | None:
     if text.startswith("cmd:"):
         split_command(text)
         return AgentName("command", text, text.removeprefix("cmd:"))
+    if names_model(text):
+        return _model(Path(text).expanduser().absolute())
     if text and (folder := Path(text).expanduser().absolute()).is_dir():
         return _folder(folder)
     if text.endswith(".py") or ":" in os.path.splitdrive(text)[1]:
@@ -42,6 +46,22 @@ def parse_bot(text: str) -> AgentName | None:
         home = str(Path(source).parent) if source.endswith(".py") else None
         return AgentName("code", reference, reference, home)
     return None
+
+
+def names_model(text: str) -> bool:
+    """Whether it names an ONNX model, which is data: `parse_bot` never takes it for code."""
+    return text.endswith(".onnx") and not text.startswith("cmd:")
+
+
+def _model(path: Path) -> AgentName:
+    if not path.is_file():
+        raise NotFoundError(f"no file {path}")
+    if not (find_spec("onnx") and find_spec("onnxruntime")):
+        raise InputError(
+            f"playing {path.name} needs the extra `onnx`: pip install './clients/python[onnx]' in "
+            "a clone, or pip install onnx onnxruntime"
+        )
+    return AgentName("model", str(path))
 
 
 def _folder(folder: Path) -> AgentName | None:

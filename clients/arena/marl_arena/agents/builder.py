@@ -16,9 +16,10 @@ from marl.replay.preprocessing import ImagePreprocessor
 from marl.rows import Rows
 from marl_arena.agents import names
 from marl_arena.agents.names import AgentName
-from marl_arena.runs.checkpoint import Checkpoint
+from marl_arena.runs.checkpoint import Checkpoint, SavedAgent
 from marl_arena.runs.run import Run
 from marl_client import agents
+from marl_client.names import names_model
 
 
 class FrozenAgent(Agent):
@@ -29,15 +30,15 @@ class FrozenAgent(Agent):
 
     def __init__(self, agent: Agent, state: Mapping[str, bytes]) -> None:
         super().__init__(agent.setup)
-        self._agent, self._state, self.view = agent, state, agent.view
+        self.inner, self._state, self.view = agent, state, agent.view
         if state:
             agent.load(state)
 
     def act(self, rows: Rows) -> Batch | Decision:
-        return self._agent.act(rows)
+        return self.inner.act(rows)
 
     def probabilities(self, rows: Rows) -> Array:
-        return self._agent.probabilities(rows)
+        return self.inner.probabilities(rows)
 
     def save(self) -> Mapping[str, bytes]:
         return self._state
@@ -91,11 +92,20 @@ class AgentBuilder:
 
     def _frozen(self, checkpoint: Checkpoint, setup: Setup) -> Agent:
         saved = checkpoint.agent_for(setup, self._trusted)
+        return self.restore(saved, checkpoint.state(saved), setup)
+
+    def restore(self, saved: SavedAgent, state: Mapping[str, bytes], setup: Setup) -> FrozenAgent:
+        """A run's agent, from what it saved. Its code must be trusted."""
         frozen = replace(setup, training=False, settings={**saved.settings, **setup.settings})
         self.about["frozen"] = "true"
-        return FrozenAgent(self._new(names.parse(saved.agent), frozen), checkpoint.state(saved))
+        # A model is among what was saved, so its own file may be gone.
+        is_model = names_model(saved.agent)
+        name = AgentName("model", saved.agent) if is_model else names.parse(saved.agent)
+        return FrozenAgent(self._new(name, frozen, state), state)
 
-    def _new(self, name: AgentName, setup: Setup) -> Agent:
+    def _new(
+        self, name: AgentName, setup: Setup, saved: Mapping[str, bytes] | None = None
+    ) -> Agent:
         agent: Agent
         if name.kind == "random":
             agent = RandomAgent(replace(setup, device="cpu"))
@@ -105,6 +115,10 @@ class AgentBuilder:
             device = devices.resolve(setup.device, self._rank)
             setup = replace(setup, settings=settings.model_dump(mode="json"), device=device)
             agent = algorithm.build(setup, settings)
+        elif name.kind == "model":
+            from marl_client.onnx_agent import OnnxAgent
+
+            agent = OnnxAgent(replace(setup, device="cpu"), names.read_model(name.text, saved))
         elif name.kind == "code":
             agent = self._from_code(name, setup)
         else:

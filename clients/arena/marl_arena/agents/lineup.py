@@ -18,10 +18,11 @@ from marl.learners import ALGORITHMS
 from marl.learners.common import devices
 from marl.learners.settings.base import Settings
 from marl.system import references
-from marl_arena.agents.names import AgentName, frozen, parse
+from marl_arena.agents.names import AgentName, frozen, parse, read_model
 from marl_arena.console import listed
 from marl_arena.runs.checkpoint import Checkpoint, SavedAgent
 from marl_arena.runs.run import Run
+from marl_client.names import names_model
 
 Agents: TypeAlias = Mapping[str, str | os.PathLike[str]]
 """An agent for each glob of seats."""
@@ -194,6 +195,8 @@ def prepare(
     setups = [Setup(seats={name: seats[name] for name in spec.seats}) for spec in specs]
     for spec, setup in zip(specs, setups, strict=True):
         _check_run(spec, setup, trust, allowed)
+        if spec.agent.kind == "model":
+            _check_model(spec.agent.text, setup)
         if spec.agent.kind == "human":
             _require_discrete(setup)
     assign_settings(specs, settings, list(seats))
@@ -240,8 +243,16 @@ def _check_run(spec: AgentSpec, setup: Setup, trust: bool, allowed: Set[str]) ->
         saved, _ = checkpoint.find_first(setup)
         spec.trusted = trust or allowed >= set(saved.code)
         spec.saved_as = checkpoint.agent_for(setup, spec.trusted).agent
-        if (itself := parse(spec.saved_as)).kind == "command":
+        if names_model(spec.saved_as):
+            _check_model(spec.saved_as, setup, checkpoint.state(saved))
+        elif (itself := parse(spec.saved_as)).kind == "command":
             spec.agent = itself
+
+
+def _check_model(path: str, setup: Setup, saved: Mapping[str, bytes] | None = None) -> None:
+    model = read_model(path, saved)
+    for seat in setup.seats.values():
+        model.require_fit(seat)
 
 
 def _require_one_side(spec: AgentSpec, env: EnvDescription) -> None:

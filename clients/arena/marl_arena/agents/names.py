@@ -1,15 +1,19 @@
 """Parses the notation that names an agent in every command."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
-from marl.errors import NotFoundError, suggestion
+from marl.errors import InputError, NotFoundError, suggestion
 from marl.learners import ALGORITHMS
 from marl_arena.runs.checkpoint import Checkpoint
 from marl_arena.runs.run import Run
 from marl_client.names import AgentName as AgentName
-from marl_client.names import parse_bot
+from marl_client.names import names_model, parse_bot
+
+if TYPE_CHECKING:
+    from marl_client.onnx_agent import Model
 
 _WORDS: Final = ("random", "remote", "human")
 
@@ -25,6 +29,8 @@ def parse(agent: str | os.PathLike[str]) -> AgentName:
     if not text.startswith("cmd:") and Run.is_named_by(text):
         return frozen(Run.checkpoint_named_by(text))
     if bot := parse_bot(text):
+        if bot.kind == "model":
+            read_model(bot.text)  # A damaged one is refused before it takes a seat.
         return bot
     if text and (folder := Path(text).expanduser().absolute()).is_dir():
         raise NotFoundError(
@@ -39,12 +45,24 @@ def frozen(checkpoint: Checkpoint) -> AgentName:
     return AgentName("run", checkpoint.name)
 
 
+def read_model(path: str, saved: Mapping[str, bytes] | None = None) -> "Model":
+    """The ONNX model in a file or, given what its agent `saved` in a run, that run's copy."""
+    from marl_client.onnx_agent import SAVED, Model  # Few commands need onnx.
+
+    if saved is None:
+        return Model.read(path)
+    if SAVED not in saved:
+        raise InputError(f"the checkpoint has no copy of {path}")
+    return Model(saved[SAVED], path)
+
+
 def is_path(agent: str, folder: Path) -> bool:
     """Whether the text, read in `folder`, names an agent by its path."""
     if agent in (*_WORDS, *ALGORITHMS) or agent.startswith("cmd:"):
         return False
     source = agent.partition(":")[0]
-    return source.endswith(".py") or os.sep in source or (folder / agent.partition("@")[0]).is_dir()
+    is_file = source.endswith(".py") or names_model(agent)
+    return is_file or os.sep in source or (folder / agent.partition("@")[0]).is_dir()
 
 
 def is_pinned_run(text: str) -> bool:

@@ -2,9 +2,12 @@
 
 import copy
 import os
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from google.protobuf import json_format
 
 from marl import spaces
 from marl.actions import conform
@@ -12,37 +15,125 @@ from marl.agent import Agent, Decision, Setup
 from marl.batch import Array, Batch
 from marl.description import Seat, select_seats
 from marl.errors import InputError
+from marl.learners import ALGORITHMS
 from marl.replay.preprocessing import ImagePreprocessor
 from marl.rows import Rows
+from marl.v1 import env_pb2
+from marl.wire.envs import decode_seats
 from marl_arena.agents import names
-from marl_arena.agents.builder import AgentBuilder
+from marl_arena.agents.builder import AgentBuilder, FrozenAgent
+from marl_arena.runs.checkpoint import Checkpoint, SavedAgent
 from marl_arena.runs.run import Run
+from marl_client.names import names_model
+from marl_client.services import require_whole
+
+if TYPE_CHECKING:
+    from marl_client.onnx_agent import Model
+
+SEAT = "marl.seat"
+"""The key of the metadata in which an exported model has its `Seat` message, as JSON."""
 
 
 def load(
     run: str | os.PathLike[str],
     seat: str | None = None,
     *,
+    greedy: bool | None = None,
+    seed: int = 0,
     device: str = "cpu",
     trust: bool = False,
 ) -> "Policy":
     """The agent in one seat of RUN, or of RUN@STEP. `seat` is needed if the run has several agents.
 
-    A run whose agent or network is the user's code is refused, unless `trust` is true.
+    With `greedy=False` it samples its actions, repeatably for one `seed`. By default it plays as
+    the run's settings say, which is greedily unless they were changed. A run whose agent or network
+    is the user's code is refused, unless `trust` is true. `run` may also be a file from `export`.
     """
-    checkpoint = Run.checkpoint_named_by(os.fspath(run))
-    if seat is None:
-        if len(checkpoint.agents) > 1:
-            seats = ", ".join(checkpoint.env.seats)
-            raise InputError(f"{run} has several agents. Give one of these as `seat`: {seats}.")
-        seat = checkpoint.agents[0].seats[0]
-    chosen = checkpoint.env.seats[select_seats([seat], list(checkpoint.env.seats))[0]]
-    build = AgentBuilder(names.frozen(checkpoint), trusted=trust, own_process=False)
-    setup = Setup(seats={chosen.name: chosen}, sides=checkpoint.env.sides, device=device)
-    return Policy(build(setup), chosen)
+    require_whole("seed", seed, 0, 2**64)
+    if names_model(text := os.fspath(run)) and not Run.is_named_by(text):
+        model = names.read_model(names.parse(text).text)
+        if greedy is False:
+            raise InputError(f"{run} has only the greedy action. To sample, load its run.")
+        return playing_model(model, _exported_seat(model), seed)
+    return SavedPolicy.open(run, seat).checked(trust, greedy).policy(seed, device)
 
 
-def asking(seat: Seat, episode: Array, move: int, observation: Batch, mask: Array | None) -> Rows:
+@dataclass(frozen=True)
+class SavedPolicy:
+    """The agent in one seat of a checkpoint."""
+
+    checkpoint: Checkpoint
+    seat: Seat
+    saved: SavedAgent
+    state: Mapping[str, bytes] = field(default_factory=dict)
+    """Its weights, once it is `checked`. A run that goes on may delete their files."""
+
+    @classmethod
+    def open(cls, run: str | os.PathLike[str], seat: str | None) -> Self:
+        checkpoint = Run.checkpoint_named_by(os.fspath(run))
+        if seat is None:
+            if len(checkpoint.agents) > 1:
+                raise InputError(
+                    f"{run} has several agents. Give one of these as --seat (in Python, `seat`): "
+                    f"{', '.join(checkpoint.env.seats)}."
+                )
+            seat = checkpoint.agents[0].seats[0]
+        chosen = checkpoint.env.seats[select_seats([seat], list(checkpoint.env.seats))[0]]
+        return cls(checkpoint, chosen, checkpoint.find(chosen)[0])
+
+    def checked(self, trust: bool, greedy: bool | None) -> Self:
+        """Ready to be built. Raises if its code is not trusted, or its files are damaged."""
+        saved = self.checkpoint.agent_for(Setup(seats={self.seat.name: self.seat}), trust)
+        state = self.checkpoint.state(saved)
+        algorithm = ALGORITHMS.get(saved.agent)
+        known = algorithm.settings.model_fields if algorithm else saved.settings
+        if greedy is not None and "greedy" in known:
+            saved = replace(saved, settings={**saved.settings, "greedy": greedy})
+        elif greedy is not None and not algorithm:  # A Q-function's draw is its greedy action.
+            raise InputError(f"{saved.agent} has no setting `greedy`. Leave it out.")
+        return replace(self, saved=saved, state=state)
+
+    def agent(self, copies: int = 1, seed: int = 0, device: str = "cpu") -> FrozenAgent:
+        seats, sides = {self.seat.name: self.seat}, self.checkpoint.env.sides
+        setup = Setup(seats=seats, sides=sides, copies=copies, seed=seed, device=device)
+        builder = AgentBuilder(names.frozen(self.checkpoint), trusted=True, own_process=False)
+        return builder.restore(self.saved, self.state, setup)
+
+    def policy(self, seed: int = 0, device: str = "cpu") -> "Policy":
+        settings, is_known = self.saved.settings, self.saved.agent in ("random", *ALGORITHMS)
+        remembers = not is_known or bool(settings.get("recurrent")) or settings.get("frames", 1) > 1
+        return Policy(lambda n: self.agent(n, _seed_for(n, seed), device), self.seat, remembers)
+
+
+def playing_model(model: "Model", seat: Seat, seed: int = 0) -> "Policy":
+    from marl_client.onnx_agent import OnnxAgent
+
+    def build(copies: int) -> Agent:
+        setup = Setup(seats={seat.name: seat}, copies=copies, seed=_seed_for(copies, seed))
+        return OnnxAgent(setup, model)
+
+    return Policy(build, seat, remembers="state" in model.inputs)
+
+
+def _exported_seat(model: "Model") -> Seat:
+    try:
+        (seat,) = decode_seats([json_format.Parse(model.metadata[SEAT], env_pb2.Seat())]).values()
+    except (KeyError, ValueError, json_format.ParseError):
+        raise InputError(
+            f"{model.name} is not from `marl export`, so its spaces are unknown. It can still be "
+            "a command's AGENT."
+        ) from None
+    return seat
+
+
+def _seed_for(copies: int, seed: int) -> int:
+    """So that an agent that is built for a larger batch does not repeat the draws so far."""
+    return seed if copies == 1 else int(np.random.SeedSequence([seed, copies]).generate_state(1)[0])
+
+
+def asking(
+    seat: Seat, episode: Array, move: int | Array, observation: Batch, mask: Array | None
+) -> Rows:
     """Rows that need an action and have no reward: one for each episode, in the first copies."""
     count = len(episode)
     return Rows(
@@ -61,58 +152,108 @@ def asking(seat: Seat, episode: Array, move: int, observation: Batch, mask: Arra
 
 
 class Policy:
-    """A trained policy, from `load`. It plays one episode at a time: `reset` begins the next."""
+    """A trained policy, from `load`. It plays one episode, or one for each row of a batch."""
 
-    def __init__(self, agent: Agent, seat: Seat) -> None:
-        self._agent, self._seat = agent, seat
-        self._preprocess = ImagePreprocessor(agent.view, seat, copies=1) if agent.view else None
-        self._episode = self._move = 0
+    def __init__(self, build: Callable[[int], Agent], seat: Seat, remembers: bool) -> None:
+        """`build` makes its agent for a number of copies."""
+        self._build, self._seat, self._remembers = build, seat, remembers
+        self._copies = self._episodes_begun = 0
+        self._begin(1)
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         """The action for one of the env's own observations. `mask` is by default the one in it."""
-        rows = self._rows(observation, mask)
-        self._move += 1
-        rows = self._preprocess(rows) if self._preprocess else rows
-        decision, space = self._agent.act(rows), self._seat.action_space
-        actions = decision.actions if isinstance(decision, Decision) else decision
-        return spaces.unstack(space, conform(space, actions, rows))[0]
+        return spaces.unstack(self._seat.action_space, self._act(self._one(observation, mask)))[0]
+
+    def act_batch(self, observations: Any, masks: Any = None) -> Batch:
+        """An action for each observation. Both arguments are batches, or lists of single ones.
+
+        With a memory or stacked frames, each row goes on from the same row of the last call. So the
+        number of rows can change only after `reset()`.
+        """
+        return self._act(self._rows(observations, masks, "a batch or a list of observations"))
 
     def probabilities(self, observation: Any, mask: Any = None) -> Array:
         """The chance of each discrete action, laid out as a mask is, if the policy samples.
 
         It is not a move: a policy with a memory remembers only what `act` is given.
         """
-        rows = self._rows(observation, mask)
+        rows = self._one(observation, mask)
         rows = copy.deepcopy(self._preprocess)(rows) if self._preprocess else rows
         return np.asarray(self._agent.probabilities(rows)[0])
 
-    def reset(self) -> None:
-        """Begin a new episode. Only a policy with memory or stacked frames needs this."""
-        self._episode, self._move = self._episode + 1, 0
+    def reset(self, rows: Any = None) -> None:
+        """Begin a new episode. Only a policy with memory or stacked frames needs this.
 
-    def _rows(self, observation: Any, mask: Any) -> Rows:
-        seen, legal = self._observation(observation), self._mask(observation, mask)
-        return asking(self._seat, np.array([self._episode]), self._move, seen, legal)
+        In a batch, `rows` chooses the rows that begin one: by their positions, or a bool for each.
+        """
+        ended = np.zeros(len(self._move), bool)
+        try:
+            ended[... if rows is None else rows] = True
+        except (IndexError, ValueError):
+            raise InputError(
+                f"`rows` must be positions among the last batch's {len(ended)}, or a bool for each"
+            ) from None
+        count = int(ended.sum())
+        self._episode[ended], self._move[ended] = self._episodes_begun + np.arange(count), 0
+        self._episodes_begun += count
 
-    def _observation(self, observation: Any) -> Any:
+    def _begin(self, count: int) -> None:
+        """Begin an episode in each of this many rows."""
+        if count > self._copies:
+            self._agent, self._copies = self._build(count), count
+            view = self._agent.view
+            self._preprocess = ImagePreprocessor(view, self._seat, count) if view else None
+        self._episode, self._move = np.zeros(count, np.int64), np.zeros(count, np.int32)
+        self.reset()
+
+    def _act(self, rows: Rows) -> Batch:
+        self._move += 1
+        decision = self._agent.act(self._preprocess(rows) if self._preprocess else rows)
+        actions = decision.actions if isinstance(decision, Decision) else decision
+        return conform(self._seat.action_space, actions, rows)
+
+    def _one(self, observation: Any, mask: Any) -> Rows:
+        return self._rows([observation], None if mask is None else [mask], "one observation")
+
+    def _rows(self, observations: Any, masks: Any, needed: str) -> Rows:
+        seen = self._observations(observations, needed)
+        count = len(spaces.flatten(self._seat.observation_space, seen)[0])
+        legal = self._masks(seen, masks, count)
+        if count != len(self._move):
+            if self._remembers and self._move.any():
+                raise InputError(
+                    f"the policy remembers an episode for each of {len(self._move)} rows, and was "
+                    f"given {count}. Keep each episode in its row, or call reset() first."
+                )
+            self._begin(count)
+        return asking(self._seat, self._episode, self._move, seen, legal)
+
+    def _observations(self, given: Any, needed: str) -> Batch:
         space = self._seat.observation_space
         try:
-            parts = zip(spaces.leaves(space), spaces.flatten(space, observation), strict=True)
-            arrays = [(leaf, np.array([part], leaf.dtype)) for leaf, part in parts]
-            if all(array.shape[1:] == leaf.shape for leaf, array in arrays):
+            batch = spaces.stack(space, given) if isinstance(given, list) and given else given
+            parts = zip(spaces.leaves(space), spaces.flatten(space, batch), strict=True)
+            arrays = [(leaf, np.array(part, leaf.dtype)) for leaf, part in parts]
+            count = len(arrays[0][1])
+            if count and all(array.shape == (count, *leaf.shape) for leaf, array in arrays):
                 return spaces.nest(space, (array for _, array in arrays))
         except (LookupError, TypeError, ValueError):
             pass
-        raise InputError(f"seat {self._seat.name} needs one observation of {spaces.brief(space)}")
+        raise InputError(f"seat {self._seat.name} needs {needed} of {spaces.brief(space)}")
 
-    def _mask(self, observation: Any, mask: Any) -> Any:
+    def _masks(self, seen: Any, masks: Any, count: int) -> Array | None:
         size = spaces.mask_size(self._seat.action_space)
-        if mask is None and self._seat.masked:
-            inside = isinstance(observation, dict) and "action_mask" in observation
-            mask = observation["action_mask"] if inside else np.ones(size)
-        if mask is None:
+        if masks is None and self._seat.masked:
+            inside = isinstance(seen, dict) and "action_mask" in seen
+            masks = seen["action_mask"] if inside else np.ones((count, size))
+        if masks is None:
             return None
-        legal = np.hstack(mask).astype(bool)
-        if legal.shape != (size,) or not legal.any():
-            raise InputError(f"seat {self._seat.name} needs a mask of {size} with a legal action")
-        return legal[None]
+        try:  # A MultiDiscrete's mask may be a tuple, with an array for each part.
+            masks = [np.hstack(mask) for mask in masks] if isinstance(masks, list) else masks
+            legal = np.array(np.hstack(masks) if isinstance(masks, tuple) else masks, bool)
+            if legal.shape == (count, size) and legal.any(axis=1).all():
+                return legal
+        except (TypeError, ValueError):
+            pass
+        each = f", in each of {count} rows" if count > 1 else ""
+        raise InputError(f"seat {self._seat.name} needs a mask of {size} with a legal action{each}")

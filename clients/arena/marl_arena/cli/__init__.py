@@ -9,7 +9,7 @@ import sys
 
 import typer
 
-from marl_arena.cli import check, envs, matches, serve, tournaments, train
+from marl_arena.cli import check, envs, export, matches, serve, tournaments, train
 from marl_arena.cli.play import agent, evaluate, watch
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ app.command("train")(train.train)
 app.command("eval")(evaluate)
 app.command("compare")(train.compare)
 app.command("watch")(watch)
+app.command("export")(export.export)
 app.command("tournament")(tournaments.tournament)
 app.command("check")(check.check)
 app.command("serve")(serve.serve)
