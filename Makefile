@@ -39,7 +39,8 @@ test: lint test-node test-cpp .venv-jaxmarl/installed
 
 # The lowest versions that each pyproject.toml declares, on Python 3.11. It downloads 3 GB.
 test-lowest: .venv-lowest/installed .venv-lowest-client/installed
-	.venv-lowest-client/bin/pytest --quiet --noconftest $(SHARED:%=tests/marl/%)
+	.venv-lowest-client/bin/pytest --quiet --noconftest $(SHARED:%=tests/marl/%) \
+	  tests/client/test_onnx_agent.py
 	.venv-lowest/bin/marl check --agent 'cmd:.venv-lowest-client/bin/python -I -m marl_client random'
 	.venv-lowest/bin/marl check --kw id=CartPole-v1 \
 	  'cmd:.venv-lowest-client/bin/python -I -m marl_client.simulator gymnasium:make'
@@ -147,7 +148,7 @@ endef
 
 .venv-lowest-client/installed: clients/python/pyproject.toml
 	$(lowest_environment)
-	$(@D)/bin/pip install --quiet -c $(@D)/lowest.txt -e clients/python \
+	$(@D)/bin/pip install --quiet -c $(@D)/lowest.txt -e 'clients/python[onnx]' \
 	  hypothesis psutil pytest pytest-timeout safetensors
 	@touch $@
 

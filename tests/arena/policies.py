@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+import marl_arena
 from marl import Setup, actions, spaces
 from marl.description import EnvDescription
 from marl.learners import ALGORITHMS
@@ -10,6 +11,8 @@ from marl.wire.parts import to_chunks
 from marl_arena.runs.checkpoint import SavedAgent, write_checkpoint
 from marl_arena.runs.run import Run
 from marl_client import onnx_agent
+from marl_server.envs.catalogue import describe
+from marl_server.envs.interface import EnvConfig
 
 
 def described(*seats):
@@ -41,6 +44,14 @@ def trained_run(path, algorithm, *seats, **settings):
             weights.data += torch.tensor(rng.normal(0, scale, weights.shape), dtype=torch.float32)
     settings = learner.settings.model_dump(mode="json")
     return write_run(path, algorithm, seats, settings, learner.save())
+
+
+def write_model(out, env, algorithm="ppo", **settings):
+    """Export a policy for the env's first seat. Returns its run."""
+    seats = describe(EnvConfig(env, {})).seats.values()
+    run = trained_run(out.with_suffix(""), algorithm, *seats, **settings)
+    marl_arena.export(run, out=out)
+    return run
 
 
 def observations(space, count, rng):

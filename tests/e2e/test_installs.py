@@ -17,6 +17,8 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
+import marl_client
+from tests.arena.policies import write_model
 from tests.e2e.certificates import self_signed
 from tests.e2e.commands import ROOT, SPREAD, Command, run, wait_until
 
@@ -64,10 +66,10 @@ def borrow_everything(site):
     (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
 
 
-def borrow(requirements, site):
+def borrow(requirements, site, extra=""):
     """Link to these packages and to what they need, and to nothing else."""
     for needed in map(Requirement, requirements or ()):
-        if not needed.marker or needed.marker.evaluate({"extra": ""}):
+        if not needed.marker or needed.marker.evaluate({"extra": extra}):
             package = distribution(needed.name)
             for top in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
                 if not (site / top).exists():
@@ -101,8 +103,12 @@ def light_wheel(repository, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def light(light_wheel, tmp_path_factory):
+    return install_light(light_wheel, tmp_path_factory.mktemp("light-venv"))
+
+
+def install_light(light_wheel, home):
     """A new environment with the light install and what that requires."""
-    python, site = new_environment(tmp_path_factory.mktemp("light-venv"))
+    python, site = new_environment(home)
     call(*PIP, "--python", python, "install", *OFFLINE, light_wheel, env=UNSET)
     (ours,) = distributions(path=[str(site)])
     borrow(ours.requires, site)
@@ -130,6 +136,25 @@ def test_the_light_install_is_small_and_has_no_torch(light):
     assert "torch" not in {each.name for each in packages}
     files = (Path(file.locate()) for each in packages for file in each.files)
     assert sum(file.stat().st_size for file in files if file.exists()) < 200e6
+
+
+def test_the_light_install_plays_a_model_once_it_has_the_extra_that_it_asks_for(
+    light_wheel, address, tmp_path
+):
+    python, site = install_light(light_wheel, tmp_path / "venv")
+    write_model(tmp_path / "policy.onnx", "CartPole-v1", frames=2)
+    words = ("-m", "marl_client", "policy.onnx", "--server", address, "--match", "model")
+    outside = {"program": python, "cwd": tmp_path, "env": UNSET}
+    refused = run(*words, **outside)
+    assert refused.status == 2 and "pip install './clients/python[onnx]'" in refused.err
+
+    borrow(next(distributions(name="marl-arena-client", path=[str(site)])).requires, site, "onnx")
+    with marl_client.connect(address) as client:
+        client.create_match("CartPole-v1", name="model", episodes=2)
+        played = run(*words, **outside)
+        client.delete_match("model")
+    assert played.status == 0 and "play finished" in played.out, played.err
+    assert not (site / "torch").exists()
 
 
 def test_the_light_install_plays_a_tournament_without_the_calls_that_windows_lacks(light, tmp_path):

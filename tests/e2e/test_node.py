@@ -7,6 +7,7 @@ from statistics import mean
 import pytest
 
 import marl_arena
+from tests.arena.policies import write_model
 from tests.e2e.any_client import AnyClient
 from tests.e2e.any_simulator import AnySimulator
 from tests.e2e.commands import ROOT, built
@@ -35,6 +36,19 @@ def test_the_q_learner_learns_in_a_team_with_dqn(marl, tmp_path):
     assert [team["seats"] for team in trained["teams"]] == [["picker_0", "picker_1"]]
     assert all(member["updates"] > 0 for member in trained["learners"])
     assert trained["evaluation"]["returns"]["picker_0"]["low"] > 0.9
+
+
+def test_an_exported_model_with_masks_and_a_memory_plays_as_in_python(tmp_path):
+    env, model = "classic/connect_four-v3", tmp_path / "policy.onnx"
+    write_model(model, env, recurrent="gru", frames=2)
+    records = []
+    for agent in (model, node("onnx-agent.js", "--model", model)):
+        seats = {"player_0": "random", "player_1": agent}
+        marl_arena.evaluate(env, seat=seats, episodes=8, copies=3, record=tmp_path / "record")
+        lines = (tmp_path / "record").read_text().splitlines()
+        records.append([json.loads(line)["actions"] for line in lines])
+        (tmp_path / "record").unlink()
+    assert records[0] == records[1]
 
 
 class TestTheClient(AnyClient):

@@ -1,14 +1,14 @@
 /** The command line that the examples share. */
 
 import { parseArgs } from "node:util";
-import { type Agent, ArenaError, play, type Setup } from "../src/index.js";
+import { type Agent, ArenaError, type Awaitable, play, type Setup } from "../src/index.js";
 
 type Settings = Record<string, string | number>;
 
 /** Plays with the seats that the flags or the environment name. Each setting is a flag too. */
 export async function main<S extends Settings>(
   defaults: S,
-  createAgent: (setup: Setup, settings: S) => Agent,
+  createAgent: (setup: Setup, settings: S) => Awaitable<Agent>,
 ): Promise<void> {
   const { settings, ...where } = parse(defaults);
   const interrupt = new AbortController();
