@@ -10,13 +10,13 @@ import onnx
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
-from marl import ArenaError, InputError, Seat, Setup
+from marl import ArenaError, InputError, Seat, Setup, batch
 from marl_client import agents
 from marl_client.names import parse_bot
 from marl_client.onnx_agent import SPACES, Model, OnnxAgent
-from tests.marl.learners.toys import rows_of
+from tests.marl.examples import make_rows
 
-SEAT = Seat("a", 0, Box(-9, 9, (3,), np.float64), Discrete(3))
+SEAT = Seat("agent_0", 0, Box(-9, 9, (3,), np.float64), Discrete(3))
 SEEN = np.array([[1.0, 5, 2], [7, 0, 3]])
 LARGEST = "action = ArgMax<axis=1, keepdims=0>(observation)"
 
@@ -26,6 +26,10 @@ def written(inputs="float[n, 3] observation", body=LARGEST, outputs="int64[n] ac
     return onnx.parser.parse_model(f"{header} model ({inputs}) => ({outputs}) {{ {body} }}")
 
 
+def rows_of(seen, **columns):
+    return make_rows(range(len(next(batch.arrays(seen)))), observation=seen, **columns)
+
+
 def agent(model, seat=SEAT, seed=0):
     setup = Setup(seats={seat.name: seat}, copies=2, seed=seed)
     return OnnxAgent(setup, Model(model.SerializeToString(), "m.onnx"))
@@ -33,14 +37,14 @@ def agent(model, seat=SEAT, seed=0):
 
 @pytest.mark.parametrize("declared", ["float[n, 3]", "double[n, m]", "float[1, 3]"])
 def test_a_model_gets_its_own_dtype_and_one_row_at_a_time_if_it_must(declared):
-    assert agent(written(f"{declared} observation")).act(rows_of(SEAT, SEEN)).tolist() == [1, 0]
+    assert agent(written(f"{declared} observation")).act(rows_of(SEEN)).tolist() == [1, 0]
 
 
 def test_a_model_gets_the_mask_and_where_there_is_none_all_is_legal():
     body = "kept = Mul(observation, mask) action = ArgMax<axis=1, keepdims=0>(kept)"
     player = agent(written("float[n, 3] observation, float[n, 3] mask", body))
-    assert player.act(rows_of(SEAT, SEEN, mask=SEEN < 4)).tolist() == [2, 2]
-    assert player.act(rows_of(SEAT, SEEN)).tolist() == [1, 0]
+    assert player.act(rows_of(SEEN, mask=SEEN < 4)).tolist() == [2, 2]
+    assert player.act(rows_of(SEEN)).tolist() == [1, 0]
 
 
 @pytest.mark.parametrize("name", ["observation", "observation/board"])
@@ -48,7 +52,7 @@ def test_the_only_leaf_beside_a_mask_has_both_its_names(name):
     seat = replace(SEAT, observation_space=Dict(action_mask=MultiBinary(3), board=Box(0, 9, (3,))))
     model = written()
     model.graph.input[0].name = model.graph.node[0].input[0] = name
-    rows = rows_of(seat, {"action_mask": np.ones((2, 3)), "board": SEEN})
+    rows = rows_of({"action_mask": np.ones((2, 3)), "board": SEEN})
     assert agent(model, seat).act(rows).tolist() == [1, 0]
 
 
@@ -58,10 +62,10 @@ def test_a_state_is_kept_for_each_copy_until_its_episode_ends():
     both = "float[n, 3] {}, float[n, 3] {}"
     model = written(both.format("observation", "state"), body, both.format("action", "next_state"))
     player = agent(model, seat)
-    player.act(rows_of(seat, SEEN))
-    assert np.array_equal(player.act(rows_of(seat, SEEN, move=1)[1:]), SEEN[1:] * 2)
-    assert np.array_equal(player.act(rows_of(seat, SEEN, move=2)), SEEN * [[2], [3]])
-    assert np.array_equal(player.act(rows_of(seat, SEEN, move=5, lap=1)), SEEN)
+    player.act(rows_of(SEEN))
+    assert np.array_equal(player.act(rows_of(SEEN, move=1)[1:]), SEEN[1:] * 2)
+    assert np.array_equal(player.act(rows_of(SEEN, move=2)), SEEN * [[2], [3]])
+    assert np.array_equal(player.act(rows_of(SEEN, move=5, episode=2)), SEEN)
 
 
 def test_a_model_is_sure_of_its_choices():
@@ -69,7 +73,7 @@ def test_a_model_is_sure_of_its_choices():
     player = agent(
         written(body="action = Identity(observation)", outputs="float[n, 3] action"), seat
     )
-    chances = player.probabilities(rows_of(seat, np.array([[2.0, 0, 2]])))
+    chances = player.probabilities(rows_of(np.array([[2.0, 0, 2]])))
     assert chances.tolist() == [[0, 1, 1, 0, 0, 1, 0]]
 
 
@@ -77,7 +81,7 @@ def test_a_random_model_plays_by_its_seed_and_has_no_probabilities():
     model = written(
         body="drawn = RandomUniformLike(observation) " + LARGEST.replace("observation", "drawn")
     )
-    rows = rows_of(SEAT, np.zeros((50, 3)))
+    rows = rows_of(np.zeros((50, 3)))
     first, again, other = (agent(model, seed=seed).act(rows).tolist() for seed in (1, 1, 2))
     assert first == again != other
     with pytest.raises(InputError, match="its actions are random"):
@@ -87,7 +91,7 @@ def test_a_random_model_plays_by_its_seed_and_has_no_probabilities():
 def test_what_an_agent_saved_replaces_the_model_in_its_file():
     player = agent(written(body=LARGEST.replace("Max", "Min")))
     player.load(agent(written()).save())
-    assert player.act(rows_of(SEAT, SEEN)).tolist() == [1, 0]
+    assert player.act(rows_of(SEEN)).tolist() == [1, 0]
 
 
 @pytest.mark.parametrize(
@@ -117,7 +121,7 @@ def test_a_model_that_names_its_spaces_is_refused_in_others_of_the_same_shape():
 def test_a_model_that_fails_in_play_is_named():
     body = "size = Constant<value_ints=[7]>() action = Reshape(observation, size)"
     with pytest.raises(ArenaError, match=r"m\.onnx failed on 2 rows"):
-        agent(written(body=body, outputs="float[n] action")).act(rows_of(SEAT, SEEN))
+        agent(written(body=body, outputs="float[n] action")).act(rows_of(SEEN))
 
 
 @pytest.mark.parametrize("kept", [0, 1, 40, -9, -1])
