@@ -58,12 +58,9 @@ def _bot(text: str) -> AgentName:
 
 
 def _play(name: AgentName, connection: Connection, flags: argparse.Namespace) -> None:
-    # A damaged model is refused before it takes a seat.
-    model = agents.load_model(name.text) if name.kind == "model" else None
-
     def build(setup: Setup) -> Agent:
-        if model:
-            return model(setup)
+        if name.kind == "model":
+            return agents.load_model(name.text)(setup)
         if name.kind == "random":
             return RandomAgent(setup)
         agents.prepare_process(name, setup.seed)

@@ -30,7 +30,7 @@ class AgentName:
 
 
 def parse_bot(text: str) -> AgentName | None:
-    """None if the text names no bot. Raises InputError if it names a missing file or program."""
+    """None if the text names no bot. Raises InputError if it is missing, or a damaged model."""
     if text == "random":
         return AgentName("random", text)
     if text.startswith("cmd:"):
@@ -61,6 +61,9 @@ def _model(path: Path) -> AgentName:
             f"playing {path.name} needs the extra `onnx`: pip install './clients/python[onnx]' in "
             "a clone, or pip install onnx onnxruntime"
         )
+    from marl_client.onnx_agent import Model
+
+    Model.read(str(path))  # A damaged one is refused before it takes a seat.
     return AgentName("model", str(path))
 
 

@@ -29,8 +29,6 @@ def parse(agent: str | os.PathLike[str]) -> AgentName:
     if not text.startswith("cmd:") and Run.is_named_by(text):
         return frozen(Run.checkpoint_named_by(text))
     if bot := parse_bot(text):
-        if bot.kind == "model":
-            read_model(bot.text)  # A damaged one is refused before it takes a seat.
         return bot
     if text and (folder := Path(text).expanduser().absolute()).is_dir():
         raise NotFoundError(
