@@ -6,7 +6,8 @@ from statistics import median
 
 from benchmarks.scores.rows import ROWS, SEEDS, Row
 from benchmarks.scores.trials import Trial
-from marl_arena.runs import comparison, metrics, plots
+from marl_arena.runs import figure, metrics, plots
+from marl_arena.runs.groups import LearningCurves
 from marl_arena.runs.run import Run
 
 BEGIN = "<!-- results: written by `make scores` -->"
@@ -64,18 +65,19 @@ def smax_win_rates(folder: Path) -> str:
 
 def draw(folder: Path, path: Path) -> bool:
     """A panel for each env. Whether there was anything to draw."""
-    envs: dict[str, dict[str, comparison.LearningCurves]] = defaultdict(dict)
+    envs: dict[str, dict[str, LearningCurves]] = defaultdict(dict)
     for row in ROWS.values():
         trials = [Trial(row, seed, folder) for seed in row.seeds]
         if runs := [Run.open(trial.run) for trial in trials if trial.result()]:
             title = f"{row.env}, {row.curve}" if row.curve else row.env
-            envs[title][row.learner] = comparison.LearningCurves.of(runs, row.curve or "*")
+            envs[title][row.learner] = LearningCurves.of(runs, row.curve or "*")
     if envs:
-        figure, grid = plots.panels(len(envs))
+        picture, grid = plots.panels(len(envs))
         for axes, (title, groups) in zip(grid, envs.items(), strict=True):
-            comparison.draw(axes, groups)
+            plots.legend(axes, figure.draw_curves(axes, groups), figure.labels(groups))
+            axes.set_ylabel("return while training")
             axes.set_title(title, fontsize="small")
-        plots.save(figure, path)
+        plots.save(picture, path)
     return bool(envs)
 
 

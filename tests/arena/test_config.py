@@ -95,3 +95,8 @@ def test_a_config_trains_from_any_folder_under_flags(marl, tmp_path):
     (folder / "a.toml").write_text('env = "CartPole-v1"\nsteps = 9\nout = "r"\nseat."*" = "bot.py"')
     trained = marl("train", "project/a.toml", "--steps", 32, "--json").json()
     assert (trained["run"], trained["steps"]) == (str(folder / "r"), 32)
+
+
+def test_a_seed_and_seeds_override_each_other(load):
+    assert load('env = "a"\nseeds = [1, 2]', seed=0).seeds is None
+    assert "seed" not in load('env = "a"\nseed = 1', seeds=[2]).model_fields_set

@@ -21,8 +21,9 @@ def shrink():
     """Make small the sizes that a page leaves to defaults and configs, and all tournaments."""
     train, evaluate, tournament = marl_arena.train, marl_arena.evaluate, marl_arena.tournament
 
-    def small_train(*words, steps=None, resume=None, **flags):
-        return train(*words, steps=steps if resume else steps or _STEPS, resume=resume, **flags)
+    def small_train(*words, steps=None, resume=None, seeds=None, **flags):
+        steps = steps if resume else steps or _STEPS
+        return train(*words, steps=steps, resume=resume, seeds=seeds and seeds[:2], **flags)
 
     def small_evaluate(*words, episodes=None, **flags):
         return evaluate(*words, episodes=episodes and min(episodes, _EPISODES), **flags)

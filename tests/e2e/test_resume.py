@@ -1,5 +1,6 @@
 """Checkpoints, and going on from them. Episodes of `counter` have three steps."""
 
+import json
 import shutil
 import signal
 from pathlib import Path
@@ -11,6 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import marl_arena
 from marl.errors import InputError
 from marl_arena.runs import checkpoint, metrics
+from marl_arena.runs.run import Run
 from marl_arena.training import run_writer
 from tests.e2e.commands import BOTS, ROOT, SPREAD, Command, wait_until
 
@@ -48,6 +50,7 @@ def test_checkpoints_fall_on_known_steps_and_the_best_is_found(marl, served):
     assert checkpoints() == [16, 24, 30, 46, 48, 60]
     assert files(16) == {"manifest.json", "players/0/weights"}
     assert files(60) >= {"match.json", "players/0/rest", "score.json"}
+    assert files(24) == files(16) | {"score.json", "validation.json"}
     assert (trained["best"], trained["evaluation"]["total"]["mean"]) == (24, 0)
     for which, action in {"@15": 0, "@best": 2, "@45": 0, "": 0}.items():
         assert marl_arena.load(f"run{which}", trust=True).act([0.0]) == action
@@ -59,10 +62,32 @@ def test_checkpoints_fall_on_known_steps_and_the_best_is_found(marl, served):
     assert {event.value for event in events.Scalars("loss/agent_0")} == {1}
 
 
+def test_each_evaluation_is_kept_once_with_its_checkpoint_through_a_resume(marl, served):
+    flags = ("--steps", 24, "--eval-every", 12, "--eval-episodes", 3, "--set", "peak=20", "--json")
+    first = marl(*TALLY, *flags).json()["evaluation"]
+    (stored,) = json.loads(Path("run/checkpoints/24/evaluation.json").read_text())["matches"]
+    assert (stored["episodes"], stored["lengths"]) == ([0, 1, 2], [3, 3, 3])
+    assert stored["returns"] == {"agent_0": [first["total"]["mean"]] * 3} == {"agent_0": [6] * 3}
+
+    marl(*RESUME, "--steps", 48, "--eval-episodes", 0, "--eval-every", 0).json()
+    assert Run.open(Path("run")).last_evaluation() == []
+    last = marl(*RESUME, "--eval-episodes", 2).json()["evaluation"]
+    described = marl("describe", "run", "--json").json()
+    scored = [(at["step"], at["score"], len(at["validation"])) for at in described["checkpoints"]]
+    assert scored == [(12, 0, 1), (24, 6, 1), (48, 0, 1)]
+    closing = [at["evaluation"] and at["evaluation"]["total"] for at in described["checkpoints"]]
+    assert closing == [None, first["total"], last["total"]]
+    assert [(each["step"], each["local"]) for each in described["provenance"]] == [(0, False)]
+    shown = [line.split() for line in marl("describe", "run").out.splitlines()]
+    assert ["24", "weights", "6.00", "3", "6.00", "6.00", "to", "6.00"] in shown
+
+
 def test_opposing_learners_are_scored_against_random(marl, served):
     duel = ("classic/rps-v2", "--group", f"*={BOTS}:Tally", "--steps", 32, "--eval-every", 16)
     result = marl("train", *duel, "--out", "run")
     assert result.err.count("against random") == 2
+    matches = marl("describe", "run", "--json").json()["checkpoints"][0]["validation"]
+    assert [match["random_seats"] for match in matches] == [["player_1"], ["player_0"]]
 
 
 @pytest.mark.parametrize("killed_at", [None, 600], ids=["before a checkpoint", "after one"])

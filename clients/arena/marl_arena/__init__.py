@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from marl_arena.agents.policy import Policy, load
     from marl_arena.evaluation import evaluate
     from marl_arena.gif import Film, watch
-    from marl_arena.results import Comparison, Evaluation, Training
+    from marl_arena.results import Comparison, Evaluation, Training, Trainings
     from marl_arena.runs.comparison import compare
     from marl_arena.tournaments.command import tournament
     from marl_arena.tournaments.monitor import Tournament
@@ -21,6 +21,7 @@ __all__ = [
     "Policy",
     "Tournament",
     "Training",
+    "Trainings",
     "compare",
     "evaluate",
     "export",
@@ -37,6 +38,7 @@ _MODULES = {
     "Policy": "agents.policy",
     "Tournament": "tournaments.monitor",
     "Training": "results",
+    "Trainings": "results",
     "compare": "runs.comparison",
     "evaluate": "evaluation",
     "export": "agents.export",

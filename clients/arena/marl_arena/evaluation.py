@@ -29,6 +29,7 @@ from marl_arena.exploitability import measure_exploitability
 from marl_arena.launch.match import HostedMatch, unique_name
 from marl_arena.launch.server import OperatorConnection, ServerOptions, connect
 from marl_arena.results import Evaluation, estimate_mean
+from marl_arena.runs.episodes import Episodes
 from marl_arena.runs.run import Run
 from marl_client.services import describe, match_settings, require_whole
 
@@ -69,7 +70,7 @@ def evaluate(
     """
     options = ServerOptions.of(locals())
     text, run, checkpoint, kwargs = os.fspath(target), None, None, dict(kw or {})
-    if Run.is_named_by(text):
+    if Run.is_named_by(text) or Run.seeds_in(Path(text)):
         run, checkpoint = Run.named_by(text), Run.checkpoint_named_by(text)
         name, kwargs = run.env.id, {**run.env.kwargs, **kwargs}
         if max_episode_steps is None:
@@ -103,7 +104,7 @@ def evaluate(
         warnings = console.Warnings(progress)
         gain = measure_exploitability(env, specs, warnings) if exploitability else None
         folder = stack.enter_context(log_folder())
-        played = play(
+        played, _ = play(
             connection, env, specs, settings, folder, records, progress, warnings=warnings
         )
         return replace(played, exploitability=gain)
@@ -126,7 +127,7 @@ def play(
     warnings: console.Warnings | None = None,
     cut_off: int | None = None,
     on_poll: Callable[[], None] = lambda: None,
-) -> Evaluation:
+) -> tuple[Evaluation, Episodes]:
     """Play an evaluation match. Agents' logs go in `folder`, and the episodes in `records`.
 
     An episode of `cut_off` steps is taken to be endless, and the episodes after it are left out.
@@ -149,7 +150,7 @@ def play(
                 bar.show(match.status.episodes, match.status.steps, match.status.seconds)
                 if played.are_enough:
                     break
-    lengths, returns = played.in_order()
+    numbers, lengths, returns = played.in_order()
     if cut := np.count_nonzero(lengths == cut_off):
         warnings.add(
             f"{cut:,} of {len(lengths):,} evaluation episodes were cut off at {cut_off:,} steps, "
@@ -157,16 +158,18 @@ def play(
             cause="cut off",
         )
     played.write_records(until=settings.episodes)
-    return Evaluation(
+    by_seat = dict(zip(env.seats, returns.T, strict=True))
+    summary = Evaluation(
         env=env.id,
         episodes=len(lengths),
         voided=match.status.voided,
         steps=int(lengths.sum()) if cut else match.status.steps,
         seconds=match.status.seconds,
-        returns=dict(zip(env.seats, map(estimate_mean, returns.T), strict=True)),
+        returns={seat: estimate_mean(values) for seat, values in by_seat.items()},
         total=estimate_mean(returns.sum(axis=1)),
         warnings=warnings.texts,
     )
+    return summary, Episodes(settings.seed, numbers, lengths, by_seat)
 
 
 class _PlayedEpisodes:
@@ -208,12 +211,12 @@ class _PlayedEpisodes:
     def are_enough(self) -> bool:
         return bool(self._rounds_done.min() >= self._rounds_wanted)
 
-    def in_order(self) -> tuple[Array, Array]:
-        """The lengths, and the returns [episodes, seats], of those that count."""
+    def in_order(self) -> tuple[Array, Array, Array]:
+        """The numbers, the lengths, and the returns [episodes, seats], of those that count."""
         episode, length, returns = batch.concatenate(self._parts)
         order = episode.argsort()
         order = order[episode[order] < self._rounds_wanted * self._copies]
-        return length[order], returns[order]
+        return episode[order], length[order], returns[order]
 
 
 def as_described(env: EnvDescription) -> env_pb2.Env:

@@ -90,6 +90,35 @@ class Training:
 
 
 @dataclass(frozen=True)
+class Aggregate:
+    """One measure over several runs."""
+
+    values: list[float | None]
+    """Each run's, in order; None for one that lacks it."""
+    mean: float
+    iqm: float
+    """The interquartile mean, which leaves out the lowest and the highest quarter."""
+    low: float | None
+    """With `high`, a 95% bootstrap interval for `iqm`. With under three runs there is none."""
+    high: float | None
+
+
+@dataclass(frozen=True)
+class Trainings:
+    """The result of `train` with `seeds`."""
+
+    out: str
+    """The folder of the runs."""
+    runs: list[Training]
+    """Those that finished."""
+    evaluation: Aggregate | None
+    """Of their evaluations' totals."""
+    failures: dict[str, str]
+    """The error of each of the others, by its folder."""
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
 class GroupSummary:
     """Runs that `compare` averages over."""
 
@@ -98,6 +127,31 @@ class GroupSummary:
     """The length of the shortest run."""
     final: Estimate
     """The mean over the runs of the return in the last tenth of those steps."""
+    training: Aggregate
+    """Of that same return."""
+    evaluation: Aggregate | None
+    """Of the mean return in the closing evaluation. None if no run has one."""
+    checkpoints: dict[int, Aggregate]
+    """Of the mean return at each step at which all the runs were scored."""
+
+
+@dataclass(frozen=True)
+class Probability:
+    """An estimate and its 95% interval. With under three runs in a group there is no interval."""
+
+    value: float
+    low: float | None
+    high: float | None
+
+
+@dataclass(frozen=True)
+class Improvement:
+    """The probability that a run of `group` has a higher return than one of `over`."""
+
+    group: str
+    over: str
+    training: Probability
+    evaluation: Probability | None
 
 
 @dataclass(frozen=True)
@@ -109,3 +163,8 @@ class Comparison:
     groups: dict[str, GroupSummary]
     """By the names that they were given."""
     warnings: list[str] = field(default_factory=list)
+    """Why the comparison may mislead."""
+    table: str | None = None
+    """The CSV file, unless another file was in its way."""
+    improvements: list[Improvement] = field(default_factory=list)
+    """Of each group over each later one."""

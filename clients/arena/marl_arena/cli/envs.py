@@ -2,8 +2,9 @@
 
 import json as json_module
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument
@@ -13,6 +14,9 @@ from marl_arena.cli import options, output
 if TYPE_CHECKING:
     from marl.description import EnvDescription
     from marl.learners import Algorithm
+    from marl_arena.runs.description import CheckpointSummary, RunDescription
+    from marl_arena.runs.provenance import Provenance
+    from marl_arena.runs.run import Run
 
 
 @options.client_flags
@@ -65,18 +69,23 @@ def _folded(rows: Sequence[tuple[str, str, str]]) -> list[tuple[str, str, str]]:
 
 @options.client_flags
 def describe(
-    name: Annotated[str, Argument(metavar="ENV|ALGO")],
+    name: Annotated[str, Argument(metavar="ENV|ALGO|RUN")],
     kw: options.Kw = None,
     json: options.Json = False,
     **flags: Any,
 ) -> None:
-    """Show an env's seats and spaces, or a learner's settings."""
+    """Show an env's seats and spaces, a learner's settings, or what a run holds."""
     from marl.learners import ALGORITHMS
     from marl_arena.launch.server import ServerOptions, connect
+    from marl_arena.runs.run import Run
     from marl_client import services
 
     if name in ALGORITHMS:
         _show_algorithm(ALGORITHMS[name], json)
+        return
+    # A run may be named after its env. These flags can only be meant for the env.
+    if not (kw or flags["server"]) and (Run.is_named_by(name) or Run.seeds_in(Path(name))):
+        _show_run(Run.named_by(name), json)
         return
     host = ServerOptions.of(flags)
     with connect(host, host.factories(name)) as connection:
@@ -133,3 +142,77 @@ def _show_env(env: "EnvDescription", json: bool) -> None:
             "seeds: it cannot seed one episode, so only the same seed with the same number of "
             "copies and workers gives the same match"
         )
+
+
+def _show_run(run: "Run", json: bool) -> None:
+    from marl_arena.runs import description, groups
+
+    facts = description.describe(run)
+    if json:
+        output.as_json(facts)
+        return
+    print(f"{facts.run}: a run on {groups.env_of(run)}\n")
+    with run.reading_settings():
+        rows = list(_settings(facts))
+    output.table(("setting", "value"), rows)
+    print()
+    if not facts.provenance:
+        print("versions and hardware: not recorded")
+    elif first := facts.provenance[0].step:
+        print(f"up to step {first:,}: not recorded")
+    for each in facts.provenance:
+        _show_provenance(each)
+    print()
+    if not facts.checkpoints:
+        print("it has no checkpoint yet")
+        return
+    output.table(
+        ("checkpoint", "holds", "score", "episodes", "closing evaluation", "95% interval"),
+        map(_checkpoint_row, facts.checkpoints),
+    )
+    if any(each.score is not None for each in facts.checkpoints):
+        print(f"the best is that of step {facts.best:,}")
+
+
+def _settings(facts: "RunDescription") -> Iterator[tuple[str, str]]:
+    """The run's, and then its agents'. Agents whose settings are equal are shown once."""
+    from marl_arena.console import listed
+
+    for key, value in facts.settings.items():
+        if key == "teams" and not value:
+            yield key, "one for each role and side"
+        elif key not in ("match", "players"):
+            yield key, json_module.dumps(value)
+    seats = defaultdict(list)
+    for player in facts.settings.get("players", ()):
+        seats[player["agent"], json_module.dumps(player["settings"])].append(player["seats"])
+    for (agent, settings), held in seats.items():
+        yield "agent", f"{agent} in {listed(['+'.join(names) for names in held])}"
+        for key, value in json_module.loads(settings).items():
+            yield f"  {key}", json_module.dumps(value)
+
+
+def _show_provenance(made: "Provenance") -> None:
+    machine = made.hardware
+    parts = [machine.processor, f"{machine.cores} cores", f"{machine.memory / 2**30:.0f} GiB"]
+    parts += [*machine.gpus, machine.system]
+    parts += [f"OMP_NUM_THREADS={made.omp_num_threads}"] * bool(made.omp_num_threads)
+    print(f"from step {made.step:,}:")
+    print(f"  versions: {', '.join(f'{name} {number}' for name, number in made.versions.items())}")
+    print(f"  hardware: {', '.join(parts)}")
+    if not made.local:
+        print("  These are the command's. It used a shared server or Ray, where they may differ.")
+
+
+def _checkpoint_row(checkpoint: "CheckpointSummary") -> tuple[str, ...]:
+    score, closing = checkpoint.score, checkpoint.evaluation
+    against = " against random" * any(match.random_seats for match in checkpoint.validation)
+    played = [*checkpoint.validation[:1], *filter(None, [closing])]
+    return (
+        f"{checkpoint.step:,}",
+        "everything" if checkpoint.whole else "weights",
+        "-" if score is None else output.number(score) + against,
+        ", ".join(dict.fromkeys(f"{match.episodes:,}" for match in played)) or "-",
+        output.number(closing.total.mean) if closing else "-",
+        output.interval(closing.total) if closing else "-",
+    )

@@ -6,7 +6,15 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from marl_arena.results import Comparison, Estimate, Evaluation, Training
+    from marl_arena.results import (
+        Aggregate,
+        Comparison,
+        Estimate,
+        Evaluation,
+        Probability,
+        Training,
+        Trainings,
+    )
 
 
 def as_json(result: Any) -> None:
@@ -32,15 +40,19 @@ def evaluation(result: "Evaluation") -> None:
     estimates = [*result.returns.items(), *[("total", result.total)] * (len(result.returns) > 1)]
     table(
         ("seat", "mean return", "95% interval"),
-        ((seat, number(estimate.mean), _interval(estimate)) for seat, estimate in estimates),
+        ((seat, number(estimate.mean), interval(estimate)) for seat, estimate in estimates),
     )
     if result.exploitability is not None:
         print(f"exploitability: {result.exploitability:.6f}")
 
 
-def training(result: "Training") -> None:
+def training(result: "Training | Trainings") -> None:
     from marl_arena.console import MANY_SEATS, listed
+    from marl_arena.results import Trainings
 
+    if isinstance(result, Trainings):
+        _trainings(result)
+        return
     print(f"trained for {_episodes(result)}, {_pace(result.steps, result.seconds)}")
     for learner in result.learners:
         seats = (", ".join if len(learner.seats) <= MANY_SEATS else listed)(learner.seats)
@@ -53,19 +65,58 @@ def training(result: "Training") -> None:
     print(f"the run is in {result.run}")
 
 
-def comparison(result: "Comparison") -> None:
-    rows = (
-        (
-            name,
-            len(group.runs),
-            f"{group.steps:,}",
-            number(group.final.mean),
-            _interval(group.final),
-        )
-        for name, group in result.groups.items()
+def _trainings(result: "Trainings") -> None:
+    runs = result.runs
+    episodes, steps = sum(run.episodes for run in runs), sum(run.steps for run in runs)
+    print(f"trained for {episodes:,} episodes, {steps:,} steps in all")
+    table(
+        ("run", "steps", "seconds", "mean return", "95% interval"),
+        ((run.run, f"{run.steps:,}", f"{run.seconds:.1f}", *_total(run)) for run in runs),
     )
-    table(("name", "runs", "steps", "final return", "95% interval"), rows)
-    print(f"the picture is in {result.out}")
+    if each := result.evaluation:
+        bounds = "" if each.low is None else f", 95% interval {interval(each)}"
+        print(f"over the runs: mean {number(each.mean)}; IQM {number(each.iqm)}{bounds}")
+    print(f"the runs are in {result.out}")
+
+
+def _total(run: "Training") -> tuple[str, str]:
+    if not run.evaluation:
+        return "-", "-"
+    return number(run.evaluation.total.mean), interval(run.evaluation.total)
+
+
+def comparison(result: "Comparison") -> None:
+    groups = result.groups.items()
+    columns = ("IQM", "95% interval", "each run")
+    table(
+        ("name", "runs", "steps", "mean in training", *columns),
+        ((name, len(g.runs), f"{g.steps:,}", *_over_runs(g.training)) for name, g in groups),
+    )
+    if rows := [(name, *_over_runs(g.evaluation)) for name, g in groups if g.evaluation]:
+        print()
+        table(("name", "mean in evaluation", *columns), rows)
+    if result.improvements:
+        print()
+        measures = ("in training", "95% interval", "in evaluation", "95% interval")
+        chances = (
+            (f"{each.group} over {each.over}", *_chance(each.training), *_chance(each.evaluation))
+            for each in result.improvements
+        )
+        table(("probability of improvement", *measures), chances)
+    print(f"\nthe picture is in {result.out}")
+    if result.table:
+        print(f"the table is in {result.table}")
+
+
+def _over_runs(each: "Aggregate") -> tuple[str, ...]:
+    values = " ".join("-" if value is None else number(value) for value in each.values)
+    return number(each.mean), number(each.iqm), interval(each), values
+
+
+def _chance(each: "Probability | None") -> tuple[str, str]:
+    if each is None:
+        return "-", "-"
+    return f"{each.value:.2f}", "-" if each.low is None else f"{each.low:.2f} to {each.high:.2f}"
 
 
 def _episodes(result: "Evaluation | Training") -> str:
@@ -77,7 +128,7 @@ def _pace(steps: int, seconds: float) -> str:
     return f"{steps:,} steps in {seconds:.1f} s"
 
 
-def _interval(estimate: "Estimate") -> str:
+def interval(estimate: "Estimate | Aggregate") -> str:
     if estimate.low is None or estimate.high is None:
         return "-"
     return f"{number(estimate.low)} to {number(estimate.high)}"

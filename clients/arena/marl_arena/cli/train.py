@@ -1,9 +1,10 @@
 """`marl train` and `marl compare`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 import marl_arena
 from marl_arena.cli import options, output
@@ -19,7 +20,8 @@ def train(
         ),
     ] = None,
     resume: Annotated[
-        Path | None, Option(metavar="RUN", help="Go on from this run's last checkpoint.")
+        Path | None,
+        Option(metavar="RUN", help="Go on from this run's last checkpoint; or the OUT of --seeds."),
     ] = None,
     algo: Annotated[
         str | None, Option(metavar="A", help="A new learner in each seat that is not named.")
@@ -56,13 +58,19 @@ def train(
     seed: Annotated[
         int | None, Option(metavar="N", help="Decides the episodes and the agents' own seeds.")
     ] = None,
+    seeds: Annotated[
+        str | None, Option(metavar="N,N,...", help="A run for each seed, in OUT/seed-N.")
+    ] = None,
     trust: options.Trust = False,
     json: options.Json = False,
     **flags: Any,
 ) -> None:
     """Train agents, each in a process of its own, and keep the run."""
+    from marl_arena.training.seeds import PartialError
+
     # What was not given is None, and so leaves a config's value, or a resumed run's, alone.
-    result = marl_arena.train(
+    run = partial(
+        marl_arena.train,
         env,
         resume=resume,
         algo=algo,
@@ -85,21 +93,36 @@ def train(
         no_fast=no_fast or None,
         pipeline=pipeline,
         seed=seed,
+        seeds=None if seeds is None else _seeds(seeds),
         trust=trust or None,
         **flags,
     )
-    (output.as_json if json else output.training)(result)
+    show = output.as_json if json else output.training
+    try:
+        show(run())
+    except PartialError as error:
+        show(error.result)
+        raise
+
+
+def _seeds(text: str) -> list[int]:
+    try:
+        return [int(word) for word in text.split(",")]
+    except ValueError:
+        raise BadParameter(f"{text!r} must have the form 0,1,2", param_hint="--seeds") from None
 
 
 def compare(
     groups: Annotated[
         list[str], Argument(metavar="NAME=GLOB...", help="A name for each group of runs.")
     ],
-    out: Annotated[str, Option(metavar="FILE", help="A .png, .svg or .pdf.")] = "compare.png",
+    out: Annotated[
+        str, Option(metavar="FILE", help="A .png, .svg or .pdf. The table goes beside it, as .csv.")
+    ] = "compare.png",
     seat: Annotated[str, Option(metavar="GLOB", help="The seats whose returns are added.")] = "*",
     json: options.Json = False,
 ) -> None:
-    """Draw return against steps, with intervals over runs."""
+    """Compare groups of runs, in training and in evaluation: a table and a figure."""
     globs: dict[str, list[str]] = {}
     for text in groups:  # A shell makes one name into several, from a=runs/{x,y}.
         ((name, glob),) = options.pairs("NAME=GLOB", [text]).items()

@@ -19,10 +19,17 @@ from marl.learners import ALGORITHMS
 from marl.replay.storage import Content, FileContent
 from marl.system.files import make_folder, replacing, sync, writing
 from marl.v1.match_pb2 import FileChunk
+from marl_arena.runs.episodes import Episodes, write_episodes
 from marl_arena.runs.files import reading_json, write_json
 
 VERSION = 1
 SCORE = "score.json"
+VALIDATION, EVALUATION = "validation.json", "evaluation.json"
+"""The episodes behind the score, and those of the closing evaluation.
+
+They lie beside the weights that played them, so they move, or are replaced, with those.
+"""
+_RESULTS = (SCORE, VALIDATION, EVALUATION)
 _MANIFEST, _MATCH = "manifest.json", "match.json"
 
 
@@ -70,6 +77,11 @@ class Checkpoint:
         """RUN@STEP."""
         return f"{self.path.absolute().parents[1]}@{self.step}"
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it has more than its weights."""
+        return _MATCH in self.digests
+
     def find_first(self, setup: Setup) -> tuple[SavedAgent, Seat]:
         """`find` for a player's first seat, whose agent plays all of its seats."""
         return self.find(next(iter(setup.seats.values())))
@@ -97,7 +109,7 @@ class Checkpoint:
 
     def require_whole(self) -> None:
         """Raise unless a match can be resumed from this checkpoint."""
-        if _MATCH not in self.digests:
+        if not self.is_whole:
             raise InputError(
                 f"{self.name} has only weights, and no later checkpoint is whole. "
                 f"Start a new run from them with --set init={self.name}."
@@ -116,12 +128,12 @@ class Checkpoint:
         }
 
     def shrink(self) -> None:
-        """Delete all but the weights. If this is interrupted, calling it again finishes it."""
+        """Delete all but the weights and results. If interrupted, calling it again finishes it."""
         kept = {
             path: self.digests[path] for agent in self.agents for path in self._weight_files(agent)
         }
         _write_manifest(self.path, self.step, self.agents, kept)
-        spared = {self.path / name for name in (*kept, _MANIFEST, SCORE, _MATCH)}
+        spared = {self.path / name for name in (*kept, _MANIFEST, _MATCH, *_RESULTS)}
         for path in sorted(self.path.rglob("*"), reverse=True):
             if path.is_file() and path not in spared:
                 path.unlink()
@@ -129,8 +141,13 @@ class Checkpoint:
                 path.rmdir()
         (self.path / _MATCH).unlink(missing_ok=True)
 
-    def write_score(self, score: float) -> None:
+    def write_score(self, score: float, matches: Sequence[Episodes]) -> None:
+        """The score comes last, since a checkpoint that lacks one is evaluated again."""
+        write_episodes(self.path / VALIDATION, matches)
         write_json(self.path / SCORE, VERSION, {"score": score})
+
+    def write_evaluation(self, match: Episodes) -> None:
+        write_episodes(self.path / EVALUATION, [match])
 
     def _weight_files(self, agent: SavedAgent) -> list[str]:
         folder = f"players/{self.agents.index(agent)}/"

@@ -1,112 +1,170 @@
-"""`marl compare`: return against steps for groups of runs, with intervals over the runs."""
+"""`marl compare`: groups of runs side by side, as numbers, a table and a figure."""
 
-import glob
+import csv
+import io
+import itertools
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from marl.batch import Array
-from marl.description import select_seats
-from marl.errors import InputError, NotFoundError
-from marl_arena.results import Comparison, Estimate, GroupSummary, estimate_mean
-from marl_arena.runs import metrics, plots
+from marl.errors import InputError
+from marl.system.files import replacing, writing
+from marl_arena import console
+from marl_arena.results import Aggregate, Comparison, GroupSummary, Improvement, Probability
+from marl_arena.runs import figure, plots, statistics
+from marl_arena.runs.files import as_cell
+from marl_arena.runs.groups import Globs, LearningCurves, differences, env_of, find_runs, summarise
 from marl_arena.runs.run import Run
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-_POINTS = 50
-
-Globs = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+_COLUMNS = ("group", "measure", "steps", "statistic", "of", "value", "low", "high")
 
 
 def compare(
-    groups: Mapping[str, Globs], *, out: str | os.PathLike[str] = "compare.png", seat: str = "*"
+    groups: Mapping[str, Globs],
+    *,
+    out: str | os.PathLike[str] = "compare.png",
+    seat: str = "*",
+    progress: bool = True,
 ) -> Comparison:
-    """Draw the return in training of each named group of runs, summed over the seats in `seat`."""
+    """Compare named groups of runs by their returns in training and in evaluation.
+
+    Returns are summed over the seats in `seat`. The figure goes in `out`, and the table beside it,
+    as CSV. `progress=False` hides the warnings, which the result still has.
+    """
     if not groups:
         raise InputError("name the runs to compare, as in shared='runs/shared-*'")
-    runs = {name: _runs(globs) for name, globs in groups.items()}
+    plots.format_of(path := Path(out).expanduser())
+    runs = {name: find_runs(globs) for name, globs in groups.items()}
     curves = {name: LearningCurves.of(some, seat) for name, some in runs.items()}
-    figure, (axes,) = plots.panels(1)
-    draw(axes, curves)
-    envs = dict.fromkeys(plots.title(run) for some in runs.values() for run in some)
-    axes.set_title(", ".join(envs), parse_math=False)
-    plots.save(figure, path := Path(out).expanduser())
+    summaries = {name: summarise(runs[name], curves[name], seat) for name in runs}
+    improvements = [_improvement(summaries, *pair) for pair in itertools.combinations(runs, 2)]
+
+    warnings = console.Warnings(progress)
+    for name in runs:
+        for doubt in _doubts_within(runs[name], summaries[name]):
+            warnings.add(f"group {name!r} {doubt}")
+    for doubt in _doubts_between(runs, seat):
+        warnings.add(doubt)
+
+    plots.save(figure.draw(runs, curves, summaries, improvements, seat), path)
+    if may_write := _may_replace(table := path.with_suffix(".csv")):
+        _write_table(table, runs, summaries, improvements)
+    else:
+        warnings.add(f"the table was not written, since {table} is another file. Change --out.")
     return Comparison(
         out=str(path),
-        groups={
-            name: GroupSummary([str(run.path) for run in runs[name]], each.last_step, each.final())
-            for name, each in curves.items()
-        },
+        groups=summaries,
+        warnings=warnings.texts,
+        table=str(table) if may_write else None,
+        improvements=improvements,
     )
 
 
-@dataclass(frozen=True)
-class LearningCurves:
-    """Several runs' returns at the same steps, as far as the shortest run goes."""
+def _improvement(groups: Mapping[str, GroupSummary], name: str, other: str) -> Improvement:
+    def known(measure: Aggregate) -> Array:
+        return np.array([value for value in measure.values if value is not None])
 
-    steps: Array
-    returns: Array
-    """[runs, steps]"""
-    last_step: int
+    def chance(ours: Aggregate, theirs: Aggregate) -> Probability:
+        return statistics.probability_of_improvement(known(ours), known(theirs))
 
-    @classmethod
-    def of(cls, runs: Sequence[Run], seat: str = "*") -> Self:
-        series = [_returns(run, seat) for run in runs]
-        last = min(sums[:, 0].max() for seats in series for sums in seats)
-        span = last / _POINTS
-        means = [
-            [metrics.means(sums[sums[:, 0] <= last], span) for sums in seats] for seats in series
-        ]
-        if not all(len(steps) for seats in means for steps, _ in seats):
-            raise InputError(f"{runs[0].path} and the runs beside it have no steps in common")
-        # Where episodes end together, many spans are empty, so the first run's steps are used.
-        steps = means[0][0][0]
-        totals = [sum(np.interp(steps, *points) for points in seats) for seats in means]
-        return cls(steps, np.array(totals), int(last))
-
-    def final(self) -> Estimate:
-        """The mean return over the last tenth of the steps."""
-        return estimate_mean(self.returns[:, self.steps >= 0.9 * self.steps[-1]].mean(axis=1))
+    ours, theirs = groups[name], groups[other]
+    evaluation = None
+    if ours.evaluation and theirs.evaluation:
+        evaluation = chance(ours.evaluation, theirs.evaluation)
+    return Improvement(name, other, chance(ours.training, theirs.training), evaluation)
 
 
-def draw(axes: "Axes", groups: Mapping[str, LearningCurves]) -> None:
-    """Each group's mean, in a band of its 95% interval."""
-    lines, names = [], []
+def _doubts_within(runs: Sequence[Run], summary: GroupSummary) -> Iterator[str]:
+    if unlike := list(differences(runs)):
+        yield f"pools runs with unlike settings: {console.listed(unlike)}"
+    seeds = Counter(str(run.settings["seed"]) for run in runs if "seed" in run.settings)
+    if repeated := [seed for seed, count in seeds.items() if count > 1]:
+        yield f"repeats the seed {console.listed(repeated)}, so its runs are not independent"
+    if short := [str(run.path) for run in runs if _is_unfinished(run)]:
+        yield f"has runs that stopped short of their steps: {console.listed(short)}"
+
+    values = summary.evaluation.values if summary.evaluation else [None] * len(runs)
+    missing = [run for run, value in zip(summary.runs, values, strict=True) if value is None]
+    if missing:
+        yield (
+            f"has no closing evaluation of {console.listed(missing)}. "
+            "`marl train --resume RUN --eval-episodes 100` adds one."
+        )
+    count = len(runs) - len(missing) or len(runs)
+    if verdict := statistics.too_few(count):
+        kind = "evaluated run" if count < len(runs) else "run"
+        yield f"has {count} {kind}{'s' * (count > 1)}, {verdict}"
+
+
+def _is_unfinished(run: Run) -> bool:
+    with run.reading_settings():
+        return bool(max(run.steps(), default=0) < run.settings.get("steps", 0))
+
+
+def _doubts_between(groups: Mapping[str, Sequence[Run]], seat: str) -> Iterator[str]:
+    envs = {name: sorted({*map(env_of, runs)}) for name, runs in groups.items()}
+    if len({*map(tuple, envs.values())}) > 1:
+        each = "; ".join(f"{name!r} of {' and '.join(found)}" for name, found in envs.items())
+        yield f"the groups are of unlike envs, so their returns may not compare: {each}"
+    paths = Counter(run.path.resolve() for runs in groups.values() for run in runs)
+    if twice := [str(path) for path, count in paths.items() if count > 1]:
+        yield f"the groups are not independent, since several hold {console.listed(twice)}"
+    for env in (run.env for runs in groups.values() for run in runs):
+        if env.sides_known and len(env.sides) > 1 and seat == "*":
+            yield (
+                f"the sides of {env.id} oppose each other, so the sum of their returns says "
+                "little. Choose one side's seats with --seat."
+            )
+
+
+def _may_replace(table: Path) -> bool:
+    """Nobody named this file, so it may replace only an earlier table."""
+    if not table.is_file():
+        return not table.exists()
+    with writing(table), table.open(encoding="utf-8-sig", errors="replace") as file:
+        return file.readline(200).rstrip() == ",".join(_COLUMNS)
+
+
+def _write_table(
+    path: Path,
+    runs: Mapping[str, Sequence[Run]],
+    groups: Mapping[str, GroupSummary],
+    improvements: Sequence[Improvement],
+) -> None:
+    rows: list[Sequence[object]] = [_COLUMNS]
     for name, group in groups.items():
-        estimates, count = [*map(estimate_mean, group.returns.T)], len(group.returns)
-        means = [estimate.mean for estimate in estimates]
-        lines += axes.plot(group.steps, means, marker="o" if len(means) == 1 else "")
-        names.append(f"{name} ({count} run{'s' * (count > 1)})")
-        if count > 1:
-            low, high = np.array([(estimate.low, estimate.high) for estimate in estimates]).T
-            axes.fill_between(group.steps, low, high, color=lines[-1].get_color(), alpha=0.2, lw=0)
-    # Few runs make wide intervals, which would flatten the curves.
-    returns = np.concatenate([group.returns.ravel() for group in groups.values()])
-    margin = 0.1 * np.ptp(returns) or 1.0
-    axes.set(ylim=(returns.min() - margin, returns.max() + margin), ylabel="return while training")
-    plots.legend(axes, lines, names)
+        count = len(group.runs)
+        ends = [max(run.steps(), default=0) for run in runs[name]]
+        measures = [
+            ("training", [group.steps] * count, group.training),
+            ("evaluation", ends, group.evaluation),
+            *(("checkpoint", [step] * count, each) for step, each in group.checkpoints.items()),
+        ]
+        for measure, steps, over_runs in measures:
+            rows += [(name, measure, *row) for row in _rows(group.runs, steps, over_runs)]
+    for each in improvements:
+        for measure, chance in (("training", each.training), ("evaluation", each.evaluation)):
+            if chance:
+                numbers = chance.value, chance.low, chance.high
+                rows.append((each.group, measure, None, "improvement", each.over, *numbers))
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    writer.writerows([as_cell(c) if isinstance(c, str) else c for c in row] for row in rows)
+    with replacing(path) as file:
+        file.write(text.getvalue().encode(errors="replace"))
 
 
-def _runs(globs: Globs) -> list[Run]:
-    paths: list[Path] = []
-    for pattern in [globs] if isinstance(globs, str | os.PathLike) else globs:
-        text = str(Path(pattern).expanduser())
-        matches = [text] if Path(text).is_dir() else sorted(glob.glob(text))  # noqa: PTH207
-        if not (found := [Path(match) for match in matches if Run.is_named_by(match)]):
-            raise NotFoundError(f"no run matches {os.fspath(pattern)!r}")
-        paths += found
-    return [Run.open(path) for path in dict.fromkeys(paths)]
-
-
-def _returns(run: Run, seat: str) -> list[Array]:
-    """For each of the seats, its returns, as in a `metrics.Series`."""
-    by_seat = metrics.read(run.metrics).get(metrics.RETURN, {})
-    if not by_seat:
-        raise InputError(f"{run.path} has no finished episode yet")
-    return [by_seat[name] for name in select_seats([seat], list(by_seat))]
+def _rows(
+    runs: Sequence[str], steps: Sequence[int], over_runs: Aggregate | None
+) -> Iterator[tuple[object, ...]]:
+    """From `steps` on, the columns of one measure."""
+    if not over_runs:
+        return
+    each = [row for row in zip(steps, runs, over_runs.values, strict=True) if row[2] is not None]
+    least = min(step for step, _, _ in each)
+    yield least, "iqm", None, over_runs.iqm, over_runs.low, over_runs.high
+    yield least, "mean", None, over_runs.mean, None, None
+    yield from ((step, "run", run, value, None, None) for step, run, value in each)

@@ -44,7 +44,6 @@ def title(run: Run) -> str:
 def panels(count: int, columns: int = 3) -> tuple["Figure", list["Axes"]]:
     """A figure of empty plots against steps."""
     from matplotlib.figure import Figure  # Slow to import, and needed only at the end.
-    from matplotlib.ticker import EngFormatter
 
     columns = min(count, columns)
     rows = -(-count // columns)
@@ -52,11 +51,17 @@ def panels(count: int, columns: int = 3) -> tuple["Figure", list["Axes"]]:
     figure = Figure(figsize=size, dpi=120, layout="constrained")
     grid = [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
     for axes in grid:
-        axes.set_xlabel("steps")
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.grid(alpha=0.3)
-        axes.spines[["top", "right"]].set_visible(False)
+        against_steps(axes)
     return figure, grid
+
+
+def against_steps(axes: "Axes") -> None:
+    from matplotlib.ticker import EngFormatter
+
+    axes.set_xlabel("steps")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.grid(alpha=0.3)
+    axes.spines[["top", "right"]].set_visible(False)
 
 
 def legend(axes: "Axes", lines: Sequence[Any], names: Sequence[str]) -> None:
@@ -66,10 +71,18 @@ def legend(axes: "Axes", lines: Sequence[Any], names: Sequence[str]) -> None:
 
 
 def save(figure: "Figure", path: Path) -> None:
+    import matplotlib
+
+    kind = format_of(path)
+    # TrueType, since many publishers refuse the Type 3 fonts that are the default.
+    with matplotlib.rc_context({"pdf.fonttype": 42}), replacing(path) as file:
+        figure.savefig(file, format=kind)
+
+
+def format_of(path: Path) -> str:
     if (kind := path.suffix.lower()[1:]) not in ("png", "svg", "pdf"):
         raise InputError(f"cannot draw {path}: its name must end in .png, .svg or .pdf")
-    with replacing(path) as file:
-        figure.savefig(file, format=kind)
+    return kind
 
 
 def _plot(axes: "Axes", by_seat: Mapping[str, Array]) -> None:

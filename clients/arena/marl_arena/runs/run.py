@@ -19,12 +19,14 @@ from marl.errors import InputError, NotFoundError, TakenError
 from marl.system.files import locked, writing
 from marl.v1 import env_pb2
 from marl.wire.envs import decode_description, encode_description
-from marl_arena.runs import metrics
-from marl_arena.runs.checkpoint import SCORE, Checkpoint, read_score
+from marl_arena.runs import metrics, provenance
+from marl_arena.runs.checkpoint import EVALUATION, SCORE, VALIDATION, Checkpoint, read_score
+from marl_arena.runs.episodes import Episodes, read_episodes
 from marl_arena.runs.files import reading_json, write_json
 
 VERSION = 1
 _SETTINGS = "run.json"
+_WRITTEN = ("checkpoints", "metrics.csv", "curve.png", "losses.png", "tensorboard", provenance.FILE)
 
 
 @dataclass(frozen=True)
@@ -46,25 +48,41 @@ class Run:
         path = Path(out).expanduser()
         if (path / _SETTINGS).exists():
             raise TakenError(f"{path} already holds a run. Give another --out, or remove it.")
-        for name in ("checkpoints", "metrics.csv", "curve.png", "losses.png", "tensorboard"):
+        for name in _WRITTEN:
             if (path / name).exists():
                 raise TakenError(f"a run would overwrite {path / name}. Give another --out.")
         if path.is_file():
             raise InputError(f"{path} is a file, and a run needs a folder. Give another --out.")
         return path
 
+    @staticmethod
+    def of_seed(out: Path, seed: int) -> Path:
+        return out / f"seed-{seed}"
+
+    @staticmethod
+    def seeds_in(out: Path) -> list[Path]:
+        """The runs that `--seeds` has made in a folder, in order; none if it is a run itself."""
+        found = [] if (out / _SETTINGS).is_file() else out.glob(f"seed-*/{_SETTINGS}")
+        seeds = {file.parent: file.parent.name.removeprefix("seed-") for file in found}
+        return sorted((at for at in seeds if seeds[at].isdecimal()), key=lambda at: int(seeds[at]))
+
     @contextlib.contextmanager
-    def created(self) -> Iterator[None]:
-        """Make the run, and be its only writer until the block ends."""
+    def created(self, local: bool = False) -> Iterator[None]:
+        """Make the run, and be its only writer until the block ends. See `Provenance.local`."""
         with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
         with locked(self.path):
             self.new_path(self.path, self.env.id)
             try:
                 self.write_settings()
+                self.record_provenance(0, local)
                 yield
             finally:
-                self._discard_if_empty()
+                if self.is_empty:
+                    self.discard()
+
+    def record_provenance(self, step: int, local: bool) -> None:
+        provenance.record(self.path, step, self.env.id, self.factory, local)
 
     def write_settings(self) -> None:
         env = json_format.MessageToDict(
@@ -99,17 +117,20 @@ class Run:
             with writing(aside.path):
                 aside.checkpoints.mkdir(parents=True)
                 aside.write_settings()
+                provenance.write(aside.path, provenance.read(self.path))
                 shutil.copyfile(self.metrics, aside.metrics)
                 for each in map(str, reversed(later)):
                     (self.checkpoints / each).rename(aside.checkpoints / each)
         metrics.cut(self.metrics, step)
         return aside.path if aside else None
 
-    def _discard_if_empty(self) -> None:
-        """Remove a run that has no results, so its folder can be used again. Logs stay."""
-        if self.steps() or metrics.has_lines(self.metrics):
-            return
-        for name in (_SETTINGS, "metrics.csv", "tickets.csv"):
+    @property
+    def is_empty(self) -> bool:
+        return not (self.steps() or metrics.has_lines(self.metrics))
+
+    def discard(self) -> None:
+        """Remove a run that is empty, so its folder can be used again. Logs stay."""
+        for name in (_SETTINGS, provenance.FILE, "metrics.csv", "tickets.csv"):
             (self.path / name).unlink(missing_ok=True)
         for folder in (self.logs, self.path):
             with contextlib.suppress(OSError):
@@ -117,6 +138,8 @@ class Run:
 
     @classmethod
     def open(cls, path: Path) -> Self:
+        if seeds := cls.seeds_in(path):
+            raise NotFoundError(f"{path} holds a run for each seed. Name one, such as {seeds[0]}.")
         if not (path / _SETTINGS).is_file():
             raise NotFoundError(f"{path} is not a run: it has no {_SETTINGS}")
         with reading_json(path / _SETTINGS, VERSION) as fields:
@@ -169,6 +192,22 @@ class Run:
         """By step, for the checkpoints that have been evaluated."""
         folders = {step: self.checkpoints / str(step) for step in self.steps()}
         return {step: read_score(at) for step, at in folders.items() if (at / SCORE).exists()}
+
+    def validation(self, step: int) -> list[Episodes]:
+        """The matches behind a checkpoint's score. The first release kept none."""
+        return self._matches(step, VALIDATION)
+
+    def evaluation(self, step: int) -> list[Episodes]:
+        """The match of the closing evaluation, if training has ever ended at this checkpoint."""
+        return self._matches(step, EVALUATION)
+
+    def last_evaluation(self) -> list[Episodes]:
+        """That of the last checkpoint. An earlier one's says nothing of the run as it is now."""
+        return self.evaluation(steps[-1]) if (steps := self.steps()) else []
+
+    def _matches(self, step: int, name: str) -> list[Episodes]:
+        path = self.checkpoints / str(step) / name
+        return read_episodes(path, list(self.env.seats)) if path.exists() else []
 
     def steps(self) -> list[int]:
         """The step counts of its whole checkpoints, in order."""

@@ -41,6 +41,7 @@ class TrainOptions(ServerOptions):
     no_fast: bool = False
     pipeline: bool = False
     seed: int = 0
+    seeds: list[int] | None = Field(None, description="a list of whole numbers")
     trust: bool = False
 
     @classmethod
@@ -123,6 +124,9 @@ def _overridden(keys: dict[str, Any], flags: Mapping[str, Any]) -> dict[str, Any
     """A flag replaces its key, or its entry of a table, and whatever else would contradict it."""
     for flag, opposite in (("team", "no_share"), ("no_share", "team"), ("server", "listen")):
         if flags.get(flag):
+            keys.pop(opposite, None)
+    for flag, opposite in (("seed", "seeds"), ("seeds", "seed")):
+        if flag in flags:
             keys.pop(opposite, None)
     seated = {*flags.get("seat", ()), *flags.get("group", ())}
     for table in ("seat", "group"):

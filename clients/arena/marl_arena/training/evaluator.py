@@ -12,6 +12,7 @@ from marl_arena.agents import lineup, names
 from marl_arena.agents.lineup import AgentSpec
 from marl_arena.results import Evaluation, LearnerSummary
 from marl_arena.runs.checkpoint import Checkpoint
+from marl_arena.runs.episodes import Episodes
 from marl_arena.runs.tensorboard import TensorBoardLogger
 from marl_arena.training.plan import TrainingPlan
 from marl_client.services import match_settings
@@ -55,7 +56,9 @@ class CheckpointEvaluator:
         if (scored := self._run.scores()) and last.step not in scored:
             self._score(last, learners)
         seed = evaluation.held_out_seed(self._plan.settings.seed)
-        return self._play(last, list(self._run.env.seats), seed, self._run.path)
+        result, episodes = self._play(last, list(self._run.env.seats), seed, self._run.path)
+        last.write_evaluation(episodes)
+        return result
 
     def _score(self, checkpoint: Checkpoint, learners: Sequence[LearnerSummary]) -> None:
         """Store the learners' return. Opposed learners are each scored against random."""
@@ -64,12 +67,13 @@ class CheckpointEvaluator:
             return
         sides = [side for side in env.sides if not learning.isdisjoint(side)]
         opposed = env.sides_known and len(sides) > 1
-        seed, returns = self._plan.settings.seed ^ _VALIDATION_SEED, []
+        seed, returns, matches = self._plan.settings.seed ^ _VALIDATION_SEED, [], []
         for seats in sides if opposed else [tuple(env.seats)]:
             with evaluation.log_folder() as folder:  # The run's logs are in use.
-                result = self._play(checkpoint, seats, seed, folder)
+                result, episodes = self._play(checkpoint, seats, seed, folder)
+            matches.append(episodes)
             returns.append(sum(result.returns[seat].mean for seat in seats if seat in learning))
-        checkpoint.write_score(score := fmean(returns))
+        checkpoint.write_score(score := fmean(returns), matches)
         TensorBoardLogger(self._run).add_score(checkpoint.step, score)
         if self._progress:
             against = " against random" if opposed else ""
@@ -77,7 +81,7 @@ class CheckpointEvaluator:
 
     def _play(
         self, checkpoint: Checkpoint, seats: Sequence[str], seed: int, folder: Path
-    ) -> Evaluation:
+    ) -> tuple[Evaluation, Episodes]:
         """Evaluate with the checkpoint's agents in `seats`, and random ones in the rest."""
         plan, env = self._plan, self._run.env
         trained = {seat: spec for spec in plan.specs for seat in spec.seats}
@@ -92,7 +96,7 @@ class CheckpointEvaluator:
         settings.workers, settings.no_fast = plan.settings.workers, plan.settings.no_fast
         # One more, since an env may end its own episodes at that very number.
         cut_off = None if env.has_time_limit else max(ENDLESS_STEPS, 2 * self.longest_episode) + 1
-        return evaluation.play(
+        result, episodes = evaluation.play(
             plan.connection,
             env,
             players,
@@ -104,6 +108,7 @@ class CheckpointEvaluator:
             cut_off=cut_off,
             on_poll=self._stop_if_interrupted,
         )
+        return result, replace(episodes, random_seats=rest)
 
     def _stop_if_interrupted(self) -> None:
         if self.interrupted.is_set():

@@ -48,6 +48,7 @@ _FIXED = (
     "copies",
     "pipeline",
     "seed",
+    "seeds",
     "max_episode_steps",
 )
 _RECORDED = ("steps", "seed", "copies", "no_fast", "checkpoint_every", "eval_every")
@@ -56,7 +57,7 @@ _RECORDED = ("steps", "seed", "copies", "no_fast", "checkpoint_every", "eval_eve
 @dataclass(frozen=True)
 class TrainingPlan:
     run: Run
-    """Its folder exists, and no other command can write it."""
+    """From `new` and `resumed`, its folder exists, and no other command can write it."""
     connection: OperatorConnection
     settings: pb.MatchSettings
     specs: Sequence[AgentSpec]
@@ -64,10 +65,21 @@ class TrainingPlan:
     checkpoint: Checkpoint | None = None
     """The checkpoint to resume from."""
 
+    @property
+    def is_local(self) -> bool:
+        return bool(self.connection.private and not self.options.ray)
+
 
 @contextmanager
 def new(options: TrainOptions) -> Iterator[TrainingPlan]:
     """The plan of a new run. Its folder is removed again if nothing is written to it."""
+    with checked(options) as plan, plan.run.created(plan.is_local):
+        yield plan
+
+
+@contextmanager
+def checked(options: TrainOptions) -> Iterator[TrainingPlan]:
+    """The plan of a new run, of which nothing has been written."""
     if not options.env:
         raise InputError("say what to train: an env, a CONFIG.toml, or --resume RUN")
     if not (options.algo or options.seat or options.group):
@@ -89,8 +101,7 @@ def new(options: TrainOptions) -> Iterator[TrainingPlan]:
         check_cluster(connection, settings, specs)
         complete(settings, env, specs, [[s] for s in env.seats] if options.no_share else teams)
         run = Run(path, env, factories.get(options.env), _run_settings(options, settings, specs))
-        with run.created():
-            yield TrainingPlan(run, connection, settings, specs, options)
+        yield TrainingPlan(run, connection, settings, specs, options)
 
 
 def _match_settings(options: TrainOptions, name: str) -> pb.MatchSettings:
@@ -210,7 +221,7 @@ def _changeable(options: TrainOptions) -> dict[str, int | None]:
 @contextmanager
 def resumed(folder: str | os.PathLike[str], options: TrainOptions) -> Iterator[TrainingPlan]:
     """The plan for `--resume`. The run is not changed until every check has passed."""
-    _refuse_changes(options)
+    refuse_changes(options)
     with locked(Run.open(Path(folder).expanduser()).path) as path:
         run = Run.open(path)  # Again, now that nobody else can change it.
         options, players, teams = _stored_options(run, options)
@@ -225,14 +236,17 @@ def resumed(folder: str | os.PathLike[str], options: TrainOptions) -> Iterator[T
             MatchClient(connection).discard(settings.name)  # It may have outlived a killed command.
             changes = {"steps": settings.steps, **_changeable(options)}
             run = replace(run, settings={**run.settings, **changes})
+            plan = TrainingPlan(run, connection, settings, specs, options, checkpoint)
+            if (step := checkpoint.step if checkpoint else 0) < settings.steps:
+                run.record_provenance(step, plan.is_local)
             run.write_settings()
             run.prune()
             metrics.cut(run.metrics, checkpoint.step if checkpoint else -1)
             tensorboard.rewrite(run)
-            yield TrainingPlan(run, connection, settings, specs, options, checkpoint)
+            yield plan
 
 
-def _refuse_changes(options: TrainOptions) -> None:
+def refuse_changes(options: TrainOptions) -> None:
     given = [key for key in _FIXED if key in options.model_fields_set]
     given += [key for key in options.set if key.rpartition(".")[2] != "network"]
     if given:

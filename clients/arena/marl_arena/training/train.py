@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from marl.errors import ArenaError
@@ -11,13 +12,15 @@ from marl.v1 import match_pb2 as pb
 from marl_arena import console
 from marl_arena.agents.lineup import Agents, AgentSpec, Devices
 from marl_arena.launch.match import HostedMatch
-from marl_arena.results import LearnerSummary, TeamSummary, Training
+from marl_arena.results import LearnerSummary, TeamSummary, Training, Trainings
 from marl_arena.runs import plots
 from marl_arena.runs.checkpoint import Checkpoint
+from marl_arena.runs.run import Run
 from marl_arena.training.config import TrainOptions
 from marl_arena.training.evaluator import CheckpointEvaluator
 from marl_arena.training.plan import TrainingPlan, new, resumed
 from marl_arena.training.run_writer import RunWriter
+from marl_arena.training.seeds import resume_seeds, train_seeds
 
 
 def train(
@@ -44,6 +47,7 @@ def train(
     no_fast: bool | None = None,
     pipeline: bool | None = None,
     seed: int | None = None,
+    seeds: Iterable[int] | None = None,
     trust: bool | None = None,
     server: str | None = None,
     listen: str | None = None,
@@ -55,15 +59,22 @@ def train(
     web: str | None = None,
     ray: str | None = None,
     progress: bool = True,
-) -> Training:
+) -> Training | Trainings:
     """Train agents on an env, each in a process of its own, and evaluate them on unseen seeds.
 
     The keywords are the flags of `marl train`. `seat`, `group`, `kw` and `set` are mappings, as in
     `seat={"agent_0": "ddpg"}`. `env` may be a TOML file of them, which they override; `resume`
     names a run to go on with. A KeyboardInterrupt is passed on once a checkpoint has been saved.
+
+    The result is a `Training`; or a `Trainings`, with `seeds` or on resuming the folder of those.
+    If only some of the seeds fail, the error that is raised has the others as its `result`.
     """
     env = None if env is None else os.fspath(env)
     options = TrainOptions.of(locals())
+    if resume is None and options.seeds is not None:
+        return train_seeds(options, progress)
+    if resume is not None and Run.seeds_in(folder := Path(resume).expanduser()):
+        return resume_seeds(folder, options, progress)
     with new(options) if resume is None else resumed(resume, options) as plan:
         warnings = console.Warnings(progress)
         evaluator = CheckpointEvaluator(plan, warnings, progress)
