@@ -42,7 +42,7 @@ def resolve(field: bytes) -> Buffer:
 def serialise(message: Message) -> list[Buffer]:
     """The message's bytes, in pieces. It is one piece unless the message has handles."""
     data = message.SerializeToString()
-    if _PREFIX not in data:
+    if not (_views and _PREFIX in data):
         return [data]
 
     def expand(field: memoryview) -> Buffer:
@@ -60,6 +60,11 @@ def parse(kind: type[M], data: memoryview, held: list[memoryview]) -> M:
 
     pieces = _Rewriter(contract, LEAST_BYTES, _MOST_FIELDS).rewrite(data, kind.DESCRIPTOR)
     return kind.FromString(b"".join(pieces))
+
+
+def delimited(number: int, pieces: list[Buffer]) -> list[Buffer]:
+    """The serialised field of this number that holds these bytes."""
+    return [_varint(number << 3 | _DELIMITED), _varint(sum(map(len, pieces))), *pieces]
 
 
 class _Rewriter:

@@ -1,13 +1,15 @@
 """Splits large messages and files into parts, and joins them. See `Part` in tensor.proto."""
 
+import struct
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
 from marl.errors import InputError, LimitError
 from marl.replay.storage import Content
 from marl.v1.match_pb2 import FileChunk
+from marl.v1.tensor_pb2 import Part
 from marl.wire import handles
 
 PART_BYTES = 1 << 20
@@ -15,34 +17,45 @@ MESSAGE_BYTES = (1 << 31) - 1  # The most that protobuf can parse.
 _EMPTY_PART_BYTES = 1024  # Empty parts count too, so that their number is bounded.
 M = TypeVar("M", bound=Message)
 
+SOCKET_KEY = "marl-socket"
+"""The metadata with which a `Play` call moves its messages to a socket of a private server's."""
+LENGTH = struct.Struct("<I")
+"""Comes before each message on such a socket."""
 
-def split(message: M) -> Iterator[M]:
-    """The message itself or, if it is large, its parts. Its type must have a `part` field."""
+
+def serialise(message: Message) -> Iterator[bytes]:
+    """The message or, if it is large, each of its parts. Its type must have a `part` field."""
     pieces = handles.serialise(message)
     left = sum(map(len, pieces))
     if left <= PART_BYTES:
-        yield message if len(pieces) == 1 else message.FromString(b"".join(pieces))
+        yield b"".join(pieces)
         return
+    number = message.DESCRIPTOR.fields_by_name["part"].number
     for data in _recut(pieces):
-        left -= len(data)
-        part: Any = type(message)()
-        part.part.data, part.part.last = data, not left
-        yield part
+        left -= sum(map(len, data))
+        # By hand, since protobuf would copy the data twice more.
+        part = handles.delimited(Part.DATA_FIELD_NUMBER, data)
+        yield b"".join(handles.delimited(number, [*part, Part(last=not left).SerializeToString()]))
 
 
-def _recut(pieces: list[handles.Buffer]) -> Iterator[bytes]:
+def split(message: M) -> Iterator[M]:
+    """As `serialise`, for a stub that takes messages."""
+    return map(message.FromString, serialise(message))
+
+
+def _recut(pieces: list[handles.Buffer]) -> Iterator[list[handles.Buffer]]:
     """The same bytes, `PART_BYTES` at a time."""
-    gathered: list[memoryview] = []
+    gathered: list[handles.Buffer] = []
     room = PART_BYTES
     for data in pieces:
         piece = memoryview(data)
         while len(piece) >= room:
-            yield b"".join([*gathered, piece[:room]])
+            yield [*gathered, piece[:room]]
             gathered, room, piece = [], PART_BYTES, piece[room:]
         gathered.append(piece)
         room -= len(piece)
     if room < PART_BYTES:
-        yield b"".join(gathered)
+        yield gathered
 
 
 class Joiner(Generic[M]):

@@ -11,6 +11,7 @@ from marl.system.files import locked, make_folder, writing
 from marl_server.matches.registry import MatchParticipant, MatchRegistry
 from marl_server.options import Options
 from marl_server.sessions.session import Participant
+from marl_server.sessions.sockets import LocalSockets
 from marl_server.tables.registry import TableRegistry
 from marl_server.tournaments.registry import TournamentRegistry
 from marl_server.workers.local import LocalWorker
@@ -34,6 +35,7 @@ class ServerState:
         self.tables = TableRegistry(limits, options.data)
         self.matches = MatchRegistry(self.pool, self.tables, options.factories)
         self.tournaments = TournamentRegistry(self.pool, options.factories, options.data)
+        self.sockets = LocalSockets()
         self.streams = 0
         """The open gRPC streams."""
         self.calls = Counter[tuple[str, str]]()

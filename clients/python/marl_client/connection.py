@@ -1,5 +1,6 @@
 """The gRPC channel to a server: its options, credentials, retries and errors."""
 
+import socket
 import ssl
 import time
 from collections.abc import Callable, Iterator
@@ -52,6 +53,8 @@ class Connection:
     """The deadline of a quick call, in seconds."""
     patience = 30.0
     """How long `retry` goes on trying to reach a server that was lost."""
+    local: tuple[str, socket.socket] | None = None
+    """A private server's socket, with its key, for the messages of the next `Play` stream."""
 
     def __init__(self, address: str, token: str | None, tls_ca: Path | None = None) -> None:
         """With `tls_ca` it uses TLS, and trusts the certificates in that file."""

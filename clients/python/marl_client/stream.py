@@ -5,41 +5,58 @@ The server's side of reconnection is in `marl_server.sessions.reconnection`.
 
 import math
 import queue
+import socket
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 
 import grpc
 
 from marl.errors import AccessError, ArenaError
 from marl.v1 import play_pb2 as pb
-from marl.v1.match_pb2_grpc import MatchServiceStub
-from marl.wire.parts import Joiner, split
+from marl.wire.parts import LENGTH, SOCKET_KEY, Joiner, serialise
 from marl_client.connection import Connection, ConnectionLostError, bearer
 
+_PLAY = "/marl.v1.MatchService/Play"
 _CLOSE_SECONDS = 2.0
 _GRACE_SECONDS = 30.0  # Until a Start says otherwise.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
 
 
 class PlayStream:
-    """One gRPC stream, as whole messages in and out."""
+    """One gRPC stream, as whole messages in and out.
+
+    They go by the connection's `local` socket if it has one: see `marl_server.sessions.sockets`.
+    """
 
     def __init__(self, connection: Connection, ticket: str | None) -> None:
-        self._connection = connection
-        self._requests: queue.SimpleQueue[pb.PlayRequest | None] = queue.SimpleQueue()
-        self._joiner = Joiner[pb.PlayResponse]()
-        self._call = MatchServiceStub(connection.channel).Play(
-            iter(self._requests.get, None), metadata=bearer(ticket) if ticket else None
-        )
+        self._connection, self._joiner = connection, Joiner[pb.PlayResponse]()
+        local, connection.local = connection.local, None
+        self._socket = local[1] if local else None
+        self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        metadata = (bearer(ticket) if ticket else ()) + (((SOCKET_KEY, local[0]),) if local else ())
+        play = connection.channel.stream_stream(_PLAY, bytes, bytes)
+        self._call = play(iter(self._requests.get, None), metadata=metadata or None)
+        self._responses: Iterator[bytes] = self._call
+        self._ended = threading.Event()
+        if self._socket:
+            self._responses = self._read(self._socket)
+        if not self._call.add_callback(self._end):
+            self._end()
 
     def send(self, request: pb.PlayRequest) -> None:
-        for part in split(request):
-            self._requests.put(part)
+        for data in serialise(request):
+            if self._socket:
+                with suppress(OSError):  # `receive` will say why.
+                    self._socket.sendall(LENGTH.pack(len(data)) + data)
+            else:
+                self._requests.put(data)
 
     def receive(self) -> pb.PlayResponse:
         try:
-            for response in self._call:
-                if whole := self._joiner.add(response):
+            for data in self._responses:
+                if whole := self._joiner.add(pb.PlayResponse.FromString(data)):
                     return whole
         except grpc.RpcError as error:
             raise self._connection.translate(error) from None
@@ -48,11 +65,29 @@ class PlayStream:
     def close(self) -> None:
         """Wait a moment for the server to close its side, since only then has it read ours."""
         self._requests.put(None)
+        self._shut(socket.SHUT_WR)
         # Not by reading on: after Ctrl-C a read is still pending, and gRPC allows only one.
-        closed = threading.Event()
-        if self._call.add_callback(closed.set):
-            closed.wait(_CLOSE_SECONDS)
+        self._ended.wait(_CLOSE_SECONDS)
         self._call.cancel()
+        if self._socket:
+            self._socket.close()
+
+    def _read(self, local: socket.socket) -> Iterator[bytes]:
+        with suppress(OSError), local.makefile("rb") as file:
+            while len(header := file.read(LENGTH.size)) == LENGTH.size:
+                (size,) = LENGTH.unpack(header)
+                if len(data := file.read(size)) == size:
+                    yield data
+        yield from self._call  # It has only its status to give.
+
+    def _end(self) -> None:
+        self._shut(socket.SHUT_RDWR)
+        self._ended.set()
+
+    def _shut(self, how: int) -> None:
+        if self._socket:
+            with suppress(OSError):
+                self._socket.shutdown(how)
 
 
 class ReconnectingStream:

@@ -1,6 +1,7 @@
 """`EnvService`: see env.proto."""
 
 from collections.abc import AsyncIterator
+from typing import Any
 
 from marl.description import Api
 from marl.errors import InputError, LimitError, OutOfOrderError
@@ -38,7 +39,7 @@ class EnvService(EnvServiceServicer):
 
     async def OpenEnv(
         self, request_iterator: AsyncIterator[pb.OpenEnvRequest], context: Context
-    ) -> AsyncIterator[pb.OpenEnvResponse]:
+    ) -> AsyncIterator[Any]:
         joiner, worker = parts.Joiner[pb.OpenEnvRequest](self._pool.limits.require_message), None
         try:
             async for message in self._until_abandoned(request_iterator):
@@ -55,7 +56,7 @@ class EnvService(EnvServiceServicer):
                 else:
                     worker.send("call_private", request)
                 limit = startup_limit(config) if request.HasField("open") else "step_seconds"
-                for part in parts.split(await self._pool.receive(worker, limit)):
+                for part in parts.serialise(await self._pool.receive(worker, limit)):
                     yield part
         finally:
             if worker:

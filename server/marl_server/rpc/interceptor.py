@@ -58,10 +58,10 @@ class AccessInterceptor(grpc.aio.ServerInterceptor):
 
     def identify(self, context: Context) -> TicketHolder | None:
         """The caller, or None for the operator. Raises for a simulator."""
-        return self._state.authenticate(_authorization(context))
+        return self._state.authenticate(metadata(context, "authorization"))
 
     def simulator_ticket(self, context: Context) -> SimulatorTicket | None:
-        scheme, _, secret = _authorization(context).partition(" ")
+        scheme, _, secret = metadata(context, "authorization").partition(" ")
         return self._state.pool.simulators.holder(secret) if scheme.lower() == "bearer" else None
 
     def admit_to_table(self, context: Context, name: str) -> None:
@@ -95,7 +95,7 @@ class AccessInterceptor(grpc.aio.ServerInterceptor):
         # A lone request is decoded only once it is admitted, and where its faults get a status.
         decode = call.decode if handler.request_streaming else None
         build = getattr(grpc, f"{call.kind}_rpc_method_handler")
-        guarding: Handler = build(guarded, decode, handler.response_serializer)
+        guarding: Handler = build(guarded, decode, _encode)
         return guarding
 
     @contextmanager
@@ -134,9 +134,14 @@ class AccessInterceptor(grpc.aio.ServerInterceptor):
         await context.abort(grpc.StatusCode[status], detail)
 
 
-def _authorization(context: Context) -> str:
-    metadata = context.invocation_metadata() or ()
-    return str(next((value for key, value in metadata if key == "authorization"), ""))
+def metadata(context: Context, name: str) -> str:
+    given = context.invocation_metadata() or ()
+    return str(next((value for key, value in given if key == name), ""))
+
+
+def _encode(response: Any) -> bytes:
+    """A handler may give a response that is serialised already."""
+    return response if isinstance(response, bytes) else bytes(response.SerializeToString())
 
 
 async def _answer(call: _Call, request: Any, context: Context) -> Any:

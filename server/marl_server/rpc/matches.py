@@ -5,16 +5,17 @@ import contextlib
 import logging
 from collections import defaultdict
 from collections.abc import AsyncIterator
+from typing import Any
 
 from marl.errors import ArenaError
 from marl.v1 import match_pb2 as pb
 from marl.v1.match_pb2_grpc import MatchServiceServicer
-from marl.v1.play_pb2 import PlayRequest, PlayResponse
-from marl.wire.parts import Joiner, split, to_chunks
+from marl.v1.play_pb2 import PlayRequest
+from marl.wire.parts import SOCKET_KEY, Joiner, serialise, to_chunks
 from marl_server.limits import Limits
 from marl_server.matches.registry import MatchParticipant
 from marl_server.matches.snapshots import Snapshot
-from marl_server.rpc.interceptor import AccessInterceptor, Context
+from marl_server.rpc.interceptor import AccessInterceptor, Context, metadata
 from marl_server.sessions.reconnection import ReconnectingSession, Reconnector
 from marl_server.sessions.session import DROPPED, Session
 from marl_server.state import ServerState
@@ -28,7 +29,7 @@ _LINGER_SECONDS = 60.0
 class MatchService(MatchServiceServicer):
     def __init__(self, state: ServerState, access: AccessInterceptor) -> None:
         self._matches, self._access, self._limits = state.matches, access, state.limits
-        self._tables = state.tables
+        self._tables, self._sockets = state.tables, state.sockets
         self._sessions: dict[str, ReconnectingSession] = {}
 
     async def CreateMatch(
@@ -54,22 +55,30 @@ class MatchService(MatchServiceServicer):
 
     async def Play(
         self, request_iterator: AsyncIterator[PlayRequest], context: Context
-    ) -> AsyncIterator[PlayResponse]:
+    ) -> AsyncIterator[Any]:
         participant, ticket = self._access.identify(context) or (
             MatchParticipant(self._matches, None),
             "",
         )
         session = Session(Reconnector(participant, ticket, self._sessions))
-        reader = asyncio.create_task(_read(request_iterator, session, self._limits))
+        key = metadata(context, SOCKET_KEY)
+        local = await self._sockets.claim(key) if key else None
+        requests = local.requests() if local else request_iterator
+        reader = asyncio.create_task(_read(requests, session, self._limits))
         try:
             async for response in session.responses():
-                for part in split(response):
-                    yield part
+                for data in serialise(response):
+                    if local:
+                        await local.write(data)
+                    else:
+                        yield data
             # Closing first could fail a write that the client has under way, and lose it the End.
             await asyncio.wait([reader], timeout=_LINGER_SECONDS)
         finally:
             reader.cancel()
             session.close(DROPPED)
+            if local:
+                local.close()
 
     async def Watch(
         self, request: pb.WatchRequest, context: Context

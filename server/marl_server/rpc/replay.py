@@ -1,6 +1,7 @@
 """`ReplayService`: see replay.proto."""
 
 from collections.abc import AsyncIterator, Callable
+from typing import Any
 
 import numpy as np
 
@@ -65,9 +66,7 @@ class ReplayService(ReplayServiceServicer):
             table = await self._tables.remember(name, columns, request.writer, request.sequence)
         return pb.RememberResponse(table=_encode_table(name, table.buffer))
 
-    async def Sample(
-        self, request: pb.SampleRequest, context: Context
-    ) -> AsyncIterator[pb.SampleResponse]:
+    async def Sample(self, request: pb.SampleRequest, context: Context) -> AsyncIterator[Any]:
         rng = np.random.default_rng(request.seed if request.HasField("seed") else None)
         left, batch_size = request.count or 1, request.batch_size
         while left:
@@ -84,7 +83,7 @@ class ReplayService(ReplayServiceServicer):
                 with Reservation(self._tables.transit, "this batch") as reservation:
                     reservation.resize(size)
                     write_lessons(response, await table.sample(rows, rng), count, held)
-                    for part in parts.split(response):
+                    for part in parts.serialise(response):
                         yield part
                     held.clear()
             left -= count

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing
+from typing import Any
 
 from marl.errors import InputError
 from marl.v1 import simulator_pb2 as pb
@@ -17,7 +18,7 @@ class SimulatorService(SimulatorServiceServicer):
 
     async def Simulate(
         self, request_iterator: AsyncIterator[pb.SimulateRequest], context: Context
-    ) -> AsyncIterator[pb.SimulateResponse]:
+    ) -> AsyncIterator[Any]:
         if ticket := self._access.simulator_ticket(context):
             ticket.has_called = True
         first = await anext(requests := self._whole(request_iterator), pb.SimulateRequest())
@@ -26,7 +27,7 @@ class SimulatorService(SimulatorServiceServicer):
         simulator = self._simulators.connect(ticket, first)
         async with aclosing(simulator.commands(requests)) as commands:
             async for command in commands:
-                for part in parts.split(command):
+                for part in parts.serialise(command):
                     yield part
 
     async def _whole(

@@ -2,6 +2,7 @@
 
 import json
 import math
+import socket
 import sys
 from pathlib import Path
 
@@ -23,6 +24,9 @@ def main() -> int:
     try:
         connection = open_connection(None, None)
         connection.patience = math.inf  # The command decides when to give up, and then ends this.
+        if local := arguments.get("socket"):
+            connection.local = _, inherited = local["key"], socket.socket(fileno=local["fd"])
+            inherited.set_inheritable(False)
         stream, join = open_stream(connection, None, [], None)
         device, settings = arguments["device"], arguments["settings"]
         play(stream, join, build, device=device, settings=settings, about=build.about)

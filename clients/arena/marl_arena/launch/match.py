@@ -184,7 +184,13 @@ def children(
     threads = min(max(1, (cores() - 1) // max(1, len(local))), _MOST_THREADS)
     # GPUs are dealt out by rank, so the learners that want one must have consecutive ranks.
     local.sort(key=lambda p: (p[0].agent.kind, p[0].device) != ("learner", "auto"))
-    start = partial(AgentProcess, logs=logs, threads=threads, tls_ca=connection.tls_ca)
+    start = partial(
+        AgentProcess,
+        logs=logs,
+        threads=threads,
+        tls_ca=connection.tls_ca,
+        sockets=connection.sockets,
+    )
     for rank, (spec, ticket) in enumerate(local):
         yield Child(spec.seats[0], partial(start, spec, connection.address, rank=rank), ticket)
 

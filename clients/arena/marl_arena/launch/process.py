@@ -27,6 +27,7 @@ from marl_arena.agents.lineup import AgentSpec
 from marl_client.client import open_stream
 from marl_client.connection import Connection
 from marl_client.play import play
+from marl_server.sessions.sockets import LocalSockets
 
 _LOG_BYTES = 4 << 20
 
@@ -93,14 +94,19 @@ class AgentProcess(Process):
         threads: int,
         name: str | None = None,
         tls_ca: Path | None = None,
+        sockets: LocalSockets | None = None,
     ) -> None:
-        """`rank` spreads learners over the GPUs, and `threads` is its share of the cores."""
+        """`rank` spreads learners over the GPUs, and `threads` is its share of the cores.
+
+        `sockets` are those of the server, if it runs in this process.
+        """
         processes.require_posix("starting an agent's process")
         processes.allow_many_files()
         super().__init__(spec.label, log_of(logs, name or spec.seats[0]))
         logs.mkdir(parents=True, exist_ok=True)
-        self._scratch = tempfile.TemporaryDirectory(prefix="marl-")
-        self._failure = Path(self._scratch.name, "failure")
+        self._owned, inherited = contextlib.ExitStack(), []
+        scratch = self._owned.enter_context(tempfile.TemporaryDirectory(prefix="marl-"))
+        self._failure = Path(scratch, "failure")
         variables = {"MARL_SERVER": server, "MARL_TICKET": ticket}
         if tls_ca:
             variables["MARL_TLS_CA"] = str(tls_ca)
@@ -109,6 +115,9 @@ class AgentProcess(Process):
         else:
             arguments = {"agent": asdict(spec.agent), "rank": rank, "failure": str(self._failure)}
             arguments |= {"settings": spec.settings, "device": spec.device, "trusted": spec.trusted}
+            if sockets:
+                key, theirs = self._owned.enter_context(sockets.pair())
+                arguments["socket"], inherited = {"key": key, "fd": theirs.fileno()}, [theirs]
             command = python_command("marl_arena.launch.agent_main", _as_json(arguments))
             folder = None
             variables |= python_environment(threads)
@@ -118,6 +127,7 @@ class AgentProcess(Process):
                     command,
                     cwd=folder,
                     env=environment(variables),
+                    pass_fds=[each.fileno() for each in inherited],
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
@@ -125,6 +135,9 @@ class AgentProcess(Process):
                 )
             except OSError as error:
                 raise InputError(f"cannot start {spec.agent.text}: {error.strerror}") from None
+            finally:
+                for each in inherited:
+                    each.close()
         self._reaper = Reaper(self._process)
 
     def exited(self, within: float = 0.0) -> bool:
@@ -144,7 +157,7 @@ class AgentProcess(Process):
     def kill(self) -> None:
         """An empty log is removed."""
         self._reaper.kill()
-        self._scratch.cleanup()
+        self._owned.close()
         with contextlib.suppress(FileNotFoundError):
             if not self._log.stat().st_size:
                 self._log.unlink()

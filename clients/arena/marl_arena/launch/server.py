@@ -17,6 +17,7 @@ from marl_server.envs.interface import is_simulator
 from marl_server.limits import Limits
 from marl_server.options import File, Options, as_path, env_source
 from marl_server.server import Server
+from marl_server.sessions.sockets import LocalSockets
 
 _CLIENT_OPTIONS = ("server", "token_file", "tls_ca")
 
@@ -81,6 +82,10 @@ class OperatorConnection(Connection):
     """The certificate that they must trust."""
     private: Server | None = None
     """The server, if it runs in this process."""
+
+    @property
+    def sockets(self) -> LocalSockets | None:
+        return self.private._state.sockets if self.private else None
 
     @property
     def agent_flags(self) -> list[str]:

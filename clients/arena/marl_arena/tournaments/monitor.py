@@ -26,10 +26,11 @@ from marl.wire.games import decode_game
 from marl_arena import console
 from marl_arena.agents.lineup import AgentSpec
 from marl_arena.launch.process import AgentProcess, AgentThread, log_of
+from marl_arena.launch.server import OperatorConnection
 from marl_arena.launch.supervisor import Child, EntrantRestarts, Supervisor
 from marl_arena.tournaments import report
 from marl_arena.tournaments.entrants import Program
-from marl_client.connection import Connection, ConnectionLostError
+from marl_client.connection import ConnectionLostError
 from marl_client.services import TournamentClient
 
 _POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.1, 2.0
@@ -53,7 +54,7 @@ class Tournament(Assessment):
 
 def follow(
     tournament: TournamentClient,
-    connection: Connection,
+    connection: OperatorConnection,
     programs: Mapping[str, Program],
     folder: Path,
     progress: bool,
@@ -106,8 +107,12 @@ def _pause(policy: EntrantRestarts) -> float:
     return min(max(seconds, _POLL_SECONDS), _LONGEST_POLL_SECONDS)
 
 
-def _children(programs: Mapping[str, Program], server: Connection, logs: Path) -> Iterator[Child]:
-    start = partial(AgentProcess, logs=logs, threads=1, tls_ca=server.tls_ca)
+def _children(
+    programs: Mapping[str, Program], server: OperatorConnection, logs: Path
+) -> Iterator[Child]:
+    start = partial(
+        AgentProcess, logs=logs, threads=1, tls_ca=server.tls_ca, sockets=server.sockets
+    )
     for rank, (name, program) in enumerate(programs.items()):
         if isinstance(program, AgentSpec):
             yield Child(name, partial(start, program, server.address, rank=rank, name=name))
