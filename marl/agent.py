@@ -162,8 +162,8 @@ class Agent:
         It changes nothing, not even a memory. `marl eval --exploitability` needs it.
         """
         raise InputError(
-            f"{type(self).__name__} has no probabilities for its actions. Those that have are "
-            "ppo, mappo, a2c, random, and a class that defines probabilities(self, rows)."
+            f"{type(self).__name__} has no probabilities for its actions. A class gives them by "
+            "defining probabilities(self, rows)."
         )
 
     def remember(self, transitions: Transitions) -> Report | None:

@@ -24,7 +24,8 @@ def test_a_run_keeps_the_model_that_played_in_it(model, tmp_path):
         Run.open(run).env.seats["player_2"].observation_space, 50, np.random.default_rng(0)
     )
     model.unlink()
-    kept, own = marl_arena.load(run, "player_2", trust=True), marl_arena.load(model.with_suffix(""))
+    marl_arena.train(resume=run, steps=200, progress=False)
+    kept, own = marl_arena.load(run, "player_2"), marl_arena.load(model.with_suffix(""))
     for _ in range(2):
         assert np.array_equal(*(each.act_batch(seen, np.ones((50, 9))) for each in (kept, own)))
 

@@ -29,7 +29,7 @@ def check_client(agent: AgentName, timeout: float) -> Iterator[Finding]:
     """One process plays all the rules' matches. After a failure, a new one plays the rest."""
     if agent.kind == "learner":
         raise InputError(f"{agent.text} has no weights. Train it, and check the run: `{_ONE_ENV}`")
-    if agent.kind == "run":
+    if agent.kind in ("run", "model"):
         raise InputError(f"{agent.text} plays only its own env's spaces. Name that: `{_ONE_ENV}`")
     causes: dict[str | None, str] = {}  # For each rule that has not passed, the one that failed.
     server = None

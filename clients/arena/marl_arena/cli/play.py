@@ -64,7 +64,10 @@ def evaluate(
 @options.client_flags
 def agent(
     agent: Annotated[
-        str, Argument(metavar="AGENT", help="random, a learner, a run, bot.py or bot.py:Name.")
+        str,
+        Argument(
+            metavar="AGENT", help="random, a learner, a run, policy.onnx, bot.py or bot.py:Name."
+        ),
     ],
     match: Annotated[str | None, Option(metavar="NAME", help="The match to join.")] = None,
     seat: Annotated[

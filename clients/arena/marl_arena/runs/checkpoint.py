@@ -21,6 +21,7 @@ from marl.system.files import make_folder, replacing, sync, writing
 from marl.v1.match_pb2 import FileChunk
 from marl_arena.runs.episodes import Episodes, write_episodes
 from marl_arena.runs.files import reading_json, write_json
+from marl_client.names import names_model
 
 VERSION = 1
 SCORE = "score.json"
@@ -45,7 +46,8 @@ class SavedAgent:
     @property
     def code(self) -> list[str]:
         """The user's code that building it would run."""
-        own = self.agent not in ("random", "remote", "human", *ALGORITHMS)
+        is_ours = self.agent in ("random", "remote", "human", *ALGORITHMS)
+        own = not (is_ours or names_model(self.agent))
         network = self.settings.get("network")
         return [self.agent] * own + [str(network)] * (network is not None)
 

@@ -29,6 +29,7 @@ from marl_arena.runs.checkpoint import Checkpoint, SavedAgent
 from marl_arena.runs.run import Run
 from marl_arena.training.config import TrainOptions
 from marl_client.client import as_list
+from marl_client.names import names_model
 from marl_client.services import MatchClient, describe, match_settings, require_whole
 from marl_server.matches.player import Roster
 from marl_server.matches.teams import agree, require_alike
@@ -300,7 +301,7 @@ def _stored_specs(
     specs = []
     for player in players:
         settings = {k: v for k, v in player.settings.items() if not (checkpoint and k == "init")}
-        is_frozen = names.is_pinned_run(player.agent)
+        is_frozen = names.is_pinned_run(player.agent) or (checkpoint and names_model(player.agent))
         # The code of a frozen agent's own run is checked later, by `lineup.resolve`.
         checked = replace(player, agent="random") if is_frozen else player
         checked.require_trust(str(run.path), options.trust or named >= set(checked.code))
