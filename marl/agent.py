@@ -121,13 +121,14 @@ class Report:
     """The result of an update: metrics, new priorities, and tensors for teammates."""
 
     metrics: Mapping[str, float] = field(default_factory=dict)
-    """Such as losses. Means over a few ticks are logged."""
+    """Such as losses. Means over a few ticks are logged, and only then is a mapping read that is
+    not a dict. So it may leave them on a GPU until it is asked."""
     updates: int = 1
     """The gradient steps taken."""
     priorities: Array | None = None
     """New priorities for the lesson's rows, or one for each of its sequences."""
     shared: Mapping[str, Array] = field(default_factory=dict)
-    """Small tensors for teammates."""
+    """Small tensors for teammates. A mapping that is not a dict is read only when it is sent."""
 
 
 class Agent:
@@ -172,6 +173,13 @@ class Agent:
 
     def learn(self, lesson: Lesson) -> Report | None:
         """Update from one minibatch. An off-policy learner updates here."""
+        return None
+
+    def finish_update(self) -> Report | None:
+        """Wait for an update that runs in the background, and report it.
+
+        It is called before `save` if `setup.pipeline`, and must change nothing that is played.
+        """
         return None
 
     def save(self) -> Mapping[str, bytes]:

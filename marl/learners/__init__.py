@@ -73,12 +73,20 @@ class Algorithm:
         """Pass what `check` returned, if it has been called."""
         # Importing the learner takes seconds, so errors are looked for first.
         settings = checked or self.check(setup)
-        learner: Callable[[Setup, Settings], Agent] = pkgutil.resolve_name(self.learner)
         if settings.pool and setup.training:
             from marl.learners.common.self_play import SelfPlay
 
-            return SelfPlay(setup, settings, learner)
-        return learner(setup, settings)
+            return SelfPlay(setup, settings, self._build_learner)
+        return self._build_learner(setup, settings)
+
+    def _build_learner(self, setup: Setup, settings: Settings) -> Agent:
+        learner = pkgutil.resolve_name(self.learner)
+        if setup.pipeline and setup.training and isinstance(settings, PPOSettings):
+            from marl.learners.common.pipeline import Pipelined
+
+            return Pipelined(setup, settings, learner)
+        agent: Agent = learner(setup, settings)
+        return agent
 
 
 ALGORITHMS: Mapping[str, Algorithm] = {

@@ -17,18 +17,19 @@ from marl.learners.common import losses
 from marl.learners.common.checkpoints import GeneratorState
 from marl.learners.common.critics import ValueNormaliser
 from marl.learners.common.distributions import LOG_PROB, UNCLIPPED, policy_for
-from marl.learners.common.encoding import ActionScale, tensor
-from marl.learners.common.learner import Learner
+from marl.learners.common.encoding import ActionScale
 from marl.learners.common.networks import GreedyActor, NetworkFactory
 from marl.learners.common.optimisers import Adam
+from marl.learners.common.pipeline import OnPolicyLearner
 from marl.learners.common.rollout_buffer import RolloutBuffer, continues
+from marl.learners.common.transfers import send
 from marl.learners.settings.on_policy import A2CSettings
 from marl.replay.transitions import Transitions
 from marl.rows import Rows
 from marl.spaces import Space
 
 
-class A2C(Learner[A2CSettings]):
+class A2C(OnPolicyLearner[A2CSettings]):
     """An actor-critic with a shared body. It updates once per rollout, or off-policy per lesson."""
 
     def __init__(self, setup: Setup, settings: A2CSettings | None = None) -> None:
@@ -51,7 +52,7 @@ class A2C(Learner[A2CSettings]):
         if request := settings.lessons():
             draw = {UNCLIPPED: (self._actions.width,)} if self._actions else {}
             self.lessons = replace(request, extras={LOG_PROB: (), **draw})
-        self._rollout = RolloutBuffer(seat)
+        self.rollout = RolloutBuffer(seat, settings.rollout_size(self.setup))
         self._optimiser = Adam(
             self._network,
             settings.lr,
@@ -60,7 +61,7 @@ class A2C(Learner[A2CSettings]):
         )
         self.training_state = {
             "generator": GeneratorState(self.rng),
-            "rollout": self._rollout,
+            "rollout": self.rollout,
             "optimiser": self._optimiser,
         }
 
@@ -80,12 +81,9 @@ class A2C(Learner[A2CSettings]):
         return GreedyActor(self.encode, self._network.body, lambda outputs: outputs[:, :-1])
 
     def remember(self, transitions: Transitions) -> Report | None:
-        if self.settings.replay:
-            return None
-        self._rollout.add(transitions)
-        if len(self._rollout) < self.settings.rollout_size(self.setup):
-            return None
-        rollout = self._rollout.drain()
+        return None if self.settings.replay else super().remember(transitions)
+
+    def update(self, rollout: Transitions) -> Report:
         with self.encode.fitting(rollout.observation):
             return self._update(rollout, continues(rollout))
 
@@ -95,16 +93,20 @@ class A2C(Learner[A2CSettings]):
         return self._update(taken, goes_on=np.zeros(len(taken), bool))
 
     def _update(self, taken: Transitions, goes_on: Array) -> Report:
-        settings, device = self.settings, self.setup.device
-        preferences, value = self._network(self.encode(taken.observation))
-        log_prob, entropy = self._network.policy.score(preferences, taken)
-        advantage, returns = self._estimate(taken, goes_on, self._values.to_env(value))
-        weight = self._importance(log_prob, taken)
+        settings, device, encode = self.settings, self.setup.device, self.encode
+        observed = encode.columns(taken.observation), encode.next_columns(taken)
+        chosen = self._network.policy.columns(taken), taken.extras[LOG_PROB]
+        now, then, action, behaviour = send((*observed, *chosen), device)
+        preferences, value = self._network(encode.features(now))
+        log_prob, entropy = self._network.policy.score(preferences, action)
+        advantage, returns = self._estimate(taken, goes_on, value, encode.features(then))
+        weight = self._importance(log_prob, behaviour)
         # With no behaviour probability there is no importance ratio, so drop negative advantages.
         advantage = np.where(np.isnan(taken.extras[LOG_PROB]), advantage.clip(min=0), advantage)
 
-        actor_loss = -losses.weighted_mean(log_prob, weight * tensor(advantage, device))
-        critic_loss = losses.weighted_mean((value - tensor(returns, device)).square(), weight)
+        gain, target = send((advantage, returns), device)
+        actor_loss = -losses.weighted_mean(log_prob, weight * gain)
+        critic_loss = losses.weighted_mean((value - target).square(), weight)
         entropy_loss = -settings.entropy_weight * entropy
         total_loss = actor_loss + settings.value_weight * critic_loss + entropy_loss
         self._optimiser.lr = settings.lr_at(self.step, self.setup.steps)
@@ -118,23 +120,26 @@ class A2C(Learner[A2CSettings]):
         }
         return Report(losses.finite_metrics(metrics))
 
-    def _estimate(self, taken: Transitions, goes_on: Array, value: Array) -> tuple[Array, Array]:
+    def _estimate(
+        self, taken: Transitions, goes_on: Array, outputs: Tensor, next_features: Tensor
+    ) -> tuple[Array, Array]:
         """Advantages and the critic's targets, both on the critic's scale; [rows].
 
         They are not standardised: near convergence, that would only amplify the critic's noise.
         """
         gamma = self.settings.gamma
         with torch.no_grad():
-            _, following = self._network(self.encode.next(taken))
-        td_error = taken.reward + gamma * taken.discount * self._values.to_env(following) - value
+            value, following = self._values.to_env(
+                torch.stack([outputs, self._network(next_features)[1]])
+            )
+        td_error = taken.reward + gamma * taken.discount * following - value
         advantage = losses.gae(td_error, goes_on, gamma * self.settings.gae_lambda)
         returns = self._values.fit(value + advantage)
         return advantage / self._values.deviation, returns
 
-    def _importance(self, log_prob: Tensor, taken: Transitions) -> Tensor:
+    def _importance(self, log_prob: Tensor, behaviour: Tensor) -> Tensor:
         if not self.settings.replay:
             return torch.ones_like(log_prob)
-        behaviour = tensor(taken.extras[LOG_PROB], self.setup.device)
         return losses.importance_weights(log_prob, behaviour, self.settings.max_importance)
 
     def _with_draws(self, taken: Transitions) -> Transitions:

@@ -2,7 +2,7 @@
 2017.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -18,10 +18,11 @@ from marl.errors import InputError
 from marl.learners.common import checkpoints, losses
 from marl.learners.common.checkpoints import Stateful
 from marl.learners.common.deterministic import ActorTrainer, DeterministicActor
-from marl.learners.common.encoding import Encoder, tensor
+from marl.learners.common.encoding import Encoder
 from marl.learners.common.learner import Learner, shapes
 from marl.learners.common.networks import GreedyActor, NetworkFactory
 from marl.learners.common.optimisers import Adam
+from marl.learners.common.transfers import Deferred, padded, send
 from marl.learners.settings import requirements
 from marl.learners.settings.off_policy import MADDPGSettings
 from marl.replay.transitions import Transitions
@@ -54,28 +55,28 @@ class JointBatch:
     next_features: Tensor
     next_mask: Array | None
 
-    @classmethod
-    def read(
-        cls, actor: DeterministicActor, steps: Transitions, present: Array, device: str
-    ) -> Self:
+    @staticmethod
+    def columns(actor: DeterministicActor, steps: Transitions, present: Array) -> Batch:
+        """What `read` needs on the device."""
+        plain = present[:, None].astype(np.float32), steps.reward, steps.discount
+        if not present.any():
+            return None, None, plain
         # An absent seat's zeros may lie outside its spaces, so they are never encoded.
-        own = steps if present.all() else steps[present]
+        found = None if present.all() else np.flatnonzero(present)
+        own, encode = steps if found is None else steps[found], actor.encode
+        action = actor.head.encode_action(own.action)
+        return found, (encode.columns(own.observation), action, encode.next_columns(own)), plain
 
-        def encoded(encode: Callable[[Batch], Tensor], values: Batch, width: int) -> Tensor:
-            if own is steps:
-                return encode(values)
-            result = torch.zeros(len(present), width, device=device)
-            if len(own):
-                result[tensor(present, device, torch.bool)] = encode(values)
-            return result
-
-        inputs = SeatInputs(
-            encoded(actor.encode, own.observation, actor.encode.width),
-            encoded(actor.head.encode_action, own.action, actor.head.width),
-            tensor(present[:, None], device),
-        )
-        reward, discount = tensor(steps.reward, device), tensor(steps.discount, device)
-        next_features = encoded(actor.encode.next, own, actor.encode.width)
+    @classmethod
+    def read(cls, actor: DeterministicActor, steps: Transitions, sent: Batch) -> Self:
+        found, own, (present, reward, discount) = sent
+        if own is None:
+            widths = actor.encode.width, actor.head.width, actor.encode.width
+            parts = [present.new_zeros(len(steps), width) for width in widths]
+        else:
+            parts = [actor.encode.features(own[0]), own[1], actor.encode.features(own[2])]
+        features, action, next_features = (padded(part, found, len(steps)) for part in parts)
+        inputs = SeatInputs(features, action, present)
         return cls(inputs, steps.mask, reward, discount, next_features, steps.next_mask)
 
     def next_inputs(self, action: Tensor) -> SeatInputs:
@@ -137,19 +138,22 @@ class MADDPG(Learner[MADDPGSettings]):
         for name in (*self.setup.seats, *silent):
             observation = batch.take(lesson.joint[name].observation, lesson.present[name])
             self._actors[name].encode.fit(observation)
-        team = {
-            name: JointBatch.read(
-                actor, lesson.joint[name], lesson.present[name], self.setup.device
-            )
-            for name, actor in self._actors.items()
-        }
+        team = self._send(lesson)
         for name in silent:
             self._teammates[name].imitate(team[name])
         metrics = {"critic_loss": self._update_critic(team), "actor_loss": self._update_actor(team)}
         self._trainer.update_targets(self.settings.tau)
+        return Report(losses.finite_metrics(metrics), shared=Deferred(self._shared_weights))
+
+    def _send(self, lesson: Lesson) -> dict[str, JointBatch]:
+        actors, joint = self._actors, lesson.joint
+        columns = {n: JointBatch.columns(actors[n], joint[n], lesson.present[n]) for n in actors}
+        sent = send(columns, self.setup.device)
+        return {name: JointBatch.read(actors[name], joint[name], sent[name]) for name in actors}
+
+    def _shared_weights(self) -> dict[str, Array]:
         weights = {**self._trainer.target_actor.state(), **self.encode.state()}
-        shared = shared_weights(self.setup.seats.values(), weights)
-        return Report(losses.finite_metrics(metrics), shared=shared)
+        return shared_weights(self.setup.seats.values(), weights)
 
     def _update_critic(self, team: Mapping[str, JointBatch]) -> Tensor:
         """One step for all the learner's seats at once, with their rows concatenated."""

@@ -10,8 +10,9 @@ from torch import Tensor
 from marl.agent import Decision, Report, Setup
 from marl.batch import Array
 from marl.learners.common.encoding import Encoder
-from marl.learners.common.learner import CentralNetworkState, Learner
+from marl.learners.common.learner import CentralNetworkState
 from marl.learners.common.networks import GreedyActor
+from marl.learners.common.pipeline import OnPolicyLearner
 from marl.learners.ppo import PPOActor, PPOTrainer
 from marl.learners.settings.on_policy import MAPPOSettings
 from marl.learners.settings.requirements import is_readable
@@ -20,7 +21,7 @@ from marl.replay.transitions import Transitions
 from marl.rows import Rows
 
 
-class MAPPO(Learner[MAPPOSettings]):
+class MAPPO(OnPolicyLearner[MAPPOSettings]):
     """PPO with parameter sharing, and a centralised critic of the state and the observation.
 
     The critic's shape depends on the match, so it is no part of the weights: they play anywhere.
@@ -45,6 +46,7 @@ class MAPPO(Learner[MAPPOSettings]):
         central = [] if space is None else [encoder(space, what="state")]
         critic = actor.build_critic(*central)
         self._trainer = PPOTrainer(setup, self.settings, actor, critic, space)
+        self.rollout = self._trainer.rollout
         # The critic comes first, so that nothing has changed if it is refused.
         saved = CentralNetworkState("mappo's critic", critic, critic.encode_state)
         self.training_state = {"critic": saved, **self._trainer.training_state}
@@ -60,10 +62,13 @@ class MAPPO(Learner[MAPPOSettings]):
     def greedy_actor(self) -> GreedyActor:
         return self._actor.greedy()
 
-    def remember(self, transitions: Transitions) -> Report | None:
+    def collect(self, transitions: Transitions) -> Transitions | None:
         if self._central_inputs:
             transitions = self._central_inputs.complete(transitions)
-        return self._trainer.remember(transitions, self.step)
+        return super().collect(transitions)
+
+    def update(self, rollout: Transitions) -> Report:
+        return self._trainer.update(rollout, self.step)
 
 
 class CentralInputs:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,22 +23,28 @@ from marl.learners.common import losses
 from marl.learners.common.checkpoints import GeneratorState, Stateful
 from marl.learners.common.critics import ValueFunction
 from marl.learners.common.distributions import LOG_PROB, StochasticPolicy, policy_for
-from marl.learners.common.encoding import Encoder, tensor
-from marl.learners.common.learner import Learner
+from marl.learners.common.encoding import Encoder
 from marl.learners.common.networks import GreedyActor, NetworkFactory
 from marl.learners.common.optimisers import Adam, TargetNetwork
+from marl.learners.common.pipeline import OnPolicyLearner
 from marl.learners.common.recurrent import RecurrentNetwork, RecurrentState
-from marl.learners.common.rollout_buffer import Chunks, RolloutBuffer, continues
+from marl.learners.common.rollout_buffer import (
+    ACTOR_STATE,
+    CRITIC_STATE,
+    Chunks,
+    RolloutBuffer,
+    continues,
+)
+from marl.learners.common.transfers import select, send, tensor
 from marl.learners.settings.on_policy import PPOSettings
 from marl.replay.transitions import Transitions
 from marl.rows import Rows
 from marl.spaces import Space
 
-ACTOR_STATE, CRITIC_STATE = "actor_state", "critic_state"
-"""The extras that hold the recurrent states in which a row was read."""
+_MOST_IMPORTANCE = 10.0
 
 
-class PPO(Learner[PPOSettings]):
+class PPO(OnPolicyLearner[PPOSettings]):
     """An on-policy stochastic actor and a separate critic, trained on their own rollouts."""
 
     def __init__(self, setup: Setup, settings: PPOSettings | None = None) -> None:
@@ -48,7 +55,7 @@ class PPO(Learner[PPOSettings]):
         self.networks.update({"actor": actor.policy, "critic": critic})
         if setup.training:
             self._trainer = PPOTrainer(setup, settings, actor, critic)
-            self.training_state = self._trainer.training_state
+            self.rollout, self.training_state = self._trainer.rollout, self._trainer.training_state
 
     def act(self, rows: Rows) -> Array | Decision:
         return self._actor.act(rows)
@@ -59,8 +66,8 @@ class PPO(Learner[PPOSettings]):
     def greedy_actor(self) -> GreedyActor:
         return self._actor.greedy()
 
-    def remember(self, transitions: Transitions) -> Report | None:
-        return self._trainer.remember(transitions, self.step)
+    def update(self, rollout: Transitions) -> Report:
+        return self._trainer.update(rollout, self.step)
 
 
 class RecurrentPolicy(nn.Module):
@@ -79,14 +86,12 @@ class RecurrentPolicy(nn.Module):
 Policy = StochasticPolicy | RecurrentPolicy
 
 
-def score(
-    policy: Policy, features: Tensor, taken: Transitions, chunks: Chunks
-) -> tuple[Tensor, Tensor]:
-    """The log-probability of the chunks' actions, [rows], and the mean entropy."""
-    if isinstance(policy, RecurrentPolicy):
-        outputs = chunks.unroll(policy.memory, features, taken.extras[ACTOR_STATE])
-        return policy.head.score(outputs, taken)
-    return policy.score(features, taken)
+class Minibatch(NamedTuple):
+    """Some chunks of a rollout."""
+
+    chunks: Chunks
+    rows: Array
+    """The chunks' rows in the rollout."""
 
 
 class PPOActor:
@@ -102,11 +107,11 @@ class PPOActor:
         self.states: RecurrentState | None = None
         if settings.recurrent:
             policy = RecurrentPolicy(space, partial(factory.recurrent, [encode], gain=0.01))
-            self.policy, self._head = policy.to(device), policy.head
+            self.policy, self.head = policy.to(device), policy.head
             self.states = RecurrentState(setup, policy.memory)
         else:
-            self._head = policy_for(space, partial(factory.build, [encode], gain=0.01))
-            self.policy = self._head.to(device)
+            self.head = policy_for(space, partial(factory.build, [encode], gain=0.01))
+            self.policy = self.head.to(device)
 
     def build_critic(self, *central: Encoder) -> ValueFunction:
         """A critic of the actor's features, and of the state if given its encoder."""
@@ -120,18 +125,18 @@ class PPOActor:
         if self.states and after is not None:
             self.states.keep(rows, after)
         if self._settings.greedy and not self._setup.training:
-            return self._head.likeliest(features, rows.mask)
-        decision = self._head.sample(features, rows.mask, self.rng)
+            return self.head.likeliest(features, rows.mask)
+        decision = self.head.sample(features, rows.mask, self.rng)
         if before is None or not self._setup.training:
             return decision
         return replace(decision, extras={**decision.extras, ACTOR_STATE: before.numpy(force=True)})
 
     @torch.no_grad()
     def probabilities(self, rows: Rows) -> Array:
-        return self._head.probabilities(self._read(rows)[0], rows.mask)
+        return self.head.probabilities(self._read(rows)[0], rows.mask)
 
     def greedy(self) -> GreedyActor:
-        return GreedyActor(self.encode, self.states.network if self.states else self._head.body)
+        return GreedyActor(self.encode, self.states.network if self.states else self.head.body)
 
     def _read(self, rows: Rows) -> tuple[Tensor, Tensor | None, Tensor | None]:
         """The head's inputs and, with a memory, its states before and after the rows."""
@@ -143,7 +148,7 @@ class PPOActor:
 
 
 class PPOTrainer:
-    """Collects rollouts, and runs PPO's epochs on each.
+    """Runs PPO's epochs on each rollout.
 
     An action's outcome may arrive after an update, as in a turn-based game. Its ratio is still
     right, because its log-probability is stored with it when it is taken.
@@ -160,9 +165,8 @@ class PPOTrainer:
         """`state_space` is that of the transitions' state, if the critic reads it."""
         self.setup, self.settings = setup, settings
         self._rng, self._encode = actor.rng, actor.encode
-        self._actor, self._critic = actor.policy, critic
-        self._rollout = RolloutBuffer(setup.seat, state_space)
-        self._full = settings.rollout_size(setup)
+        self._actor, self._head, self._critic = actor.policy, actor.head, critic
+        self.rollout = RolloutBuffer(setup.seat, settings.rollout_size(setup), state_space)
         # Clipped together, the critic's large gradients would scale the actor's to nothing.
         self._actor_optimiser, self._critic_optimiser = (
             Adam(network, settings.lr, max_grad_norm=settings.max_grad_norm)
@@ -170,7 +174,7 @@ class PPOTrainer:
         )
         self.training_state: dict[str, Stateful] = {
             "generator": GeneratorState(self._rng),
-            "rollout": self._rollout,
+            "rollout": self.rollout,
             "actor_optimiser": self._actor_optimiser,
             "critic_optimiser": self._critic_optimiser,
         }
@@ -183,13 +187,10 @@ class PPOTrainer:
         }
         self.training_state |= {name: part for name, part in optional.items() if part}
 
-    def remember(self, transitions: Transitions, step: int) -> Report | None:
-        self._rollout.add(transitions)
-        if len(self._rollout) < self._full:
-            return None
+    def update(self, rollout: Transitions, step: int) -> Report:
         lr = self.settings.lr_at(step, self.setup.steps)
         self._actor_optimiser.lr = self._critic_optimiser.lr = lr
-        rollout, central = self._rollout.drain(), self._critic.encode_state
+        central = self._critic.encode_state
         with (
             self._encode.fitting(rollout.observation),
             central.fitting(rollout.state) if central else nullcontext(),
@@ -197,107 +198,143 @@ class PPOTrainer:
             return self._improve(rollout)
 
     def _improve(self, rollout: Transitions) -> Report:
-        settings, goes_on = self.settings, continues(rollout)
-        advantage, returns = self._estimate(rollout, goes_on)
-        # Not needed again, so not worth copying into every minibatch.
-        rollout = replace(rollout, next_observation=None, next_mask=None, next_state=None)
+        """The rollout is encoded and sent once, and minibatches are gathered on the device."""
+        settings, device, goes_on = self.settings, self.setup.device, continues(rollout)
         chunks = Chunks.of(goes_on, settings.chunk_length if settings.recurrent else 1)
+        breaks = np.flatnonzero(~goes_on & (rollout.discount > 0))
+        now = self._columns(rollout.observation, rollout.state, rollout.seat)
+        ends, then = rollout[breaks], None
+        if ends:
+            then = self._columns(ends.next_observation, ends.next_state, ends.seat)
+        now, then, taken = send((now, then, self._head.columns(rollout)), device)
+        advantage, returns = self._estimate(rollout, goes_on, breaks, now, then)
+
+        log_prob_under = partial(self._log_prob, rollout, chunks, now, taken)
+        old, weight = rollout.extras[LOG_PROB], np.ones(())
+        if self.setup.pipeline:
+            # Older weights played. A clip around those would be half used up already, so it is
+            # around the present ones, with an importance weight (Hilton et al., 2022).
+            old, behaviour = log_prob_under(self._actor), old
+            weight = np.exp(np.minimum(old - behaviour, math.log(_MOST_IMPORTANCE)))
         if self._magnet:
-            log_ratio = rollout.extras[LOG_PROB] - self._log_prob(self._magnet, rollout, chunks)
             # As a penalty on the advantage, this gives the gradient of KL(policy ‖ magnet).
-            advantage = advantage - settings.magnet_weight * log_ratio
-        updates = [
-            self._update(minibatch, rollout[rows], advantage[rows], returns[rows])
+            advantage -= settings.magnet_weight * (old - log_prob_under(self._magnet.network))
+
+        minibatches = [
+            minibatch
             for _ in range(settings.epochs)
-            for minibatch, rows in self._minibatches(chunks[self._rng.permutation(len(chunks))])
+            for minibatch in self._minibatches(chunks[self._rng.permutation(len(chunks))])
+        ]
+        targets = np.stack([old, weight * advantage, returns], axis=1)
+        targets, rows = send((targets, tuple(each.rows for each in minibatches)), device)
+        steps = [
+            self._step(rollout, minibatch, *select((now, taken, targets), own))
+            for minibatch, own in zip(minibatches, rows, strict=True)
         ]
         if self._magnet:
             self._magnet.polyak_update(settings.magnet_tau)
-        means = {name: torch.stack([each[name] for each in updates]).mean() for name in updates[0]}
-        return Report(losses.finite_metrics(means), updates=len(updates))
+        with torch.no_grad():
+            means = {name: torch.stack([each[name] for each in steps]).mean() for name in steps[0]}
+        return Report(losses.finite_metrics(means), updates=len(steps))
 
-    def _update(
-        self, chunks: Chunks, taken: Transitions, advantage: Array, returns: Array
+    def _step(
+        self, rollout: Transitions, minibatch: Minibatch, seen: Batch, taken: Batch, targets: Tensor
     ) -> dict[str, Tensor]:
-        settings, device = self.settings, self.setup.device
-        features = self._encode(taken.observation, taken.seat)
+        """One gradient step for each network."""
+        settings, (observation, state) = self.settings, seen
+        features = self._encode.features(observation)
+        old_log_prob, advantage, returns = targets.unbind(dim=1)
 
-        log_prob, entropy = score(self._actor, features, taken, chunks)
-        log_ratio = log_prob - tensor(taken.extras[LOG_PROB], device)
-        actor_loss = losses.clipped_surrogate(log_ratio, tensor(advantage, device), settings.clip)
-        self._actor_optimiser.minimise(actor_loss - settings.entropy_weight * entropy)
+        log_prob, entropy = self._score(self._actor, rollout, minibatch, features, taken)
+        log_ratio = log_prob - old_log_prob
+        actor_loss = losses.clipped_surrogate(log_ratio, advantage, settings.clip)
+        self._actor_optimiser.minimise(actor_loss.sub(entropy, alpha=settings.entropy_weight))
+        kl = losses.approximate_kl(log_ratio.detach())
 
-        inputs = self._critic.inputs(features, taken.state)
+        inputs = self._critic.inputs(features, state)
         if memory := self._critic.memory:
-            value = chunks.unroll(memory, inputs, taken.extras[CRITIC_STATE]).squeeze(1)
+            states = rollout.extras[CRITIC_STATE][minibatch.chunks.starts]
+            value = minibatch.chunks.unroll(memory, inputs, states).squeeze(1)
         else:
             value = self._critic(inputs)
-        critic_loss = losses.squared_error(value, tensor(returns, device))
+        critic_loss = losses.squared_error(value, returns)
         self._critic_optimiser.minimise(settings.value_weight * critic_loss)
-        return {
-            "critic_loss": critic_loss.detach(),
-            "actor_loss": actor_loss.detach(),
-            "entropy": entropy.detach(),
-            "kl": losses.approximate_kl(log_ratio.detach()),
-        }
+        return {"critic_loss": critic_loss, "actor_loss": actor_loss, "entropy": entropy, "kl": kl}
+
+    def _score(
+        self,
+        policy: Policy,
+        rollout: Transitions,
+        minibatch: Minibatch,
+        features: Tensor,
+        taken: Batch,
+    ) -> tuple[Tensor, Tensor]:
+        """The log-probability of the minibatch's actions, [rows], and the mean entropy."""
+        if isinstance(policy, RecurrentPolicy):
+            states = rollout.extras[ACTOR_STATE][minibatch.chunks.starts]
+            outputs = minibatch.chunks.unroll(policy.memory, features, states)
+            return policy.head.score(outputs, taken)
+        return policy.score(features, taken)
 
     @torch.no_grad()
-    def _estimate(self, rollout: Transitions, goes_on: Array) -> tuple[Array, Array]:
+    def _estimate(
+        self, rollout: Transitions, goes_on: Array, breaks: Array, now: Batch, then: Batch
+    ) -> tuple[Array, Array]:
         """Standardised advantages, and the critic's normalised targets; [rows].
 
-        Where a trajectory breaks, the value of its last observation stands for the rest. A
+        Where a trajectory `breaks`, the value of what is seen `then` stands for the rest. A
         recurrent critic's states are added to the rollout's extras.
         """
         gamma = self.settings.gamma
-        now = partial(self._critic_inputs, rollout.observation, rollout.state, rollout.seat)
-        then = partial(
-            self._critic_inputs, rollout.next_observation, rollout.next_state, rollout.seat
-        )
-        after = None
+        index = partial(tensor, device=self.setup.device, dtype=torch.int64)
+        last_states = None
         if self._critic_states:
-            outputs, before, after = self._critic_states.follow(rollout, goes_on, now)
+            outputs, before, after = self._critic_states.follow(
+                rollout, goes_on, lambda rows: self._critic_inputs(select(now, index(rows)))
+            )
             rollout.extras[CRITIC_STATE] = before.numpy(force=True)
-            value = self._critic.scale.to_env(outputs.squeeze(1))
+            value, last_states = self._critic.scale.to_env(outputs.squeeze(1)), after[index(breaks)]
         else:
-            value = self._values(now, np.arange(len(rollout)))
+            value = self._values(now, len(rollout))
         next_value = np.roll(value, -1)
-        if len(breaks := np.flatnonzero(~goes_on & (rollout.discount > 0))):
-            next_value[breaks] = self._values(then, breaks, after)
+        if len(breaks):
+            next_value[breaks] = self._values(then, len(breaks), last_states)
         td_error = rollout.reward + gamma * rollout.discount * next_value - value
         advantage = losses.gae(td_error, goes_on, gamma * self.settings.gae_lambda)
         return losses.standardise(advantage), self._critic.scale.fit(value + advantage)
 
-    def _critic_inputs(self, observation: Batch, state: Batch, seat: Array, rows: Array) -> Tensor:
-        features = self._encode(batch.take(observation, rows), seat[rows])
-        return self._critic.inputs(features, batch.take(state, rows))
+    def _columns(self, observation: Batch, state: Batch, seat: Array) -> Batch:
+        return self._encode.columns(observation, seat), self._critic.columns(state)
 
-    def _values(
-        self, read: Callable[[Array], Tensor], rows: Array, states: Tensor | None = None
-    ) -> Array:
+    def _critic_inputs(self, seen: Batch) -> Tensor:
+        observation, state = seen
+        return self._critic.inputs(self._encode.features(observation), state)
+
+    def _values(self, seen: Batch, rows: int, states: Tensor | None = None) -> Array:
         """A minibatch at a time, since a rollout of frames may not fit in memory as floats."""
-        outputs, memory = [], self._critic.memory
-        for part in np.array_split(rows, math.ceil(len(rows) / self.settings.batch_size)):
+        outputs, memory, size = [], self._critic.memory, self.settings.batch_size
+        for part in (slice(start, start + size) for start in range(0, rows, size)):
+            inputs = self._critic_inputs(batch.take(seen, part))
             if memory and states is not None:
-                state = states[tensor(part, states.device, torch.int64)]
-                outputs.append(memory.step(read(part), state)[0].squeeze(1))
+                outputs.append(memory.step(inputs, states[part])[0].squeeze(1))
             else:
-                outputs.append(self._critic(read(part)))
+                outputs.append(self._critic(inputs))
         return self._critic.scale.to_env(torch.cat(outputs))
 
     @torch.no_grad()
     def _log_prob(
-        self, magnet: TargetNetwork[Policy], rollout: Transitions, chunks: Chunks
+        self, rollout: Transitions, chunks: Chunks, seen: Batch, taken: Batch, policy: Policy
     ) -> Array:
-        """Of the rollout's actions, under the magnet; [rows]."""
+        """Of the rollout's actions; [rows]."""
         parts = []
-        for minibatch, rows in self._minibatches(chunks):
-            taken = rollout[rows]
-            features = self._encode(taken.observation, taken.seat)
-            parts.append(score(magnet.network, features, taken, minibatch)[0])
-        return torch.cat(parts).numpy(force=True)
+        for minibatch in self._minibatches(chunks):
+            rows = slice(minibatch.rows[0], minibatch.rows[-1] + 1)
+            features = self._encode.features(batch.take(seen[0], rows))
+            parts.append(self._score(policy, rollout, minibatch, features, batch.take(taken, rows)))
+        return torch.cat([log_prob for log_prob, _ in parts]).numpy(force=True)
 
-    def _minibatches(self, chunks: Chunks) -> list[tuple[Chunks, Array]]:
-        """Each with its rows. They are of even sizes, so no update rests on a few left over."""
+    def _minibatches(self, chunks: Chunks) -> list[Minibatch]:
+        """They are of even sizes, so no update rests on a few left over."""
         count = min(len(chunks), math.ceil(chunks.lengths.sum() / self.settings.batch_size))
         parts = (chunks[part] for part in np.array_split(np.arange(len(chunks)), count))
-        return [(part, part.rows) for part in parts]
+        return [Minibatch(part, part.rows) for part in parts]

@@ -5,6 +5,7 @@ learning", 2018.
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -90,9 +91,11 @@ class QMIX(TeamLearner[QMIXSettings]):
         # The burn-in is only for the seats' memories.
         learnt = after_burn_in(valid_steps(lesson), self.settings.lessons().burn_in)
         rows = lesson.transitions[learnt]
-        discount = team.discount.flatten().numpy(force=True)
+        discount = np.max(
+            [lesson.joint[name].discount[learnt] for name in self.setup.seats], axis=0
+        )
         rows = replace(
             rows, observation=rows.state, next_observation=rows.next_state, discount=discount
         )
-        state, next_state = read(self._encode_state, rows, team.present, self.setup.device)
+        state, next_state, _ = read(self._encode_state, rows, team.present, self.setup.device)
         return state.view(*team.present.shape, -1), next_state.view(*team.present.shape, -1)

@@ -9,12 +9,13 @@ from marl.agent import Lesson, Report, Setup
 from marl.batch import Array
 from marl.learners.common import losses
 from marl.learners.common.checkpoints import GeneratorState
-from marl.learners.common.encoding import ActionScale, tensor
+from marl.learners.common.deterministic import Minibatch
+from marl.learners.common.encoding import ActionScale
 from marl.learners.common.learner import Learner
 from marl.learners.common.networks import Critic, GreedyActor, NetworkFactory
 from marl.learners.common.optimisers import Adam, TargetNetwork
+from marl.learners.common.transfers import tensor
 from marl.learners.settings.off_policy import SACSettings
-from marl.replay.transitions import Transitions
 from marl.rows import Rows
 
 _LOG_STD_RANGE = (-20.0, 2.0)
@@ -88,7 +89,8 @@ class SAC(Learner[SACSettings]):
     def act(self, rows: Rows) -> Array:
         features = self.encode(rows.observation)
         if self.setup.training or not self.settings.greedy:
-            action, _ = self._sample(features)
+            noise = self.rng.standard_normal((len(rows), self._scale.width))
+            action, _ = self._sample(features, tensor(noise, self.setup.device))
         else:
             action = self._mean_action(self._actor(features))
         return self._scale.to_env(action.numpy(force=True))
@@ -97,32 +99,33 @@ class SAC(Learner[SACSettings]):
         return GreedyActor(self.encode, self._actor, self._mean_action)
 
     def learn(self, lesson: Lesson) -> Report:
-        self.encode.fit(lesson.transitions.observation)
-        features, temperature = self.encode(lesson.transitions.observation), self._temperature()
-        critic_loss = self._update_critics(features, lesson.transitions, temperature)
-        actor_loss, entropy = self._update_actor(features, temperature)
+        steps, temperature = lesson.transitions, self._temperature()
+        self.encode.fit(steps.observation)
+        action = self._scale.from_env(steps.action)
+        noise = self.rng.standard_normal((2, *action.shape))  # For the critics, and for the actor.
+        batch = Minibatch.send(steps, self.encode, action, self.setup.device, noise)
+        critic_loss = self._update_critics(batch, temperature)
+        actor_loss, entropy = self._update_actor(batch, temperature)
         self._update_temperature(entropy)
         self._target.polyak_update(self.settings.tau)
         metrics = {"critic_loss": critic_loss, "actor_loss": actor_loss, "entropy": entropy}
         return Report(losses.finite_metrics(metrics | {"temperature": temperature}))
 
-    def _update_critics(self, features: Tensor, batch: Transitions, temperature: Tensor) -> Tensor:
-        device = self.setup.device
+    def _update_critics(self, batch: Minibatch, temperature: Tensor) -> Tensor:
         with torch.no_grad():
-            following = self.encode.next(batch)
-            action, log_prob = self._sample(following)
+            following = batch.next_features
+            action, log_prob = self._sample(following, batch.noise[0])
             next_value = soft_value(self._target.network, following, action, temperature * log_prob)
-        reward, discount = tensor(batch.reward, device), tensor(batch.discount, device)
-        target = losses.td_target(reward, discount, next_value, self.settings.gamma)
-        taken = tensor(self._scale.from_env(batch.action), device)
-        first, second = (losses.squared_error(q(features, taken), target) for q in self._critics)
+        target = losses.td_target(batch.reward, batch.discount, next_value, self.settings.gamma)
+        values = (q(batch.features, batch.action) for q in self._critics)
+        first, second = (losses.squared_error(value, target) for value in values)
         self._critic_optimiser.minimise(loss := (first + second) / 2)
         return loss
 
-    def _update_actor(self, features: Tensor, temperature: Tensor) -> tuple[Tensor, Tensor]:
+    def _update_actor(self, batch: Minibatch, temperature: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the loss, and an estimate of the policy's entropy before the update."""
-        action, log_prob = self._sample(features)
-        loss = -soft_value(self._critics, features, action, temperature * log_prob).mean()
+        action, log_prob = self._sample(batch.features, batch.noise[1])
+        loss = -soft_value(self._critics, batch.features, action, temperature * log_prob).mean()
         self._actor_optimiser.minimise(loss)
         return loss, -log_prob.detach().mean()
 
@@ -134,6 +137,5 @@ class SAC(Learner[SACSettings]):
     def _mean_action(self, output: Tensor) -> Tensor:
         return output[:, : self._scale.width].tanh()
 
-    def _sample(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        noise = self.rng.standard_normal((len(features), self._scale.width))
-        return squashed_gaussian(self._actor(features), tensor(noise, self.setup.device))
+    def _sample(self, features: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        return squashed_gaussian(self._actor(features), noise)

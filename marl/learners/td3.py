@@ -9,12 +9,10 @@ from torch import Tensor, nn
 from marl.agent import Lesson, Report, Setup
 from marl.batch import Array
 from marl.learners.common import losses
-from marl.learners.common.deterministic import ActorTrainer, DeterministicActor
-from marl.learners.common.encoding import tensor
+from marl.learners.common.deterministic import ActorTrainer, DeterministicActor, Minibatch
 from marl.learners.common.learner import Learner
 from marl.learners.common.networks import Critic, GreedyActor, NetworkFactory
 from marl.learners.settings.off_policy import TD3Settings
-from marl.replay.transitions import Transitions
 from marl.rows import Rows
 
 
@@ -47,27 +45,28 @@ class TD3(Learner[TD3Settings]):
         return self._actor.greedy()
 
     def learn(self, lesson: Lesson) -> Report:
-        self.encode.fit(lesson.transitions.observation)
-        features = self.encode(lesson.transitions.observation)
-        metrics = {"critic_loss": self._update_critics(features, lesson.transitions)}
+        steps = lesson.transitions
+        self.encode.fit(steps.observation)
+        action = self._actor.head.encode_action(steps.action)
+        noise = self.rng.normal(0, self.settings.target_sigma, action.shape)
+        batch = Minibatch.send(steps, self.encode, action, self.setup.device, noise)
+        metrics = {"critic_loss": self._update_critics(batch)}
         if self._delay.count_update():
-            output = self._actor.network(features)
-            value = self._critics[0](features, output.tanh())
+            output = self._actor.network(batch.features)
+            value = self._critics[0](batch.features, output.tanh())
             metrics["actor_loss"] = self._trainer.step_actor(output, value)
             self._trainer.update_targets(self.settings.tau)
         return Report(losses.finite_metrics(metrics))
 
-    def _update_critics(self, features: Tensor, batch: Transitions) -> Tensor:
-        reward, discount = (tensor(x, self.setup.device) for x in (batch.reward, batch.discount))
-        next_value = self._next_value(self.encode.next(batch))
-        target = losses.td_target(reward, discount, next_value, self.settings.gamma)
-        action = self._actor.head.encode_action(batch.action)
-        first, second = (losses.squared_error(q(features, action), target) for q in self._critics)
+    def _update_critics(self, batch: Minibatch) -> Tensor:
+        next_value = self._next_value(batch.next_features, batch.noise)
+        target = losses.td_target(batch.reward, batch.discount, next_value, self.settings.gamma)
+        values = (q(batch.features, batch.action) for q in self._critics)
+        first, second = (losses.squared_error(value, target) for value in values)
         return self._trainer.step_critic((first + second) / 2)
 
-    def _next_value(self, features: Tensor) -> Tensor:
+    def _next_value(self, features: Tensor, noise: Tensor) -> Tensor:
         action = self._trainer.target_actor.network(features).tanh()
-        noise = tensor(self.rng.normal(0, self.settings.target_sigma, action.shape), action.device)
         action = smooth(action, noise, self.settings.target_clip)
         first, second = (q(features, action) for q in self._trainer.target_critic.network)
         return torch.minimum(first, second)

@@ -1,7 +1,8 @@
 """Transitions: how they are assembled from rows, and how they are stored as named columns."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from operator import attrgetter
 
 import numpy as np
 
@@ -67,7 +68,8 @@ class Transitions:
     def concatenate(parts: Sequence["Transitions"]) -> "Transitions":
         """Extras that only some parts have are NaN in the others."""
         extras = {name: array for part in parts for name, array in part.extras.items()}
-        return Transitions(*batch.concatenate([part._with(extras)._columns() for part in parts]))
+        columns = zip(*(part._with(extras)._columns() for part in parts), strict=True)
+        return Transitions(*map(_joined, columns))
 
     def _with(self, extras: Mapping[str, Array]) -> "Transitions":
         absent = {
@@ -78,7 +80,14 @@ class Transitions:
         return replace(self, extras=self.extras | absent) if absent else self
 
     def _columns(self) -> tuple[Batch, ...]:
-        return tuple(getattr(self, name) for name in self.__dataclass_fields__)
+        return _columns_of(self)
+
+
+_columns_of = attrgetter(*(column.name for column in fields(Transitions)))
+
+
+def _joined(parts: Sequence[Batch]) -> Batch:
+    return np.concatenate(parts) if type(parts[0]) is np.ndarray else batch.concatenate(parts)
 
 
 def empty(seat: Seat, extras: Mapping[str, tuple[int, ...]] | None = None) -> Transitions:

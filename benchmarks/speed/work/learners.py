@@ -13,7 +13,7 @@ from marl.learners.settings.base import Settings
 def ppo(rollouts: int) -> float:
     """Env steps a second, with one set of weights for all seats."""
     steps = rollouts * PPO.horizon * recipes.PPO_COPIES
-    trained = _train(recipes.PPO_ENV, PPO, steps=steps, copies=recipes.PPO_COPIES)
+    trained = _train(recipes.PPO_ENV, PPO, steps=steps, copies=recipes.PPO_COPIES, pipeline=True)
     updates, due = trained.learners[0].updates, rollouts * PPO.epochs * recipes.PPO_MINIBATCHES
     if updates != due:
         raise RuntimeError(f"PPO made {updates} updates, where the peer would make {due}")

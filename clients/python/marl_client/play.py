@@ -62,6 +62,7 @@ class LearningLoop:
         self._teammates_shared: dict[str, dict[str, Array]] = {}
         # What the agent has reported and the server has not yet been told.
         self._metrics: dict[str, list[float]] = defaultdict(list)
+        self._unread: list[Mapping[str, float]] = []
         self._updates = self._turns = 0
         self._priorities: list[tuple[Array, Array]] = []
         self._shared: Mapping[str, Array] = {}
@@ -100,11 +101,20 @@ class LearningLoop:
             write_tensors(act.shared, self._shared)
             self._shared = {}
         self._turns += 1
-        if self._turns >= _TURNS_PER_REPORT and (self._updates or self._metrics):
+        if self._turns >= _TURNS_PER_REPORT and (self._updates or self._metrics or self._unread):
             act.progress.CopyFrom(self.progress())
+
+    def save(self) -> pb.Saved:
+        if self._setup.pipeline and (report := self._agent.finish_update()):
+            self._collect(report)
+        progress = self.progress()  # First, since it may name a loss that has diverged.
+        return pb.Saved(state=self._agent.save(), progress=progress)
 
     def progress(self) -> pb.Progress:
         """The means of the metrics since this was last called."""
+        for metrics in self._unread:
+            self._add(metrics)
+        self._unread.clear()
         means = {name: sum(values) / len(values) for name, values in self._metrics.items()}
         progress = pb.Progress(metrics=means, updates=self._updates)
         self._metrics.clear()
@@ -117,15 +127,23 @@ class LearningLoop:
                 f"an agent returned a {type(report).__name__} from learning. "
                 "Return None or a marl.Report, as in Report(metrics={'loss': loss})."
             )
-        for name, value in report.metrics.items():
-            self._metrics[name].append(float(value))
+        if isinstance(report.metrics, dict):
+            self._add(report.metrics)
+        else:
+            self._unread.append(report.metrics)
         self._updates += report.updates
-        if report.shared:  # Copied, since the agent goes on learning before they are sent.
+        if not isinstance(report.shared, dict):
+            self._shared = report.shared
+        elif report.shared:  # Copied, since the agent goes on learning before they are sent.
             self._shared = {name: np.array(tensor) for name, tensor in report.shared.items()}
         if report.priorities is not None and ids is not None:
             priorities = np.array(report.priorities, np.float64)
             check_priorities(ids, priorities)
             self._priorities.append((ids, priorities))
+
+    def _add(self, metrics: Mapping[str, float]) -> None:
+        for name, value in metrics.items():
+            self._metrics[name].append(float(value))
 
 
 def play(
@@ -155,7 +173,11 @@ def play(
                     observer.on_start(start, agent)
                 learning = LearningLoop(agent, setup)
                 stream.send(pb.PlayRequest(ready=pb.Ready(lessons=learning.request(), about=about)))
-                response = _PlayLoop(stream, agent, setup, learning, observer).run()
+                try:
+                    response = _PlayLoop(stream, agent, setup, learning, observer).run()
+                except ActionError:
+                    learning.progress()  # A loss that is still unread may have diverged.
+                    raise
             if not response.end.more:
                 break
     except BaseException as error:
@@ -236,7 +258,7 @@ class _PlayLoop:
         self._learning.learn(turn)
 
     def _save(self) -> None:
-        saved = pb.Saved(state=self._agent.save(), progress=self._learning.progress())
+        saved = self._learning.save()
         self._send(pb.PlayRequest(saved=saved), saved.progress)
 
     def _send(self, request: pb.PlayRequest, progress: pb.Progress) -> None:

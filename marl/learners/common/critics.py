@@ -64,10 +64,14 @@ class ValueFunction(nn.Module):
         """The body, if it is recurrent. It is then unrolled, and `forward` is not used."""
         return self.network.body if isinstance(self.network.body, RecurrentNetwork) else None
 
+    def columns(self, state: Batch) -> Batch:
+        return self.encode_state.columns(state) if self.encode_state else None
+
     def inputs(self, features: Tensor, state: Batch) -> Tensor:
+        """`state` is its `columns`, on the device."""
         if self.encode_state is None:
             return features
-        return torch.cat([features, self.encode_state(state)], dim=1)
+        return torch.cat([features, self.encode_state.features(state)], dim=1)
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Normalised values, [rows]."""

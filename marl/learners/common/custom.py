@@ -1,6 +1,7 @@
 """A user's own `torch.nn.Module`, feedforward or recurrent: loaded, checked and seeded."""
 
 import inspect
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,6 +13,9 @@ from torch import Tensor, nn
 from marl.errors import InputError
 from marl.learners.common.recurrent import RecurrentNetwork
 from marl.system import references
+
+_GENERATOR_LOCK = threading.RLock()
+"""A pipelined learner acts and updates in two threads, and torch has one generator for both."""
 
 
 def is_learning(network: nn.Module, features: Tensor) -> bool:
@@ -134,9 +138,10 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed torch's generator for the device, and put it back afterwards."""
     on_gpu = device.type == "cuda"
     generator = torch.cuda.default_generators[device.index] if on_gpu else torch.default_generator
-    state = generator.get_state()
-    generator.manual_seed(seed)
-    try:
-        yield
-    finally:
-        generator.set_state(state)
+    with _GENERATOR_LOCK:
+        state = generator.get_state()
+        generator.manual_seed(seed)
+        try:
+            yield
+        finally:
+            generator.set_state(state)

@@ -1,6 +1,6 @@
 """Actors for deterministic policy gradients (DDPG, TD3, MADDPG), and their update steps."""
 
-from typing import Generic, Protocol
+from typing import Generic, NamedTuple, Protocol, Self
 
 import numpy as np
 import torch
@@ -17,14 +17,43 @@ from marl.learners.common.encoding import (
     ActionScale,
     DiscreteLayout,
     Encoder,
-    tensor,
 )
 from marl.learners.common.exploration import OrnsteinUhlenbeckNoise
 from marl.learners.common.networks import GreedyActor, NetworkFactory
 from marl.learners.common.optimisers import Adam, Network, TargetNetwork
+from marl.learners.common.transfers import send, tensor
 from marl.learners.settings.off_policy import DDPGSettings
+from marl.replay.transitions import Transitions
 from marl.rows import Rows
 from marl.spaces import Space
+
+_NO_NOISE = np.zeros(0)
+
+
+class Minibatch(NamedTuple):
+    """A lesson of single transitions, on the device."""
+
+    features: Tensor
+    action: Tensor
+    reward: Tensor
+    discount: Tensor
+    next_features: Tensor
+    noise: Tensor
+
+    @classmethod
+    def send(
+        cls,
+        steps: Transitions,
+        encode: Encoder,
+        action: Array,
+        device: str,
+        noise: Array = _NO_NOISE,
+    ) -> Self:
+        """`action` is as a critic takes it, and `noise` is any that the update needs."""
+        observed = encode.columns(steps.observation), encode.next_columns(steps)
+        now, then, *plain = send((*observed, action, steps.reward, steps.discount, noise), device)
+        taken, reward, discount, drawn = plain
+        return cls(encode.features(now), taken, reward, discount, encode.features(then), drawn)
 
 
 def gumbel_softmax(logits: Tensor, gumbel: Tensor) -> Tensor:
@@ -43,7 +72,7 @@ class ActionHead(Protocol):
     def action(self, output: Tensor, mask: Array | None) -> Tensor:
         """A differentiable action, for a critic."""
 
-    def encode_action(self, taken: Array) -> Tensor:
+    def encode_action(self, taken: Array) -> Array:
         """Actions that the env received, in the form that a critic takes."""
 
     def cloning_loss(self, output: Tensor, mask: Array | None, action: Tensor) -> Tensor:
@@ -59,15 +88,15 @@ class ActionHead(Protocol):
 class TanhHead(ActionHead):
     """Continuous actions, squashed into the Box's bounds."""
 
-    def __init__(self, space: Space, device: str) -> None:
-        self._scale, self._device = ActionScale(space), device
+    def __init__(self, space: Space) -> None:
+        self._scale = ActionScale(space)
         self.width = self._scale.width
 
     def action(self, output: Tensor, mask: Array | None) -> Tensor:
         return output.tanh()
 
-    def encode_action(self, taken: Array) -> Tensor:
-        return tensor(self._scale.from_env(taken), self._device)
+    def encode_action(self, taken: Array) -> Array:
+        return self._scale.from_env(taken)
 
     def cloning_loss(self, output: Tensor, mask: Array | None, action: Tensor) -> Tensor:
         return (output.tanh() - action).square().sum(dim=1)
@@ -91,8 +120,8 @@ class GumbelHead(ActionHead):
         parts = map(gumbel_softmax, self._logits(output, mask), self._logits(gumbel, None))
         return torch.cat(list(parts), dim=1)
 
-    def encode_action(self, taken: Array) -> Tensor:
-        return self._layout.one_hot(taken, self._device)
+    def encode_action(self, taken: Array) -> Array:
+        return self._layout.one_hot(taken, "cpu").numpy()
 
     def cloning_loss(self, output: Tensor, mask: Array | None, action: Tensor) -> Tensor:
         log_probs = [part.log_softmax(dim=1) for part in self._logits(output, mask)]
@@ -135,9 +164,7 @@ class DeterministicActor:
     ) -> None:
         space, device = setup.seat.action_space, setup.device
         self.encode = encode
-        self.head = (
-            TanhHead(space, device) if isinstance(space, Box) else GumbelHead(space, device, rng)
-        )
+        self.head = TanhHead(space) if isinstance(space, Box) else GumbelHead(space, device, rng)
         self.network = factory.build([self.encode], self.head.width, gain=0.01)
         theta = settings.theta if settings.noise == "ou" else 1.0
         self.noise = OrnsteinUhlenbeckNoise(
@@ -175,8 +202,8 @@ class ActorTrainer(Generic[Network]):
     ) -> None:
         self._saturation_penalty = settings.saturation_penalty
         self.target_actor, self.target_critic = TargetNetwork(actor.network), TargetNetwork(critic)
-        self._actor_optimiser = Adam(actor.network, settings.lr)
-        self._critic_optimiser = Adam(
+        self.actor_optimiser = Adam(actor.network, settings.lr)
+        self.critic_optimiser = Adam(
             critic,
             settings.critic_lr or 3 * settings.lr,
             weight_decay=settings.critic_weight_decay,
@@ -187,19 +214,19 @@ class ActorTrainer(Generic[Network]):
             "noise": actor.noise,
             "target_actor": self.target_actor,
             "target_critic": self.target_critic,
-            "actor_optimiser": self._actor_optimiser,
-            "critic_optimiser": self._critic_optimiser,
+            "actor_optimiser": self.actor_optimiser,
+            "critic_optimiser": self.critic_optimiser,
         }
 
     def step_critic(self, loss: Tensor) -> Tensor:
-        self._critic_optimiser.minimise(loss)
+        self.critic_optimiser.minimise(loss)
         return loss
 
     def step_actor(self, output: Tensor, value: Tensor) -> Tensor:
         """Maximise the critic's `value`, [rows], of the actor's `output`. Returns the loss."""
         # A saturated tanh or softmax has no gradient, so large outputs are penalised.
         loss = self._saturation_penalty * output.square().mean() - value.mean()
-        self._actor_optimiser.minimise(loss)
+        self.actor_optimiser.minimise(loss)
         return loss
 
     def update_targets(self, tau: float) -> None:

@@ -13,9 +13,10 @@ from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from marl.agent import Decision
-from marl.batch import Array
+from marl.batch import Array, Batch
 from marl.errors import InputError
-from marl.learners.common.encoding import ILLEGAL_LOGIT, ActionScale, DiscreteLayout, tensor
+from marl.learners.common.encoding import ILLEGAL_LOGIT, ActionScale, DiscreteLayout
+from marl.learners.common.transfers import send, tensor
 from marl.replay.transitions import Transitions
 from marl.spaces import Space
 
@@ -24,6 +25,8 @@ UNCLIPPED = "unclipped_action"
 CONTINUOUS = "a policy of continuous actions has no probabilities to list"
 
 _LOG_SQRT_TAU = math.log(math.tau) / 2
+_FEW_CHOICES, _MANY_ROWS = 16, 512
+"""A softmax along a last axis that is shorter than a vector register is five times as slow."""
 
 
 class StochasticPolicy(nn.Module, ABC):
@@ -40,8 +43,15 @@ class StochasticPolicy(nn.Module, ABC):
         """Random actions, with `LOG_PROB` and whatever `score` needs as their extras."""
 
     @abstractmethod
-    def score(self, features: Tensor, taken: Transitions) -> tuple[Tensor, Tensor]:
-        """The current log-probability of actions from `sample`, [rows], and the mean entropy."""
+    def columns(self, taken: Transitions) -> Batch:
+        """What `score` needs of actions from `sample`, as nested arrays."""
+
+    @abstractmethod
+    def score(self, features: Tensor, taken: Batch) -> tuple[Tensor, Tensor]:
+        """The actions' current log-probability, [rows], and the mean entropy.
+
+        `taken` is their `columns`, on the device.
+        """
 
     def probabilities(self, features: Tensor, mask: Array | None) -> Array:
         """Of each choice, laid out as a mask is."""
@@ -62,29 +72,44 @@ class CategoricalPolicy(StochasticPolicy):
         self.body = body(self._layout.padded_width)
 
     def likeliest(self, features: Tensor, mask: Array | None) -> Array:
-        return self._layout.to_env(self._log_probs(features, mask).numpy(force=True).argmax(axis=2))
+        return self._layout.to_env(self._read(features, mask).argmax(axis=2))
 
     def sample(self, features: Tensor, mask: Array | None, rng: np.random.Generator) -> Decision:
-        log_probs = self._log_probs(features, mask).numpy(force=True)
+        log_probs = self._read(features, mask)
         # The Gumbel-max trick.
         choice = (log_probs + rng.gumbel(size=log_probs.shape)).argmax(axis=2)
-        log_prob = np.take_along_axis(log_probs, choice[..., None], axis=2).sum(axis=(1, 2))
+        rows, parts = np.indices(choice.shape, sparse=True)
+        log_prob = log_probs[rows, parts, choice].sum(axis=1)
         return Decision(self._layout.to_env(choice), {LOG_PROB: log_prob})
 
-    def score(self, features: Tensor, taken: Transitions) -> tuple[Tensor, Tensor]:
-        log_probs = self._log_probs(features, taken.mask)
-        choice = self._layout.from_env(taken.action)
-        index = tensor(choice[..., None], features.device, torch.int64)
-        entropy = (log_probs.exp() * log_probs).sum() / -len(taken)
-        return log_probs.gather(2, index).sum(dim=(1, 2)), entropy
+    def columns(self, taken: Transitions) -> Batch:
+        return self._layout.from_env(taken.action)[..., None], self._legal(taken.mask, len(taken))
+
+    def score(self, features: Tensor, taken: Batch) -> tuple[Tensor, Tensor]:
+        choice, legal = taken
+        log_probs = self._log_probs(features, legal)
+        entropy = (log_probs.exp() * log_probs).sum() / -len(choice)
+        return log_probs.gather(2, choice).sum(dim=(1, 2)), entropy
 
     def probabilities(self, features: Tensor, mask: Array | None) -> Array:
-        return self._layout.flat(self._log_probs(features, mask).exp().numpy(force=True))
+        return self._layout.flat(np.exp(self._read(features, mask)))
 
-    def _log_probs(self, features: Tensor, mask: Array | None) -> Tensor:
+    def _legal(self, mask: Array | None, rows: int) -> Array | None:
+        """bool [rows, parts, choices], or None if all are."""
+        if mask is None and self._layout.padded_width == self._layout.width:
+            return None
+        return np.broadcast_to(self._layout.padded_mask(mask), (rows, *self._layout.shape))
+
+    def _read(self, features: Tensor, mask: Array | None) -> Array:
+        legal = send(self._legal(mask, len(features)), features.device)
+        return self._log_probs(features, legal).numpy(force=True)
+
+    def _log_probs(self, features: Tensor, legal: Tensor | None) -> Tensor:
         logits: Tensor = self.body(features).view(-1, *self._layout.shape)
-        if mask is not None or self._layout.padded_width > self._layout.width:
-            logits = logits.where(self._layout.legal(mask, features.device), ILLEGAL_LOGIT)
+        if legal is not None:
+            logits = logits.where(legal, ILLEGAL_LOGIT)
+        if self._layout.shape[1] < _FEW_CHOICES and logits.shape[0] >= _MANY_ROWS:
+            return logits.transpose(0, 2).log_softmax(dim=0).transpose(0, 2)
         return logits.log_softmax(dim=2)
 
 
@@ -111,9 +136,11 @@ class GaussianPolicy(StochasticPolicy):
         log_prob = self._log_prob(deviation).numpy(force=True)
         return Decision(self._scale.to_env(drawn), {LOG_PROB: log_prob, UNCLIPPED: drawn})
 
-    def score(self, features: Tensor, taken: Transitions) -> tuple[Tensor, Tensor]:
-        drawn = tensor(taken.extras[UNCLIPPED], features.device)
-        deviation = (drawn - self.body(features)) / self.log_std.exp()
+    def columns(self, taken: Transitions) -> Batch:
+        return taken.extras[UNCLIPPED]
+
+    def score(self, features: Tensor, taken: Batch) -> tuple[Tensor, Tensor]:
+        deviation = (taken - self.body(features)) / self.log_std.exp()
         return self._log_prob(deviation), (self.log_std + (_LOG_SQRT_TAU + 0.5)).sum()
 
     def _log_prob(self, deviation: Tensor) -> Tensor:

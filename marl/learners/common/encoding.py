@@ -1,6 +1,6 @@
 """Converts observations to a network's features, and a network's outputs to actions."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Self
 
@@ -15,6 +15,7 @@ from marl.batch import Array, Batch
 from marl.description import Seat
 from marl.errors import ArenaError
 from marl.learners.common.normaliser import Normaliser, has_unit_range
+from marl.learners.common.transfers import Device, send, tensor
 from marl.learners.settings.base import Settings
 from marl.learners.settings.requirements import inputs
 from marl.replay.transitions import Transitions
@@ -24,14 +25,8 @@ STATISTICS = "normaliser."
 """How the names of an encoder's statistics begin, among a learner's weights."""
 ILLEGAL_LOGIT = -1e30
 """Gives a probability of exactly 0, where -inf would make the entropy's 0 × log 0 a NaN."""
-
-
-def tensor(array: Array, device: str | torch.device, dtype: torch.dtype = torch.float32) -> Tensor:
-    """A copy on the device.
-
-    Even on a CPU: the array may be read-only, and BLAS rounds differently at other alignments.
-    """
-    return torch.tensor(np.ascontiguousarray(array), dtype=dtype, device=device)
+_SEAT = -1
+"""Stands for the one-hot seat, among the positions of an observation's leaves."""
 
 
 class DiscreteLayout:
@@ -52,8 +47,11 @@ class DiscreteLayout:
         self.width = sum(self.counts)
         self.shape, self.padded_width = self.exists.shape, self.exists.size
 
-    def legal(self, mask: Array | None, device: str | torch.device) -> Tensor:
-        """The mask, padded. With no mask, one row that stands for all.
+    def legal(self, mask: Array | None, device: Device) -> Tensor:
+        return tensor(self.padded_mask(mask), device, torch.bool)
+
+    def padded_mask(self, mask: Array | None) -> Array:
+        """bool [rows, *shape]. With no mask, one row that stands for all.
 
         A final row's mask may allow nothing, and a time limit must bootstrap all the same. So a
         part that has no legal choice is given them all.
@@ -63,7 +61,7 @@ class DiscreteLayout:
             allowed = np.zeros((len(mask), *self.shape), bool)
             allowed[:, self.exists] = mask
             legal = np.where(allowed.any(axis=2, keepdims=True), allowed, legal)
-        return tensor(legal, device, torch.bool)
+        return legal
 
     def to_env(self, choice: Array) -> Array:
         """Choices counted from 0, [rows, parts], to values of the space."""
@@ -72,7 +70,7 @@ class DiscreteLayout:
 
     def from_env(self, values: Array) -> Array:
         """The inverse of `to_env`."""
-        return np.asarray(values.reshape(len(values), -1) - self.start)
+        return np.asarray(values.reshape(len(values), -1) - self.start, np.int64)
 
     def flat(self, padded: Array) -> Array:
         """[rows, *shape] to [rows, width]."""
@@ -80,8 +78,15 @@ class DiscreteLayout:
 
     def one_hot(self, values: Array, device: str) -> Tensor:
         """Values of the space as flat one-hot vectors."""
-        columns = tensor(self.from_env(values) + self._offsets, device, torch.int64)
-        return torch.zeros(len(values), self.width, device=device).scatter_(1, columns, 1.0)
+        return self.scatter(tensor(self.places(values), device, torch.int64))
+
+    def places(self, values: Array) -> Array:
+        """Where each part's choice lies among the flat ones; int64 [rows, parts]."""
+        return np.asarray(self.from_env(values) + self._offsets, np.int64)
+
+    def scatter(self, places: Tensor) -> Tensor:
+        """`places` as flat one-hot vectors."""
+        return torch.zeros(len(places), self.width, device=places.device).scatter_(1, places, 1.0)
 
 
 class ObservationError(ArenaError):
@@ -94,6 +99,9 @@ class Encoder:
     Choices become one-hot, and uint8 is scaled to at most 1. Other numbers are normalised, if that
     is asked for, unless they are integers from -1 to 1, as on a board. `traced.py` does the same
     for an exported model.
+
+    It works in two steps, `columns` on the host and `features` on the device, so that a learner can
+    send the columns along with others.
     """
 
     def __init__(
@@ -108,7 +116,6 @@ class Encoder:
         """With `agent_ids`, the features end with the seat, one-hot among that many."""
         self._space, self._device, self._what = space, device, what
         seen = inputs(space)
-        self._ids = DiscreteLayout(Discrete(agent_ids)) if agent_ids else None
         self.leaves: list[Space] = [*seen.values(), *([Discrete(agent_ids)] if agent_ids else [])]
         """The spaces whose features lie side by side, each flattened."""
         self.width = sum(map(flatdim, self.leaves))
@@ -119,6 +126,10 @@ class Encoder:
             for position, leaf in seen.items()
             if isinstance(leaf, Discrete | MultiDiscrete)
         }
+        self._positions = list(seen)
+        if agent_ids:
+            self._positions.append(_SEAT)
+            self._layouts[_SEAT] = DiscreteLayout(Discrete(agent_ids))
         self.brightest = {
             position: float(leaf.high.max(initial=1))
             for position, leaf in seen.items()
@@ -140,23 +151,36 @@ class Encoder:
 
     def __call__(self, observation: Batch, seat: int | Array | None = None) -> Tensor:
         """`seat` is the `Seat.index` of all the rows, or of each. Only `agent_ids` need it."""
-        parts = [self._encode(*leaf) for leaf in self._checked(observation).items()]
-        if self._ids:
-            assert seat is not None, "an encoder with agent_ids must be given the seat"
-            parts.append(self._ids.one_hot(np.broadcast_to(seat, len(parts[0])), self._device))
-        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+        return self.features(send(self.columns(observation, seat), self._device))
 
     def next(self, transitions: Transitions) -> Tensor:
-        """The next observations' features. A terminal one is never used, so it may be invalid."""
+        """The next observations' features."""
+        return self.features(send(self.next_columns(transitions), self._device))
+
+    def columns(self, observation: Batch, seat: int | Array | None = None) -> tuple[Array, ...]:
+        """Checked and normalised, but still compact: images are bytes, and choices are places."""
+        arrays = self._checked(observation)
+        if _SEAT in self._layouts:
+            assert seat is not None, "an encoder with agent_ids must be given the seat"
+            arrays[_SEAT] = np.broadcast_to(seat, len(arrays[self._positions[0]]))
+        return tuple(self._column(*leaf) for leaf in arrays.items())
+
+    def features(self, columns: Sequence[Tensor]) -> Tensor:
+        """Of any rows of `columns`, once they are on the device."""
+        parts = [self._features(*leaf) for leaf in zip(self._positions, columns, strict=True)]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+
+    def next_columns(self, transitions: Transitions) -> tuple[Array, ...]:
+        """Those of the next observations. A terminal one is never used, so it may be invalid."""
         try:
-            return self(transitions.next_observation, transitions.seat)
+            return self.columns(transitions.next_observation, transitions.seat)
         except ObservationError:
             mended, terminal = (
                 batch.apply(np.copy, transitions.next_observation),
                 transitions.discount == 0,
             )
             batch.put(mended, terminal, batch.take(transitions.observation, terminal))
-            return self(mended, transitions.seat)
+            return self.columns(mended, transitions.seat)
 
     def fit(self, observation: Batch) -> None:
         """Add these observations to the statistics by which all are normalised."""
@@ -203,13 +227,19 @@ class Encoder:
             checked[position] = array.reshape(len(array), -1)
         return checked
 
-    def _encode(self, position: int, values: Array) -> Tensor:
+    def _column(self, position: int, values: Array) -> Array:
         if layout := self._layouts.get(position):
-            return layout.one_hot(values, self._device)
+            return layout.places(values)
+        if normalise := self.normalisers.get(position):
+            return normalise(values)
+        return values if values.itemsize == 1 else values.astype(np.float32, copy=False)
+
+    def _features(self, position: int, column: Tensor) -> Tensor:
+        if layout := self._layouts.get(position):
+            return layout.scatter(column)
         if brightest := self.brightest.get(position):
-            return tensor(values, self._device, torch.uint8) / brightest
-        normalise = self.normalisers.get(position)
-        return tensor(normalise(values) if normalise else values, self._device)
+            return column / brightest
+        return column if column.dtype == torch.float32 else column.float()
 
 
 def _is_board(space: Box) -> bool:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from marl.batch import Array
-from marl.learners.common.encoding import tensor
+from marl.learners.common.transfers import tensor
 from marl.rows import Rows
 
 

@@ -31,6 +31,7 @@ class Learner(Agent, Generic[SettingsT]):
 
     def __init__(self, setup: Setup, settings: SettingsT) -> None:
         super().__init__(setup)
+        _keep_freed_memory()
         self.settings = settings
         self.view = settings.view()
         self.rng = np.random.default_rng(setup.seed)
@@ -46,8 +47,11 @@ class Learner(Agent, Generic[SettingsT]):
     def probabilities(self, rows: Rows) -> Array:
         raise InputError(CONTINUOUS)
 
+    def weights(self) -> dict[str, Array]:
+        return checkpoints.to_arrays(self.networks.state_dict()) | self.encode.state()
+
     def save(self) -> Mapping[str, bytes]:
-        weights = checkpoints.to_arrays(self.networks.state_dict()) | self.encode.state()
+        weights = self.weights()
         # Only parameters: a buffer may hold an infinity, as an attention mask does.
         if not all(
             np.isfinite(weights[name]).all() for name, _ in self.networks.named_parameters()
@@ -120,6 +124,15 @@ class CentralNetworkState:
         checkpoints.fill(own, state)
         if self.encode_state:
             self.encode_state.restore(state)
+
+
+def _keep_freed_memory() -> None:
+    """Once it has freed a large block, glibc keeps twice as much, and reuses it.
+
+    Otherwise each update hands its activations' pages back to the system, and the next faults on
+    every one of them.
+    """
+    np.empty(16 << 20, np.uint8)
 
 
 def shapes(weights: Mapping[str, Array | Tensor]) -> dict[str, tuple[int, ...]]:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from marl.batch import Array
 from marl.errors import ArenaError
+from marl.learners.common.transfers import Deferred, tensor
 
 # Without this floor, a transition whose TD error was once 0 would never be sampled again.
 _LEAST_PRIORITY = 1e-6
@@ -27,7 +28,9 @@ def n_step_target(
     """Targets that add up `n` rewards, or all that a sequence has left; all are [batch, steps]."""
     one_step = td_target(reward.flatten(), discount.flatten(), next_value.flatten(), gamma)
     target = one_step = one_step.view_as(reward)
-    continues = torch.tensor(valid[:, 1:], device=reward.device)
+    if min(n, reward.shape[1]) == 1:
+        return target
+    continues = tensor(valid[:, 1:], reward.device, torch.bool)
     for _ in range(min(n, reward.shape[1]) - 1):
         longer = torch.addcmul(reward[:, :-1], discount[:, :-1], target[:, 1:], value=gamma)
         target = torch.cat([longer.where(continues, one_step[:, :-1]), one_step[:, -1:]], dim=1)
@@ -107,10 +110,19 @@ def priority_weights(probabilities: Array, exponent: float) -> Array:
     return np.asarray((probabilities.min() / probabilities) ** exponent)
 
 
-def finite_metrics(losses: Mapping[str, Tensor]) -> dict[str, float]:
-    """Scalars as floats, in one read from the device. Raises ArenaError if one is not finite."""
+def finite_metrics(losses: Mapping[str, Tensor], **known: float) -> Mapping[str, float]:
+    """Scalars as floats, by `require_finite`. From a GPU they are read only when looked at."""
     with torch.no_grad():
-        metrics = dict(zip(losses, torch.stack(list(losses.values())).tolist(), strict=True))
+        names, values = list(losses), torch.stack(list(losses.values()))
+
+    def read() -> dict[str, float]:
+        return require_finite(dict(zip(names, values.tolist(), strict=True)) | known)
+
+    return read() if values.is_cpu else Deferred(read)
+
+
+def require_finite(metrics: dict[str, float]) -> dict[str, float]:
+    """Raises ArenaError if one is not finite."""
     for name, value in metrics.items():
         if not math.isfinite(value):
             raise ArenaError(

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from types import MethodType
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -21,6 +21,11 @@ from marl.learners.common.recurrent import GatedNetwork, RecurrentNetwork
 from marl.learners.settings.base import MemorySettings, Settings
 from marl.replay.preprocessing import has_channels_first, image_shape, is_image
 from marl.spaces import Space
+
+_SIGMOID_ROWS = 512
+"""From this many rows on, a CPU computes a tanh network sooner by way of sigmoids."""
+_TWO = torch.tensor(2.0)
+"""A Python number would be converted for each product, and again for its gradient."""
 
 
 class Dense(nn.Module):
@@ -55,10 +60,26 @@ class MLP(nn.Module):
         self._activation = activation
 
     def forward(self, features: Tensor) -> Tensor:
+        is_tanh = self._activation is torch.tanh_ and features.is_cpu
+        if is_tanh and not torch.compiler.is_compiling() and features.shape[0] >= _SIGMOID_ROWS:
+            return self._by_sigmoids(features)
         # Not by calling the layers: at these sizes a module's hooks cost as much as its product.
         for layer in self.hidden:
             features = self._activation(layer.forward(features))
         return self.output.forward(features)
+
+    def _by_sigmoids(self, features: Tensor) -> Tensor:
+        """tanh(x) is 2 sigmoid(2x) − 1, and torch's tanh takes three times as long on some CPUs.
+
+        The scales and the shift are applied to the weights, which are far fewer than activations.
+        """
+        first, *later = cast(list[Dense], [*self.hidden, self.output])
+        weight: Tensor = first.weight
+        bias: Tensor = first.bias
+        for layer in later:
+            features = nn.functional.linear(features, _TWO * weight, _TWO * bias).sigmoid_()
+            weight, bias = _TWO * layer.weight, layer.bias - layer.weight.sum(dim=1)
+        return nn.functional.linear(features, weight, bias)
 
 
 class Convolutions(nn.Module):

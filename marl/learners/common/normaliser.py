@@ -20,9 +20,13 @@ def updated_moments(moments: Array, values: Array) -> Array:
     """The count, mean and variance, [3, ...], after more values, [rows, ...] (Chan et al.)."""
     count, mean, variance = moments
     count = count + len(values)
-    share, shift = len(values) / count, values.mean(axis=0) - mean
-    variance = (1 - share) * (variance + share * shift**2) + share * values.var(axis=0)
-    return np.stack([count, mean + share * shift, variance])
+    # For short rows, `einsum` sums several times as fast as `mean` and `var`.
+    own_mean = np.einsum("i...->...", values) / len(values)
+    centred = values - own_mean
+    squares = np.einsum("i...,i...->...", centred, centred)
+    share, shift = len(values) / count, own_mean - mean
+    variance = (1 - share) * (variance + share * shift**2) + squares / count
+    return np.array([count, mean + share * shift, variance])
 
 
 class Normaliser:
@@ -44,7 +48,9 @@ class Normaliser:
         self.restore(updated_moments(self.moments, values.astype(np.float64)))
 
     def __call__(self, values: Array) -> Array:
-        scaled: Array = (values - self.mean) * self.scale + self.centre
+        scaled: Array = values - self.mean
+        scaled *= self.scale
+        scaled += self.centre
         np.minimum(scaled, CLIP, out=scaled)  # Quicker than `clip` for a few rows.
         np.maximum(scaled, -CLIP, out=scaled)
         return scaled

@@ -1,23 +1,28 @@
 """Adam, and Polyak-averaged target networks."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from marl.batch import Array
 from marl.learners.common import checkpoints
 
 Network = TypeVar("Network", bound=nn.Module)
 
+_averager = lru_cache(get_ema_multi_avg_fn)
+
 
 class Adam:
     """Adam (Kingma and Ba, 2015) on torch's fused kernel, with L2 decay and gradient clipping.
 
     `torch.optim.Adam` gives the same weights, but imports the compiler, which takes over a second,
-    and spends longer around the kernel than small networks spend in it.
+    and spends longer around the kernel than small networks spend in it. So does its functional
+    form, which leaves the kernel's private name.
     """
 
     def __init__(
@@ -34,26 +39,32 @@ class Adam:
         self._max_grad_norm = max_grad_norm
         self._means = [torch.zeros_like(parameter) for parameter in self._parameters]
         self._squares = [torch.zeros_like(parameter) for parameter in self._parameters]
+        self._flat, self._gradients = _attach_gradients(self._parameters)
         self._steps = torch.zeros((), device=self._parameters[0].device)
 
     def minimise(self, loss: Tensor) -> None:
         """Take one gradient step. Other networks in the loss's graph get no gradients."""
-        found = torch.autograd.grad(loss, self._parameters, materialize_grads=True)  # 0 if unused.
-        # The kernel reads raw memory, and autograd may give a broadcast view.
-        gradients = [each.contiguous() for each in found]
+        for flat in self._flat:
+            flat.zero_()
+        torch.autograd.backward(loss, inputs=self._parameters)
+        self.step()
+
+    def step(self) -> None:
+        """Move down the gradients that the parameters hold."""
+        if self._max_grad_norm is not None:
+            whole = self._flat[0] if len(self._flat) == 1 else torch.cat(self._flat)
+            excess = torch.linalg.vector_norm(whole).div_(self._max_grad_norm).clamp_(min=1.0)
+            for flat in self._flat:
+                flat.div_(excess)
+        self._steps += 1
         with torch.no_grad():
-            if self._max_grad_norm is not None:
-                norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
-                excess = (norm / self._max_grad_norm).clamp_(min=1.0)
-                gradients = list(torch._foreach_div(gradients, excess))
-            self._steps += 1
             torch._fused_adam_(
                 self._parameters,
-                gradients,
+                self._gradients,
                 self._means,
                 self._squares,
                 [],
-                [self._steps] * len(gradients),
+                [self._steps] * len(self._parameters),
                 lr=self.lr,
                 beta1=0.9,
                 beta2=0.999,
@@ -75,6 +86,18 @@ class Adam:
         return {"steps": self._steps, **means, **squares}
 
 
+def _attach_gradients(parameters: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    """Make the parameters' gradients views of a flat buffer for each dtype. Returns both kinds."""
+    buffers, views = [], {}
+    for dtype in dict.fromkeys(parameter.dtype for parameter in parameters):
+        own = [parameter for parameter in parameters if parameter.dtype == dtype]
+        sizes = [parameter.numel() for parameter in own]
+        buffers.append(own[0].new_zeros(sum(sizes)))
+        for parameter, part in zip(own, torch.split(buffers[-1], sizes), strict=True):
+            parameter.grad = views[parameter] = part.view(parameter.shape)
+    return buffers, [views[parameter] for parameter in parameters]
+
+
 class TargetNetwork(Generic[Network]):
     """A copy of an online network that takes no gradients, and is updated by Polyak averaging."""
 
@@ -89,7 +112,7 @@ class TargetNetwork(Generic[Network]):
 
     def polyak_update(self, tau: float) -> None:
         """The target-network update: target += tau × (online − target). Buffers are copied."""
-        torch._foreach_lerp_(self._own, self._online, tau)
+        _averager(1 - tau)(self._own, self._online, None)
         if self._buffered is not None:
             for own, source in zip(self.network.buffers(), self._buffered.buffers(), strict=True):
                 own.copy_(source.detach())

@@ -13,14 +13,15 @@ import torch
 from torch import Tensor, nn
 
 from marl.agent import Lesson, Report, Setup
-from marl.batch import Array
+from marl.batch import Array, Batch
 from marl.learners.common import losses
 from marl.learners.common.checkpoints import GeneratorState, Stateful
-from marl.learners.common.encoding import DiscreteLayout, Encoder, tensor
+from marl.learners.common.encoding import DiscreteLayout, Encoder
 from marl.learners.common.exploration import EpsilonGreedy
 from marl.learners.common.networks import GreedyActor, NetworkFactory
 from marl.learners.common.optimisers import Adam, TargetNetwork
 from marl.learners.common.recurrent import RecurrentNetwork, RecurrentState
+from marl.learners.common.transfers import padded, send, tensor
 from marl.learners.settings.base import progress
 from marl.learners.settings.off_policy import DQNSettings
 from marl.replay.transitions import Transitions
@@ -47,19 +48,24 @@ def after_burn_in(valid: Array, burn_in: int) -> Array:
     return np.arange(valid.size).reshape(valid.shape)[:, burn_in:].ravel()
 
 
-def read(encode: Encoder, steps: Transitions, present: Array, device: str) -> tuple[Tensor, Tensor]:
+def read(
+    encode: Encoder, steps: Transitions, present: Array, device: str, others: Batch = None
+) -> tuple[Tensor, Tensor, Batch]:
     """Fit the encoder, and return the features and next features, zeros where not `present`.
 
     The zeros of padding and of absent seats may lie outside a space, so they are never encoded.
+    `others` are more arrays, which go to the device in the same copy.
     """
-    if present.all():
-        encode.fit(steps.observation)
-        return encode(steps.observation, steps.seat), encode.next(steps)
-    both = torch.zeros(2, len(steps), encode.width, device=device)
-    if len(found := np.flatnonzero(present)):
-        own = read(encode, steps[found], present[present], device)
-        both[:, tensor(found, device, torch.int64)] = torch.stack(own)
-    return both[0], both[1]
+    if not present.any():
+        zeros = torch.zeros(len(steps), encode.width, device=device)
+        return zeros, zeros, send(others, device)
+    found = None if present.all() else np.flatnonzero(present)
+    own = steps if found is None else steps[found]
+    encode.fit(own.observation)
+    observed = encode.columns(own.observation, own.seat), encode.next_columns(own)
+    both, places, others = send((observed, found, others), device)
+    features, next_features = (padded(encode.features(each), places, len(steps)) for each in both)
+    return features, next_features, others
 
 
 class DuelingHead(nn.Module):
@@ -146,11 +152,15 @@ class QFunction:
     def estimate(self, steps: Transitions, present: Array) -> Estimates:
         """`steps` are flat, and `present`, bool [sequences, steps], says which of them are real."""
         device, burn_in = self._setup.device, self._burn_in
-        features, next_features = read(self._encode, steps, present, device)
+        learnt = after_burn_in(present, burn_in) if self._memory else None
+        kept, is_step = steps if learnt is None else steps[learnt], present[:, burn_in:]
+        taken = self._layout.from_env(kept.action) * is_step.reshape(-1, 1)
+        legal = self._layout.padded_mask(kept.next_mask)
+        others = learnt, taken, legal, ~is_step.ravel(), kept.reward, kept.discount
+        features, next_features, sent = read(self._encode, steps, present, device, others)
+        index, choice, next_legal, absent, reward, discount = sent
         if self._memory:
             values, ranking, next_values = self._unroll(features, next_features, present)
-            learnt = after_burn_in(present, burn_in)
-            steps, index = steps[learnt], tensor(learnt, device, torch.int64)
             features, next_features = features[index], next_features[index]
         else:
             values = self.network(features)
@@ -158,19 +168,15 @@ class QFunction:
                 next_values = self.target.network(next_features)
                 ranking = self.network(next_features) if self._settings.double else next_values
 
-        present = present[:, burn_in:]
-        taken = self._layout.from_env(steps.action) * present.reshape(-1, 1)
-        best = best_choice(ranking, self._layout.legal(steps.next_mask, device))
-        absent = tensor(~present.ravel(), device, torch.bool)
-        value = value_of(values, tensor(taken, device, torch.int64))
+        shape, best = is_step.shape, best_choice(ranking, next_legal)
         return Estimates(
-            value=value.masked_fill(absent, 0.0).view(present.shape),
-            next_value=value_of(next_values, best).masked_fill(absent, 0.0).view(present.shape),
-            reward=tensor(steps.reward, device).view(present.shape),
-            discount=tensor(steps.discount, device).view(present.shape),
-            features=features.view(*present.shape, -1),
-            next_features=next_features.view(*present.shape, -1),
-            present=present,
+            value=value_of(values, choice).masked_fill(absent, 0.0).view(shape),
+            next_value=value_of(next_values, best).masked_fill(absent, 0.0).view(shape),
+            reward=reward.view(shape),
+            discount=discount.view(shape),
+            features=features.view(*shape, -1),
+            next_features=next_features.view(*shape, -1),
+            present=is_step,
         )
 
     def _unroll(
@@ -224,8 +230,10 @@ class QTrainer:
     ) -> Report:
         """One gradient step. `value`, `target` and `valid` are [sequences, steps]."""
         settings, done = self._settings, progress(step, self._setup.steps)
-        padding = tensor(~valid, value.device, torch.bool)
-        td_error = (target - value).masked_fill(padding, 0.0)
+        if not valid.all():
+            padding = tensor(~valid, value.device, torch.bool)
+            value, target = value.masked_fill(padding, 0.0), target.masked_fill(padding, 0.0)
+        td_error = target - value
         rows_per_step = valid.size / max(1, int(valid.sum()))
         loss = (self._weights(lesson, done) * td_error.square()).mean() * rows_per_step
 
@@ -234,12 +242,12 @@ class QTrainer:
         self._optimiser.minimise(loss)
         self.exploration.advance()
 
-        mean_value = value.detach().masked_fill(padding, 0.0).mean() * rows_per_step
-        metrics = losses.finite_metrics({"critic_loss": loss, "value": mean_value})
-        return Report(
-            metrics | {"epsilon": self.exploration.epsilon},
-            priorities=None if lesson.probabilities is None else losses.priority(td_error, valid),
-        )
+        measured = {"critic_loss": loss, "value": value.detach().mean() * rows_per_step}
+        metrics = losses.finite_metrics(measured, epsilon=self.exploration.epsilon)
+        if lesson.probabilities is None:
+            return Report(metrics)
+        # The priorities are read back now, and a divergence is to be named before they are refused.
+        return Report(dict(metrics), priorities=losses.priority(td_error, valid))
 
     def _weights(self, lesson: Lesson, done: float) -> Tensor | float:
         """Importance weights for prioritised replay. Their exponent rises to 1 by the end."""

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from marl.agent import Setup
 from marl.batch import Array
 from marl.learners.common import checkpoints
-from marl.learners.common.encoding import tensor
+from marl.learners.common.transfers import tensor
 from marl.replay.transitions import Transitions
 from marl.rows import Rows
 

@@ -5,31 +5,37 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from marl import spaces
 from marl.batch import Array
 from marl.description import Seat
-from marl.learners.common.encoding import tensor
 from marl.learners.common.recurrent import RecurrentNetwork
+from marl.learners.common.transfers import send
 from marl.replay.transitions import Transitions, from_columns, to_columns
 from marl.spaces import Space
 
+ACTOR_STATE, CRITIC_STATE = "actor_state", "critic_state"
+"""The extras that hold the recurrent states in which a row was read."""
 _STATES = ("state", "next_state")
 
 
 class RolloutBuffer:
     """Collects transitions from any seats and copies, and returns them as trajectories."""
 
-    def __init__(self, seat: Seat, state_space: Space | None = None) -> None:
-        """The transitions' states are kept only if their space is given."""
-        self._seat, self._state_space = seat, state_space
+    def __init__(self, seat: Seat, size: int = 0, state_space: Space | None = None) -> None:
+        """It is full at `size` rows. States are kept only if their space is given."""
+        self._seat, self._size, self._state_space = seat, size, state_space
         self._parts: list[Transitions] = []
         self._rows = 0
 
     def __len__(self) -> int:
         return self._rows
+
+    def collect(self, transitions: Transitions) -> Transitions | None:
+        """Add these, and then `drain` if it is full."""
+        self.add(transitions)
+        return self.drain() if self._rows >= self._size else None
 
     def add(self, transitions: Transitions) -> None:
         if self._state_space is None and transitions.state is not None:
@@ -106,19 +112,18 @@ class Chunks:
     @property
     def rows(self) -> Array:
         """The rollout's rows in these chunks, one chunk after another."""
-        steps = np.arange(self.lengths.max())
+        if len(steps := np.arange(self.lengths.max())) == 1:
+            return self.starts
         return np.asarray((self.starts[:, None] + steps)[steps < self.lengths[:, None]])
 
     def unroll(self, network: RecurrentNetwork, features: Tensor, states: Array) -> Tensor:
-        """The network's outputs for `rows`, given their features and the states before them.
+        """The network's outputs for `rows`, given their features and each chunk's first state.
 
-        Only each chunk's first state is used. Padding is added after its end and removed again,
-        so none can reach a loss.
+        Padding is added after a chunk's end and removed again, so none can reach a loss.
         """
         steps, device = int(self.lengths.max()), features.device
         real = np.flatnonzero(np.arange(steps) < self.lengths[:, None])
-        places = tensor(real, device, torch.int64)
+        places, first = send((real, states), device)
         padded = features.new_zeros(len(self) * steps, features.shape[1])
         padded = padded.index_copy_(0, places, features).view(len(self), steps, -1)
-        first = tensor(states[self.lengths.cumsum() - self.lengths], device)
         return network.forward(padded, first)[0].flatten(0, 1).index_select(0, places)

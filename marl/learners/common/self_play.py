@@ -93,6 +93,9 @@ class SelfPlay(Agent):
         self._learner.step = self.step
         return self._learner.learn(lesson)
 
+    def finish_update(self) -> Report | None:
+        return self._learner.finish_update()
+
     def _is_pooled(self, seat: str, episode: Array) -> Array:
         side = pooled_side(episode, self.setup.copies, self.settings.pool_share, self._sides)
         return np.asarray(side == self._side_of[seat])

@@ -45,6 +45,6 @@ def test_a_final_mask_that_allows_nothing_leaves_the_choice_to_the_actor():
 def test_an_action_comes_back_from_its_one_hot_form(space):
     taken = actions.sample(space, 32, None, np.random.default_rng(0))
     back = head(space).greedy(
-        head(space).encode_action(taken), random_rows(Seat("a", 0, VECTOR, space))
+        torch.tensor(head(space).encode_action(taken)), random_rows(Seat("a", 0, VECTOR, space))
     )
     np.testing.assert_array_equal(back, taken, strict=True)

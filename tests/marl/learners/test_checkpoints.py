@@ -21,7 +21,8 @@ from pathlib import Path
 from tests.marl.learners.toys import ONE_UPDATE, build, exercise
 torch.set_num_threads(1)
 for folder in Path(sys.argv[1]).iterdir():
-    learner = build(folder.name, seed=123, **ONE_UPDATE[folder.name])
+    algorithm, _, pipeline = folder.name.partition(" ")
+    learner = build(algorithm, seed=123, pipeline=bool(pipeline), **ONE_UPDATE[algorithm])
     learner.load({file.name: file.read_bytes() for file in folder.iterdir()})
     exercise(learner, range(10, 20))
     for name, data in learner.save().items():
@@ -37,17 +38,19 @@ def trained(algorithm, laps=3, **options):
 
 
 def test_ten_updates_and_ten_more_in_a_new_process_are_twenty_bit_for_bit(tmp_path):
-    for algorithm in ALGORITHMS:
-        (tmp_path / algorithm).mkdir()
-        for name, data in trained(algorithm, 10).save().items():
-            (tmp_path / algorithm / name).write_bytes(data)
+    cases = {tmp_path / algorithm: (algorithm, False) for algorithm in ALGORITHMS}
+    cases |= {tmp_path / f"{name} pipelined": (name, True) for name in ("ppo", "mappo")}
+    for folder, (algorithm, pipeline) in cases.items():
+        folder.mkdir()
+        for name, data in trained(algorithm, 10, pipeline=pipeline).save().items():
+            (folder / name).write_bytes(data)
     root = Path(__file__).parents[3]
     subprocess.run([sys.executable, "-c", CARRY_ON, tmp_path], cwd=root, check=True)
-    for algorithm in ALGORITHMS:
-        learner = build(algorithm, **ONE_UPDATE[algorithm])
-        assert sum(report.updates for report in exercise(learner, range(20))) == 20
-        resumed = {file.name: file.read_bytes() for file in (tmp_path / algorithm).iterdir()}
-        assert resumed == learner.save()
+    for folder, (algorithm, pipeline) in cases.items():
+        learner = build(algorithm, pipeline=pipeline, **ONE_UPDATE[algorithm])
+        reports = [*exercise(learner, range(20)), learner.finish_update()]
+        assert sum(report.updates for report in reports if report) == 20
+        assert {file.name: file.read_bytes() for file in folder.iterdir()} == learner.save()
 
 
 @pytest.mark.parametrize("observations", [toys.VECTOR, Discrete(3)], ids=str)

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from gymnasium.spaces import Box
 
 from marl import Seat
@@ -54,6 +55,24 @@ def test_the_noise_setting_decides_whether_exploration_has_a_memory(algorithm, n
     rows = random_rows(other, count=2_000, move=1)
     *_, before, after = (learner.act(rows).ravel() for _ in range(30))
     assert np.corrcoef(before, after)[0, 1] == pytest.approx(memory, abs=0.06)
+
+
+@pytest.mark.parametrize("hidden", [[], [16, 8]])
+def test_the_gradients_by_hand_are_autograds(hidden):
+    settings = ONE_UPDATE["ddpg"] | {"saturation_penalty": 0.3, "critic_weight_decay": 0.1}
+    by_hand, by_torch = (build("ddpg", hidden=hidden, lr=0.02, **settings) for _ in range(2))
+    assert by_hand._by_hand
+    by_torch._by_hand = None
+    loops = Loop(by_hand), Loop(by_torch)
+    for loop in loops:
+        for move in range(8):
+            loop.turn(random_rows(STEERING, move, move=move, reward=move, terminated=move == 7))
+    for got, expected in zip(*(loop.reports for loop in loops), strict=True):
+        assert got.metrics == pytest.approx(expected.metrics, rel=1e-4)
+    for name, data in by_torch.save().items():  # With Adam's moments, which show any scale.
+        got = safetensors.numpy.load(by_hand.save()[name])
+        for key, expected in safetensors.numpy.load(data).items():
+            np.testing.assert_allclose(got[key], expected, rtol=1e-3, atol=1e-5, err_msg=key)
 
 
 def test_without_noise_a_learner_acts_as_it_does_when_frozen(algorithm):

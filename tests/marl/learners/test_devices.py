@@ -9,9 +9,12 @@ from gymnasium.spaces import Box, Dict, Discrete
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from marl import InputError, Setup, actions
+from marl import ArenaError, InputError, Lesson, Setup, actions
 from marl.learners import ALGORITHMS
+from marl.learners.common import transfers
 from marl.learners.common.devices import resolve
+from marl.replay.transitions import TransitionAssembler
+from marl_client.play import LearningLoop
 from tests.marl.learners import toys
 from tests.marl.learners.toys import ONE_UPDATE, build, exercise, weights
 
@@ -84,6 +87,8 @@ class Elsewhere(TorchFunctionMode):
     def __init__(self):
         super().__init__()
         self.called = set()
+        self.copies = self.reads = 0
+        self.fill = 0.0
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         name, kwargs = function.__name__, kwargs or {}
@@ -91,13 +96,16 @@ class Elsewhere(TorchFunctionMode):
         if any(each.is_meta for each in tensors):
             self.called.add(name)
             if name in self._READS or (name == "numpy" and kwargs.get("force")):
-                args = (torch.zeros(args[0].shape, dtype=args[0].dtype),)
+                self.reads += 1
+                args = (torch.full(args[0].shape, self.fill).to(args[0].dtype),)
             elif name not in ("copy_", "__getitem__", "_has_compatible_shallow_copy_type"):
                 assert all(each.is_meta or not each.ndim for each in tensors), f"{name} mixes"
         elif name in ("linear", "conv2d", "_fused_adam_"):
             self.called.add(f"{name} on the CPU")
         result = function(*args, **kwargs)
         is_there = isinstance(result, torch.Tensor) and result.is_meta
+        is_data = name in ("tensor", "as_tensor") or (name == "to" and not args[0].is_meta)
+        self.copies += is_there and is_data
         assert not (is_there and result.dtype == torch.float64), f"{name} gives float64"
         return result
 
@@ -116,6 +124,59 @@ def test_all_of_training_keeps_to_the_device(algorithm, observations, monkeypatc
             assert learner.save().keys() == state.keys()
         assert mode.called >= {"linear", "_fused_adam_"}
         assert not [name for name in mode.called if name.endswith("on the CPU")]
+
+
+@pytest.mark.parametrize("observations", OBSERVATIONS.values(), ids=OBSERVATIONS)
+def test_a_lesson_is_one_copy_to_the_device_and_nothing_is_read_back(algorithm, observations):
+    """A rollout is one copy, and its advantages, which need its values on the host, another."""
+    seat = replace(toys.SEATS[algorithm], observation_space=observations)
+    settings = ONE_UPDATE[algorithm] | (
+        {"epochs": 3, "batch_size": 8} if "ppo" in algorithm else {}
+    )
+    rows, assembler = toys.random_rows(seat), TransitionAssembler(seat, 32)
+    assembler.observe(rows)
+    answer = build(algorithm, seat).act(rows)
+    assembler.acted(toys.actions_of(answer), getattr(answer, "extras", {}))
+    steps = assembler.observe(toys.random_rows(seat, move=1, terminated=True))
+    lesson = Lesson(steps, joint={seat.name: steps}, present={seat.name: np.ones(32, bool)})
+    with Elsewhere() as mode:
+        learner = build(algorithm, seat, device="meta", **settings)
+        mode.copies = 0
+        report = learner.learn(lesson) if learner.lessons else learner.remember(steps)
+        assert (mode.copies, mode.reads) == ((1, 0) if learner.lessons else (2, 1))
+
+        loop, mode.reads = LearningLoop(learner, learner.setup), 0
+        loop._collect(report)
+        assert not mode.reads
+        mode.fill = np.nan
+        with pytest.raises(ArenaError, match="learning diverged: critic_loss is nan"):
+            loop.progress()
+
+
+def test_arrays_that_share_a_copy_keep_their_values_and_dtypes():
+    rng = np.random.default_rng(0)
+    arrays = [
+        rng.integers(255, size=(3, 7), dtype=np.uint8),
+        rng.random((5, 3), np.float32).T,
+        np.zeros((0, 2), np.float32),
+        np.broadcast_to([True, False, True], (2, 3)),
+        np.array([-(2**40), 3]),
+    ]
+    for sent, array in zip(transfers.packed(arrays, "cpu"), arrays, strict=True):
+        np.testing.assert_array_equal(sent.numpy(), array, strict=True)
+
+
+@needs_gpu
+def test_a_lesson_is_learnt_from_without_waiting_for_the_gpu():
+    steps = toys.steps_of(toys.STEERING, np.ones(32, bool))
+    learner = build("sac", device="cuda:0")
+    learner.learn(Lesson(steps))
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        report = learner.learn(Lesson(steps))
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert np.isfinite(report.metrics["critic_loss"])
 
 
 @needs_gpu

@@ -36,6 +36,14 @@ def test_adam_follows_a_gradient_that_is_a_broadcast_view(max_grad_norm):
     torch.testing.assert_close(flat(layer), flat(network().output) - 0.01)
 
 
+def test_adam_clips_the_gradients_of_several_dtypes_together():
+    layers = torch.nn.ModuleList([network().output, network().output.double()])
+    Adam(layers, 0.01, max_grad_norm=1.0).minimise(sum(p.sum() for p in layers.parameters()))
+    gradient = torch.cat([p.grad.flatten() for p in layers.parameters()])
+    assert gradient.tolist() == pytest.approx([1 / 6] * 36)
+    torch.testing.assert_close(flat(layers[1]), flat(network().output).double() - 0.01)
+
+
 def test_a_target_moves_only_when_told_and_only_by_tau():
     leader = network()
     target, start = TargetNetwork(leader), flat(leader)

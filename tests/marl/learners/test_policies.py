@@ -6,6 +6,7 @@ from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from marl import Seat, actions
 from marl.learners.common.distributions import LOG_PROB, UNCLIPPED, policy_for
 from marl.learners.common.networks import MLP
+from marl.learners.common.transfers import send
 from marl.replay.transitions import TransitionAssembler
 from tests.marl.learners.toys import VECTOR, random_rows
 
@@ -43,9 +44,23 @@ def draw(space, masked=False, count=200, same_rows=False):
 )
 def test_actions_are_legal_and_score_as_they_were_drawn(space, masked):
     policy, features, taken = draw(space, masked, count=5_000)
-    log_prob, entropy = policy.score(features, taken)
+    log_prob, entropy = policy.score(features, send(policy.columns(taken), "cpu"))
     np.testing.assert_allclose(log_prob, taken.extras[LOG_PROB], atol=1e-4)
     assert entropy.item() == pytest.approx(-log_prob.mean().item(), abs=0.06)
+
+
+@pytest.mark.parametrize("widths", [[3, 2], [3, 8, 2], [3, 8, 8, 1]])
+def test_many_rows_of_a_tanh_network_give_what_few_do(widths):
+    network = MLP(widths, torch.tanh_, np.random.default_rng(0))
+    for parameter in network.parameters():
+        parameter.data += 0.1  # So that no bias is 0.
+    features = 3 * torch.randn(600, 3, generator=torch.Generator().manual_seed(0))
+    outputs = network(features), torch.cat([network(part) for part in features.split(100)])
+    torch.testing.assert_close(*outputs)
+    gradients = (
+        torch.autograd.grad(each.square().mean(), network.parameters()) for each in outputs
+    )
+    torch.testing.assert_close(*gradients)
 
 
 def test_choices_are_drawn_as_often_as_their_probabilities_say():

@@ -37,6 +37,7 @@ def build(
     seed: int = 0,
     copies: int = 32,
     training: bool = True,
+    pipeline: bool = False,
     device: str = "cpu",
     **settings: Any,
 ) -> Agent:
@@ -45,6 +46,7 @@ def build(
         seed=seed,
         copies=copies,
         training=training,
+        pipeline=pipeline,
         device=device,
         settings=settings,
     )
