@@ -9,6 +9,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from importlib import metadata
 from pathlib import Path
@@ -83,15 +84,21 @@ def record(run: Path, step: int, env: str, factory: str | None, local: bool) -> 
 
 
 def hardware() -> Hardware:
-    info = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
     return Hardware(
         system=f"{platform.system()} {platform.release()}",
-        processor=model[1] if model else platform.machine(),
+        processor=_processor(),
         cores=cores(),
         memory=psutil.virtual_memory().total,
         gpus=_gpus(),
     )
+
+
+def _processor() -> str:
+    """Its model, where Linux tells it, or else its architecture."""
+    with suppress(OSError):
+        if model := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            return model[1]
+    return platform.machine()
 
 
 def _gpus() -> list[str]:
