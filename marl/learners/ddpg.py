@@ -11,7 +11,7 @@ from marl.learners.common import losses
 from marl.learners.common.backpropagation import NumPyDDPG
 from marl.learners.common.deterministic import ActorTrainer, DeterministicActor, Minibatch
 from marl.learners.common.learner import Learner
-from marl.learners.common.networks import MLP, Critic, GreedyActor, NetworkFactory
+from marl.learners.common.networks import Critic, GreedyActor, NetworkFactory
 from marl.learners.settings.off_policy import DDPGSettings
 from marl.replay.transitions import Transitions
 from marl.rows import Rows
@@ -32,7 +32,7 @@ class DDPG(Learner[DDPGSettings]):
             self.lessons = settings.lessons()
             self._trainer = ActorTrainer(actor, self._critic, settings, self.rng)
             self.training_state = self._trainer.training_state
-            if setup.device == "cpu" and isinstance(actor.network, MLP) and not settings.compile:
+            if NumPyDDPG.suits(settings, actor.network, setup.device):
                 parts = actor.network, self._critic, self._trainer
                 self._by_hand = NumPyDDPG(settings, self.encode, *parts)
 

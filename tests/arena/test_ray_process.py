@@ -20,10 +20,18 @@ def entries(*asked, agent="ppo"):
         (["auto"] * 3, 1.5, [0.3333] * 3),
         (["auto", "cpu", ".25gpu", "cuda"], 3, [1, 0, 0.25, 1]),
         (["auto", "0.5gpu"], 1, [0, 0.5]),
+        (["auto", *["0.6gpu"] * 3], 3, [0, 0.6, 0.6, 0.6]),
     ],
 )
 def test_auto_divides_the_gpus_that_others_leave(asked, free, shares):
     assert ray_process.gpu_shares(entries(*asked), free) == shares
+
+
+def test_shares_must_fit_gpu_by_gpu():
+    ray_process.require_room([0.4, 0.4, 0.6, 0.6, 0], 2)
+    ray_process.require_room([0.1] * 10, 1)
+    with pytest.raises(InputError, match=r"1\.8 GPUs in all, which take 3 .* has 2"):
+        ray_process.require_room([0.6] * 3, 2)
 
 
 def test_a_class_gets_a_gpu_only_if_it_asks():

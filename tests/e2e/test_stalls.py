@@ -158,7 +158,7 @@ def test_time_in_which_the_supervisor_had_no_answer_is_not_start_up_time(client)
     entered = [Entrant(name=name, supervised=True) for name in "ab"]
     hosted, _ = create(client, "start", *entered, startup_seconds=1)
     spec = AgentSpec(("player_1",), names.parse("cmd:sleep 600"))
-    child = Child("a", partial(AgentProcess, spec, "", logs=Path("logs"), rank=0, threads=1))
+    child = Child("a", partial(AgentProcess, spec, "", logs=Path("logs"), threads=1))
     supervisor = Supervisor(EntrantRestarts(hosted))
     supervisor.children.append(child)
     try:

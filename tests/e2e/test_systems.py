@@ -58,7 +58,7 @@ def test_a_suspended_agent_is_noticed_without_waitid(monkeypatch, tmp_path):
     monkeypatch.delattr(os, "waitid", raising=False)
     before = set(psutil.Process().children())
     spec = AgentSpec(("seat",), names.parse("cmd:sleep 600"))
-    agent = AgentProcess(spec, "127.0.0.1:1", "ticket", tmp_path, rank=0, threads=1)
+    agent = AgentProcess(spec, "127.0.0.1:1", "ticket", tmp_path, threads=1)
     try:
         (child,) = (p for p in set(psutil.Process().children()) - before if p.name() == "sleep")
         assert agent.state() == (None, False, None)

@@ -53,6 +53,11 @@ class Warnings:
             if self._shown:
                 say(f"warning: {text}")
 
+    def note(self, text: str) -> None:
+        """Print something that is no warning, and is not kept, wherever warnings are shown."""
+        if self._shown:
+            say(text)
+
     def update(self, by_cause: Mapping[str, str]) -> None:
         for cause in sorted(by_cause):
             self.add(by_cause[cause], cause)

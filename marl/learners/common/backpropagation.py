@@ -1,4 +1,4 @@
-"""DDPG's gradients worked out by hand, in NumPy, for the built-in MLPs on a CPU.
+"""DDPG's gradients worked out by hand, in NumPy, for small built-in MLPs on a CPU.
 
 With small networks, torch spends more time on dispatching and recording operations than in them.
 `ddpg.py` has the same losses for any network and device, and a test holds the two together.
@@ -13,9 +13,12 @@ from marl.batch import Array
 from marl.learners.common.deterministic import ActorTrainer
 from marl.learners.common.encoding import Encoder
 from marl.learners.common.losses import require_finite
-from marl.learners.common.networks import Critic
+from marl.learners.common.networks import MLP, Critic
 from marl.learners.settings.off_policy import DDPGSettings
 from marl.replay.transitions import Transitions
+
+_WIDEST = 128
+"""Wider layers spend their time in products, which torch can share among threads."""
 
 
 class NumPyMLP:
@@ -77,6 +80,11 @@ class NumPyDDPG:
         self._actor, self._critic = NumPyMLP(actor), NumPyMLP(critic)
         self._target_actor = NumPyMLP(trainer.target_actor.network)
         self._target_critic = NumPyMLP(trainer.target_critic.network)
+
+    @staticmethod
+    def suits(settings: DDPGSettings, actor: nn.Module, device: str) -> bool:
+        is_small = isinstance(actor, MLP) and max(settings.hidden, default=0) <= _WIDEST
+        return is_small and device == "cpu" and not settings.compile
 
     @np.errstate(all="ignore")  # An overflow is reported as a loss that has diverged.
     def update(self, steps: Transitions, action: Array) -> dict[str, float]:

@@ -1,6 +1,10 @@
+import os
+import subprocess
+import sys
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from uuid import uuid4
 
 import numpy as np
 import pytest
@@ -12,7 +16,7 @@ from torch.utils._pytree import tree_leaves
 from marl import ArenaError, InputError, Lesson, Setup, actions
 from marl.learners import ALGORITHMS
 from marl.learners.common import transfers
-from marl.learners.common.devices import resolve
+from marl.learners.common.devices import GPUClaim, for_learner, resolve
 from marl.replay.transitions import TransitionAssembler
 from marl_client.play import LearningLoop
 from tests.marl.learners import toys
@@ -41,21 +45,87 @@ def gpus(monkeypatch):
     def pretend(count):
         monkeypatch.setattr(torch.cuda, "is_available", lambda: count > 0)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: count)
+        # Names that no other test, and no real player, has claimed.
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", ",".join(uuid4().hex for _ in range(count)))
 
     return pretend
 
 
-def test_learners_take_the_gpus_in_turn(gpus):
+def test_players_take_the_gpu_that_is_least_used(gpus):
     gpus(2)
-    assert [resolve("auto", rank) for rank in range(3)] == ["cuda:0", "cuda:1", "cuda:0"]
-    assert [resolve(name, 1) for name in ("cpu", "cuda", "cuda:1")] == ["cpu", "cuda:0", "cuda:1"]
+    claims = [GPUClaim() for _ in range(3)]
+    assert [claim.take("auto") for claim in claims] == ["cuda:0", "cuda:1", "cuda:0"]
+    claims[1].release()
+    assert claims[2].take("auto") == "cuda:1"
+    assert [resolve(name) for name in ("cpu", "cuda", "cuda:1")] == ["cpu", "cuda:0", "cuda:1"]
     with pytest.raises(InputError, match=r"cuda:2 is missing.* only cuda:0, cuda:1"):
         resolve("cuda:2")
 
 
+def test_a_gpu_that_is_named_is_shared_only_if_there_is_no_other(gpus):
+    gpus(2)
+    claims = [GPUClaim() for _ in range(5)]
+    assert claims[0].take("cuda") == "cuda:0"
+    assert {claim.take("auto") for claim in claims[1:]} == {"cuda:1"}
+    gpus(1)
+    assert [claims[0].take("cuda"), claims[1].take("auto")] == ["cuda:0"] * 2
+
+
+def test_another_process_keeps_its_gpu_until_it_dies_however_it_numbers_it(gpus):
+    gpus(2)
+    script = (
+        "from marl.learners.common import devices; (held := devices.GPUClaim()).reserve('cuda:1');"
+        "print(flush=True); input()"
+    )
+    backwards = ",".join(reversed(os.environ["CUDA_VISIBLE_DEVICES"].split(",")))
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    variables = os.environ | {"CUDA_VISIBLE_DEVICES": backwards}
+    with subprocess.Popen([sys.executable, "-c", script], env=variables, **pipes) as other:
+        other.stdout.readline()
+        assert GPUClaim().take("auto") == "cuda:1"
+        other.kill()
+    assert GPUClaim().take("auto") == "cuda:0"
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "settings", "training", "device", "reason"),
+    [
+        ("ppo", {}, True, "cpu", "4,224 weights in batches of 256 are too few"),
+        ("ppo", {"hidden": [512, 512]}, True, "cuda:0", "263,168 weights in batches of 256"),
+        ("ppo", {"hidden": [512, 512]}, False, "cpu", "in batches of 32 are too few"),
+        ("ppo", {"batch_size": 10**6}, True, "cpu", "in batches of 2,048 are too few"),
+        ("a2c", {"rollout": 8_192}, True, "cuda:0", "in batches of 8,192 are enough"),
+        (
+            "dqn",
+            {"recurrent": "gru", "batch_size": 256},
+            True,
+            "cuda:0",
+            "114,944 weights in batches of 8,192",
+        ),
+        ("dqn", {"network": "mine.py:Net"}, True, "cuda:0", "your own"),
+    ],
+)
+def test_auto_chooses_by_size_and_says_why(gpus, algorithm, settings, training, device, reason):
+    gpus(1)
+    setup = Setup(seats={"a": toys.CHOOSING}, copies=32, training=training, device="auto")
+    settings = ALGORITHMS[algorithm].configure(settings)
+    chosen, why = for_learner(setup, settings, GPUClaim())
+    assert chosen == device
+    assert reason in why
+    assert for_learner(replace(setup, device="cuda"), settings, GPUClaim()) == ("cuda:0", None)
+
+
+def test_auto_gives_pictures_a_gpu_and_has_nothing_to_say_without_one(gpus, algorithm):
+    seat = replace(toys.SEATS[algorithm], observation_space=OBSERVATIONS["nested"])
+    setup = Setup(seats={"a": seat}, training=True, device="auto")
+    for count, expected in enumerate([("cpu", None), ("cuda:0", "it has convolutions")]):
+        gpus(count)
+        assert for_learner(setup, ALGORITHMS[algorithm].configure({}), GPUClaim()) == expected
+
+
 def test_without_a_gpu_auto_is_the_cpu_and_cuda_is_refused(gpus):
     gpus(0)
-    assert resolve("auto", 3) == "cpu"
+    assert GPUClaim().take("auto") == "cpu"
     with pytest.raises(InputError, match=r"no GPU\. Use --device cpu"):
         resolve("cuda")
 
@@ -63,7 +133,7 @@ def test_without_a_gpu_auto_is_the_cpu_and_cuda_is_refused(gpus):
 def test_apples_gpu_is_used_only_by_name_and_only_where_there_is_one(gpus, monkeypatch):
     gpus(0)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
-    assert [resolve(name) for name in ("mps", "mps:0", "auto")] == ["mps", "mps", "cpu"]
+    assert [GPUClaim().take(name) for name in ("mps", "mps:0", "auto")] == ["mps", "mps", "cpu"]
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
     with pytest.raises(InputError, match=r"no Apple GPU\. Use --device cpu"):
         resolve("mps")

@@ -66,9 +66,10 @@ class Ensemble(Agent):
 class AgentBuilder:
     """Builds one agent. Afterwards, `about` holds what to tell the server about it."""
 
-    def __init__(self, name: AgentName, *, rank: int = 0, trusted: bool, own_process: bool) -> None:
+    def __init__(self, name: AgentName, *, trusted: bool, own_process: bool) -> None:
         """With `own_process`, it may change the working directory and seed global generators."""
-        self._name, self._rank, self._trusted, self._own_process = name, rank, trusted, own_process
+        self._name, self._trusted, self._own_process = name, trusted, own_process
+        self._gpu = devices.GPUClaim()
         self.about = {"pid": str(os.getpid())}
 
     def __call__(self, setup: Setup) -> Agent:
@@ -112,7 +113,8 @@ class AgentBuilder:
         elif name.kind == "learner":
             algorithm = ALGORITHMS[name.text]
             settings = algorithm.check(setup)
-            device = devices.resolve(setup.device, self._rank)
+            device, reason = devices.for_learner(setup, settings, self._gpu)
+            self.about |= {"device_reason": reason} if reason else {}
             setup = replace(setup, settings=settings.model_dump(mode="json"), device=device)
             agent = algorithm.build(setup, settings)
         elif name.kind == "model":
@@ -133,4 +135,4 @@ class AgentBuilder:
         build = agents.load(name.target)
         # Looking for a GPU is slow, so it is done only for code that has imported torch.
         wanted = "cpu" if setup.device == "auto" and "torch" not in sys.modules else setup.device
-        return build(replace(setup, device=devices.resolve(wanted, self._rank)))
+        return build(replace(setup, device=self._gpu.take(wanted)))

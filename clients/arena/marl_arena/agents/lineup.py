@@ -338,7 +338,7 @@ def _assign_devices(
     for seats, name in sorted(wanted, key=lambda pair: -len(pair[0])):
         gpus = devices.share(name) if on_cluster else None
         name = "auto" if gpus else name  # For any player that stays on this machine.
-        checked = name if name == "auto" else devices.resolve(name)
+        checked = devices.resolve(name)
         for spec in specs:
             if not set(spec.seats).isdisjoint(seats):
                 spec.device, spec.gpus = checked, gpus

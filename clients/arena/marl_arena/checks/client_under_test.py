@@ -54,9 +54,7 @@ class ClientUnderTest:
                 console.say(f"start it with: MARL_SERVER={address} MARL_TICKET={self.ticket}")
             else:
                 spec = AgentSpec((_NAME,), agent)
-                self._process = AgentProcess(
-                    spec, address, self.ticket, self._logs, rank=0, threads=1
-                )
+                self._process = AgentProcess(spec, address, self.ticket, self._logs, threads=1)
                 stack.callback(self._process.kill)
             self.close = stack.pop_all().close
 

@@ -1,5 +1,6 @@
 """`marl eval`, `marl agent` and `marl watch`."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -86,6 +87,8 @@ def agent(
     **flags: Any,
 ) -> None:
     """Play seats of a match on a running server, in this process."""
+    # Other players are likely to share the cores. NumPy reads this when it is imported.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
     from marl_arena.training import standalone
 
     played = standalone.join(

@@ -18,9 +18,7 @@ def main() -> int:
     """Writes the cause of a failure to its own file, since the log also has the agent's output."""
     arguments = json.loads(sys.argv.pop(1))
     name = AgentName(**arguments["agent"])
-    build = AgentBuilder(
-        name, rank=arguments["rank"], trusted=arguments["trusted"], own_process=True
-    )
+    build = AgentBuilder(name, trusted=arguments["trusted"], own_process=True)
     try:
         connection = open_connection(None, None)
         connection.patience = math.inf  # The command decides when to give up, and then ends this.

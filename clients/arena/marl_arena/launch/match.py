@@ -63,6 +63,8 @@ class HostedMatch:
         self._policy = PlayerRestarts(self._matches, self.name, restarts)
         self._supervisor = Supervisor(self._policy)
         self._cursor = 0
+        self._untold = {n for n, spec in enumerate(specs) if spec.agent.kind == "learner"}
+        """The players whose choice of a device has yet to be shown."""
         self.status, self._tickets = connection.retry(lambda: self._create(settings, snapshot))
 
     @property
@@ -91,6 +93,7 @@ class HostedMatch:
         for status in self._matches.watch(self.name):
             self.status = status
             self._warnings.update(status.warnings)
+            self._tell_devices()
             if status.voided > voided and not (warned or status.end.reason == End.REASON_FAILED):
                 console.say(f"an episode is void, and the match goes on: {status.void_reason}")
                 warned = True
@@ -140,6 +143,12 @@ class HostedMatch:
         finally:
             self._supervisor.kill()
 
+    def _tell_devices(self) -> None:
+        for number in sorted(self._untold):
+            if choice := device_choice(self.status.players[number].about):
+                self._untold.remove(number)
+                self._warnings.note(f"{self._specs[number].label} {choice}")
+
     def _supervise(self) -> None:
         # A lost server is for our caller to report. Its channel, once closed, raises ValueError.
         with contextlib.suppress(ArenaError, ValueError):
@@ -175,24 +184,26 @@ def children(
     if on_ray := [(spec, ticket) for spec, ticket in players if spec.on_ray]:
         address, tls_ca = server_address(connection), connection.public_ca
         shares = gpu_shares([spec for spec, _ in on_ray], ray_cluster.gpus(free=True))
-        for (spec, ticket), gpus in zip(on_ray, shares, strict=True):
+        # Large shares first, as `gpus_needed` packs them.
+        for (spec, ticket), gpus in sorted(zip(on_ray, shares, strict=True), key=lambda p: -p[1]):
             on_node = partial(RayProcess, spec, address, logs=logs, gpus=gpus, tls_ca=tls_ca)
             yield Child(spec.seats[0], on_node, ticket)
 
     local = [p for p in players if not (p[0].on_ray or p[0].agent.joins_by_itself)]
+    # A GPU that is named is reserved when its player starts, so those start first.
+    local.sort(key=lambda player: player[0].device == "auto")
     # The threads must not depend on the number of workers, since they change a learner's rounding.
-    threads = min(max(1, (cores() - 1) // max(1, len(local))), _MOST_THREADS)
-    # GPUs are dealt out by rank, so the learners that want one must have consecutive ranks.
-    local.sort(key=lambda p: (p[0].agent.kind, p[0].device) != ("learner", "auto"))
-    start = partial(
-        AgentProcess,
-        logs=logs,
-        threads=threads,
-        tls_ca=connection.tls_ca,
-        sockets=connection.sockets,
-    )
-    for rank, (spec, ticket) in enumerate(local):
-        yield Child(spec.seats[0], partial(start, spec, connection.address, rank=rank), ticket)
+    busy = [spec for spec, _ in local if spec.agent.kind != "random"]
+    threads = min(max(1, (cores() - 1) // max(1, len(busy))), _MOST_THREADS)
+    start = partial(AgentProcess, logs=logs, threads=threads, tls_ca=connection.tls_ca)
+    for spec, ticket in local:
+        yield Child(spec.seats[0], partial(start, spec, connection.address), ticket)
+
+
+def device_choice(about: Mapping[str, str]) -> str | None:
+    """What `--device auto` chose for a player and why, where there was a GPU to choose."""
+    reason = about.get("device_reason")
+    return f"runs on {about['device']}: {reason}" if reason else None
 
 
 def invite_person(who: str, ticket: str, connection: OperatorConnection) -> None:

@@ -20,6 +20,7 @@ import psutil
 
 from marl.agent import Agent, Setup
 from marl.errors import ArenaError, InputError
+from marl.learners.common.devices import GPUClaim
 from marl.system import processes
 from marl.system.processes import Reaper, environment, python_command, python_environment
 from marl.system.references import users_traceback
@@ -90,13 +91,12 @@ class AgentProcess(Process):
         ticket: str,
         logs: Path,
         *,
-        rank: int,
         threads: int,
         name: str | None = None,
         tls_ca: Path | None = None,
         sockets: LocalSockets | None = None,
     ) -> None:
-        """`rank` spreads learners over the GPUs, and `threads` is its share of the cores.
+        """`threads` is its share of the cores.
 
         `sockets` are those of the server, if it runs in this process.
         """
@@ -112,8 +112,12 @@ class AgentProcess(Process):
             variables["MARL_TLS_CA"] = str(tls_ca)
         if spec.agent.kind == "command":
             command, folder = shlex.split(spec.agent.target), spec.agent.folder
+            variables["MARL_DEVICE"] = "cpu" if spec.device == "auto" else spec.device
         else:
-            arguments = {"agent": asdict(spec.agent), "rank": rank, "failure": str(self._failure)}
+            arguments: dict[str, object] = {
+                "agent": asdict(spec.agent),
+                "failure": str(self._failure),
+            }
             arguments |= {"settings": spec.settings, "device": spec.device, "trusted": spec.trusted}
             if sockets:
                 key, theirs = self._owned.enter_context(sockets.pair())
@@ -121,6 +125,8 @@ class AgentProcess(Process):
             command = python_command("marl_arena.launch.agent_main", _as_json(arguments))
             folder = None
             variables |= python_environment(threads)
+            if spec.agent.kind == "learner":  # Or NumPy's threads would spin against torch's.
+                variables["OPENBLAS_NUM_THREADS"] = "1"
         with self._log.open("ab") as log:
             try:
                 self._process = subprocess.Popen(
@@ -139,6 +145,8 @@ class AgentProcess(Process):
                 for each in inherited:
                     each.close()
         self._reaper = Reaper(self._process)
+        self._gpu = GPUClaim()  # At once, before any other player is ready to choose.
+        self._gpu.reserve(spec.device)
 
     def exited(self, within: float = 0.0) -> bool:
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -157,6 +165,7 @@ class AgentProcess(Process):
     def kill(self) -> None:
         """An empty log is removed."""
         self._reaper.kill()
+        self._gpu.release()
         self._owned.close()
         with contextlib.suppress(FileNotFoundError):
             if not self._log.stat().st_size:

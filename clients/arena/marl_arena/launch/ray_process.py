@@ -9,7 +9,7 @@ import socket
 import subprocess
 import tempfile
 import threading
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,6 +26,8 @@ from marl_server.workers.ray_cluster import ActorBody, ActorLostError, RayActor
 _POLL_SECONDS = 0.25
 _LAST_POLL_SECONDS = 2.0
 _CHUNK_BYTES = 1 << 20
+_WHOLE = 10_000
+"""Ray counts a GPU in ten-thousandths."""
 _GRACE_SECONDS = ray_cluster.START_SECONDS + 60
 """The time in which Ray must notice that a learner's node is lost, and start it on another."""
 
@@ -129,7 +131,7 @@ class _Launcher(ActorBody):
         tls_ca = None
         if certificate:
             (tls_ca := folder / "ca.pem").write_bytes(certificate)
-        self._process = AgentProcess(spec, server, ticket, folder, rank=0, threads=1, tls_ca=tls_ca)
+        self._process = AgentProcess(spec, server, ticket, folder, threads=1, tls_ca=tls_ca)
         self._log = log_of(folder, spec.seats[0]).open("rb")
 
     def poll(self) -> tuple[ProcessState, bytes]:
@@ -165,12 +167,28 @@ def check_cluster(
     if on_ray := [spec for spec in specs if spec.on_ray]:
         settings.grace_seconds = _GRACE_SECONDS
         require_reachable(connection.public, ray_cluster.hosts() - {ray_cluster.own_host()})
-        asked, present = round(sum(spec.gpus or 0 for spec in on_ray), 4), ray_cluster.gpus()
-        if asked > present:
-            raise InputError(
-                f"the learners ask for {asked:g} GPUs in all, and the Ray cluster has {present:g}. "
-                "Give --device a smaller share, or cpu."
-            )
+        require_room([spec.gpus or 0 for spec in on_ray], int(ray_cluster.gpus()))
+
+
+def require_room(shares: Sequence[float], present: int) -> None:
+    if (needed := gpus_needed(shares)) > present:
+        asked = round(sum(shares), 4)
+        apart = f", which take {needed} since a share cannot span two" if asked <= present else ""
+        raise InputError(
+            f"the learners ask for {asked:g} GPUs in all{apart}, and the Ray cluster has "
+            f"{present}. Give --device a smaller share, or cpu."
+        )
+
+
+def gpus_needed(shares: Iterable[float]) -> int:
+    """The GPUs that hold these shares, if the largest go first, each where it fits most tightly."""
+    rooms: list[int] = []
+    for share in sorted((round(share * _WHOLE) for share in shares if share), reverse=True):
+        room = min((room for room in rooms if room >= share), default=_WHOLE)
+        if room < _WHOLE:
+            rooms.remove(room)
+        rooms.append(room - share)
+    return len(rooms)
 
 
 def require_reachable(server: str, other_hosts: Set[str]) -> None:
@@ -194,9 +212,7 @@ def server_address(connection: OperatorConnection) -> str:
 def gpu_shares(specs: Sequence[AgentSpec], free: float) -> list[float]:
     """Each player's share of a GPU. Learners on "auto" divide what the others leave free."""
     automatic = [spec.gpus is None and spec.agent.kind == "learner" for spec in specs]
-    spare = math.floor(free) - math.ceil(sum(spec.gpus or 0 for spec in specs))
-    # A share cannot span two GPUs, and Ray counts in ten-thousandths.
-    even = (
-        10_000 // math.ceil(sum(automatic) / spare) / 10_000 if spare > 0 and any(automatic) else 0
-    )
+    spare = math.floor(free) - gpus_needed(spec.gpus or 0 for spec in specs)
+    sharing = math.ceil(sum(automatic) / spare) if spare > 0 else 0  # A share cannot span two GPUs.
+    even = _WHOLE // sharing / _WHOLE if sharing else 0
     return [even if auto else e.gpus or 0 for e, auto in zip(specs, automatic, strict=True)]

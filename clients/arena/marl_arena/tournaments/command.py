@@ -88,7 +88,7 @@ def tournament(
     rules = {name: value for name, value in rules.items() if value is not None}
     settings = _settings(blocks, **rules)
     new = parse_entrants(entrants or {}, only or {})
-    device = device if device == "auto" else devices.resolve(device)
+    device = devices.resolve(device)
     if resume is not None:
         others = {"env": env, "kw": kw, "max_episode_steps": max_episode_steps, "out": out}
         if fixed := [*rules, *(name for name, value in others.items() if value)]:

@@ -113,9 +113,9 @@ def _children(
     start = partial(
         AgentProcess, logs=logs, threads=1, tls_ca=server.tls_ca, sockets=server.sockets
     )
-    for rank, (name, program) in enumerate(programs.items()):
+    for name, program in programs.items():
         if isinstance(program, AgentSpec):
-            yield Child(name, partial(start, program, server.address, rank=rank, name=name))
+            yield Child(name, partial(start, program, server.address, name=name))
         else:
             yield Child(name, partial(AgentThread, program, server, log=log_of(logs, name)))
 

@@ -1,7 +1,6 @@
 """`marl agent`: one agent, in this process, joins a match that someone else has created."""
 
 import json
-import os
 import sys
 import time
 from collections.abc import Mapping, Sequence
@@ -27,6 +26,7 @@ from marl.wire.parts import to_chunks
 from marl_arena import console
 from marl_arena.agents import lineup, names
 from marl_arena.agents.builder import AgentBuilder
+from marl_arena.launch.match import device_choice
 from marl_arena.launch.server import read_token
 from marl_arena.runs import metrics, plots, tensorboard
 from marl_arena.runs.checkpoint import SavedAgent, write_checkpoint
@@ -79,9 +79,7 @@ def join(
         lineup.assign_settings([spec := lineup.AgentSpec(("*",), name)], unscoped, ["*"])
         if name.kind == "learner":
             ALGORITHMS[name.text].configure(spec.settings)
-    if device != "auto":
-        devices.resolve(device)
-    os.environ.setdefault("OMP_NUM_THREADS", "1")  # Other players are likely to share the cores.
+    devices.resolve(device)
     builder = AgentBuilder(name, trusted=True, own_process=True)  # `lineup.prepare` checks trust.
 
     def build(setup: Setup) -> Agent:
@@ -153,6 +151,8 @@ class _PlayerLogger:
             self._run = Run(self._path, decode_description(start.env), None, asked)
             self._stack.enter_context(self._run.created())
         console.say(f"joined {start.match} as {', '.join(self.returns_so_far)}")
+        if choice := device_choice(self._about):
+            console.say(f"{self._saved.agent} {choice}")
         bar = console.ProgressBar(
             start.steps or None, "steps", [seat.name for seat in start.env.seats], shown=True
         )
