@@ -67,9 +67,12 @@ class Student(RandomAgent):
         self.log.append(lesson.transitions.observation.tolist())
 
 
-def test_cuts_change_nothing_that_a_player_sees_does_or_reports(server, client):
+@pytest.mark.parametrize("pipeline", [False, True])
+def test_cuts_change_nothing_that_a_player_sees_does_or_reports(server, client, pipeline):
     def play(address):
-        client.create_match("CartPole-v1", name="m", copies=2, steps=200)
+        client.create_match(
+            "CartPole-v1", name="m", copies=2, steps=200, no_fast=pipeline, pipeline=pipeline
+        )
         with marl_client.connect(address) as player:
             log = player.play(Student, "m").log
         match = MatchClient(open_connection(server.address, None)).get("m")

@@ -41,7 +41,8 @@ class PlayStream:
         self._responses: Iterator[bytes] = self._call
         self._ended = threading.Event()
         if self._socket:
-            self._responses = self._read(self._socket)
+            self._file = self._socket.makefile("rb")
+            self._responses = self._read()
         if not self._call.add_callback(self._end):
             self._end()
 
@@ -70,13 +71,15 @@ class PlayStream:
         self._ended.wait(_CLOSE_SECONDS)
         self._call.cancel()
         if self._socket:
+            self._end()  # Or another thread's read would hold the file.
+            self._file.close()
             self._socket.close()
 
-    def _read(self, local: socket.socket) -> Iterator[bytes]:
-        with suppress(OSError), local.makefile("rb") as file:
-            while len(header := file.read(LENGTH.size)) == LENGTH.size:
+    def _read(self) -> Iterator[bytes]:
+        with suppress(OSError):
+            while len(header := self._file.read(LENGTH.size)) == LENGTH.size:
                 (size,) = LENGTH.unpack(header)
-                if len(data := file.read(size)) == size:
+                if len(data := self._file.read(size)) == size:
                     yield data
         yield from self._call  # It has only its status to give.
 
