@@ -13,6 +13,7 @@ SPREAD = "mpe/simple_spread-v4"
 CONNECT_FOUR = "classic/connect_four-v3"
 CARTPOLE = "CartPole-v1"
 
+_SIMULATORS = "benchmarks.speed.work.simulators"
 _BARE = "the bare upstream loop"
 _STEPS = "steps/s"
 _BATCHES = "batches/s"
@@ -24,15 +25,15 @@ _at_most = partial(Target, "at most")
 
 def spread(seconds: float) -> list[Comparison]:
     work = "simple_spread, fast, 1,024 copies, three clients"
-    ours = _hosted(SPREAD, copies=1_024, episodes=10_000 * seconds)
-    return [Comparison(work, ours, _BARE, _bare_spread(seconds), _STEPS, _at_least(50))]
+    ours = _hosted(SPREAD, copies=1_024, episodes=15_000 * seconds)
+    return [Comparison(work, ours, _BARE, _bare_spread(seconds), _STEPS, _at_least(130))]
 
 
 def connect_four(seconds: float) -> list[Comparison]:
     work = "connect_four, fast, 1,024 copies, two clients"
-    ours = _hosted(CONNECT_FOUR, copies=1_024, episodes=10_000 * seconds)
+    ours = _hosted(CONNECT_FOUR, copies=1_024, episodes=15_000 * seconds)
     bare = Measurement.of("upstream:aec_loop", env_id=CONNECT_FOUR, seconds=seconds)
-    return [Comparison(work, ours, _BARE, bare, _STEPS, _at_least(20))]
+    return [Comparison(work, ours, _BARE, bare, _STEPS, _at_least(50))]
 
 
 def no_fast(seconds: float) -> list[Comparison]:
@@ -45,14 +46,15 @@ def no_fast(seconds: float) -> list[Comparison]:
             _STEPS,
             _at_least(ratio),
         )
-        for label, workers, ratio in [("one worker", 1, 0.8), ("two workers", 2, 1.4)]
+        for label, workers, ratio in [("one worker", 1, 0.8), ("two workers", 2, 1.6)]
     ]
 
 
 def cartpole(seconds: float) -> list[Comparison]:
     many = _hosted(CARTPOLE, copies=64, episodes=3_000 * seconds)
     upstream = _hosted(CARTPOLE, copies=64, episodes=1_500 * seconds, no_fast=True)
-    one = _hosted(CARTPOLE, copies=1, episodes=50 * seconds)
+    one = _hosted(CARTPOLE, copies=1, episodes=75 * seconds)
+    shared = Measurement("matches:shared_steps", one.arguments)
     rpc = Measurement.of("dm_rpc:steps", env_id=CARTPOLE, seconds=seconds)
     vector = Measurement.of("upstream:async_vector", env_id=CARTPOLE, processes=16, seconds=seconds)
     return [
@@ -62,7 +64,8 @@ def cartpole(seconds: float) -> list[Comparison]:
             ("fast, 64 copies", many, "AsyncVectorEnv, 16 processes", vector, 3),
             ("--no-fast, 64 copies", upstream, "dm_env_rpc, one copy", rpc, 25),
             ("--no-fast, 64 copies", upstream, "AsyncVectorEnv, 16 processes", vector, 3),
-            ("one copy", one, "dm_env_rpc, one copy", rpc, 0.9),
+            ("one copy", one, "dm_env_rpc, one copy", rpc, 1.2),
+            ("one copy, on a shared server", shared, "dm_env_rpc, one copy", rpc, 1.2),
         ]
     ]
 
@@ -75,8 +78,9 @@ def vmas(seconds: float) -> list[Comparison]:
 
 def smax(seconds: float) -> list[Comparison]:
     peer = Measurement.of("simulators:smax_loop", copies=256, seconds=seconds)
-    id, steps = "jaxmarl/HeuristicEnemySMAX", 25_000 * seconds
-    return _batched("SMAX 2s3z", id, 256, steps, peer, 0.7, kw={"map": "2s3z"})
+    id, steps, warm_up = "jaxmarl/HeuristicEnemySMAX", 25_000 * seconds, 2_560
+    more = {"kw": {"map": "2s3z"}, "warm_up": warm_up}
+    return _batched("SMAX 2s3z", id, 256, 2 * warm_up + steps, peer, 0.7, **more)
 
 
 def envpool(seconds: float) -> list[Comparison]:
@@ -86,21 +90,37 @@ def envpool(seconds: float) -> list[Comparison]:
 
 def numpy_env(seconds: float) -> list[Comparison]:
     peer = Measurement.of("simulators:numpy_loop", copies=256, seconds=seconds)
-    return _batched("a NumPy env of 1 ms a step", "Millisecond", 256, 200_000 * seconds, peer, 0.7)
+    id = f"{_SIMULATORS}:Millisecond"
+    return _batched("a NumPy env of 1 ms a step", id, 256, 150_000 * seconds, peer, 0.7)
+
+
+def pipeline(seconds: float) -> list[Comparison]:
+    work = "an env and an agent that each sleep 0.1 ms a row, 128 copies, --pipeline"
+    sleepers = partial(
+        Measurement.of,
+        "simulators:hosted",
+        env_id=f"{_SIMULATORS}:Sleepy",
+        agent=f"{_SIMULATORS}:SleepyAgent",
+        copies=128,
+        steps=round(8_000 * seconds),
+    )
+    return [
+        Comparison(work, sleepers(pipeline=True), "without", sleepers(), _STEPS, _at_least(1.7))
+    ]
 
 
 def ppo(seconds: float) -> list[Comparison]:
     work = "PPO with shared weights on simple_spread"
     ours = Measurement.of("learners:ppo", rollouts=max(1, round(8 * seconds)))
     peer = Measurement.of("baselines:ppo", seconds=seconds)
-    return [Comparison(work, ours, "Stable-Baselines3 with SuperSuit", peer, _STEPS, _at_least(8))]
+    return [Comparison(work, ours, "Stable-Baselines3 with SuperSuit", peer, _STEPS, _at_least(11))]
 
 
 def ddpg(seconds: float) -> list[Comparison]:
     work = "DDPG, 64×64 networks, batch 256"
     ours = Measurement.of("learners:ddpg", updates=max(1, round(600 * seconds)))
     peer = Measurement.of("baselines:ddpg", seconds=seconds)
-    return [Comparison(work, ours, "Stable-Baselines3", peer, "updates/s", _at_least(1.5))]
+    return [Comparison(work, ours, "Stable-Baselines3", peer, "updates/s", _at_least(2))]
 
 
 def table(seconds: float) -> list[Comparison]:
@@ -151,6 +171,7 @@ CASES: Mapping[str, Case] = {
     "smax": smax,
     "envpool": envpool,
     "numpy-env": numpy_env,
+    "pipeline": pipeline,
     "ppo": ppo,
     "ddpg": ddpg,
     "table": table,

@@ -78,7 +78,8 @@ def test_every_case_names_work_that_exists_and_gives_its_arguments():
         # Parsed, since importing it would need the peers.
         tree = ast.parse((ROOT / f"benchmarks/speed/work/{module}.py").read_text("utf-8"))
         (function,) = (node for node in tree.body if getattr(node, "name", "") == name)
-        assert {each.arg for each in function.args.args} <= set(json.loads(side.arguments)), side
+        required = function.args.args[: -len(function.args.defaults) or None]
+        assert {each.arg for each in required} <= set(json.loads(side.arguments)), side
 
 
 def test_a_reading_comes_back_from_its_process():

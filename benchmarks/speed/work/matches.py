@@ -8,6 +8,7 @@ from typing import Any
 import psutil
 
 import marl_arena
+import marl_server
 
 _EPISODES_PER_COPY = 6
 _POLL_SECONDS = 0.02
@@ -17,6 +18,12 @@ def steps(env_id: str, **options: Any) -> float:
     """Steps a second, from the first tick to the last."""
     played = marl_arena.evaluate(env_id, seat={"*": "random"}, seed=0, progress=False, **options)
     return played.steps / played.seconds
+
+
+def shared_steps(env_id: str, **options: Any) -> float:
+    """The same on a shared server, which its agents reach over gRPC alone."""
+    with marl_server.serve() as server:
+        return steps(env_id, server=server.address, **options)
 
 
 def megabytes(env_id: str, copies: int) -> float:

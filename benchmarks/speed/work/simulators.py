@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -12,15 +11,18 @@ from gymnasium.spaces import Box, Discrete
 
 import marl
 from benchmarks.speed.work.timing import per_second
+from marl.agent import RandomAgent
+from marl.batch import Batch
 from marl.envs.families import family_of
 
 SMAX = "jaxmarl/HeuristicEnemySMAX"
+_ROW_SECONDS = 1e-4
 
 
 class Millisecond(marl.BatchedEnv):
     """Two agents. A step of 256 copies multiplies matrices for 1 ms, and an episode has 100."""
 
-    possible_agents = ("agent_0", "agent_1")
+    possible_agents: tuple[str, ...] = ("agent_0", "agent_1")
     observation_spaces = dict.fromkeys(possible_agents, Box(-1, 1, (16,)))
     action_spaces = dict.fromkeys(possible_agents, Discrete(5))
 
@@ -42,24 +44,44 @@ class Millisecond(marl.BatchedEnv):
         return marl.TimeStep(observations, actions, truncated=self._steps == 100)
 
 
-def hosted(env_id: str, copies: int, steps: int, **options: Any) -> float:
-    """Steps a second. A short match on the same server comes first, in which JAX compiles."""
-    import marl_arena
-    import marl_server
+def hosted(
+    env_id: str, agent: str = "random", warm_up: int = 0, kw: Any = None, **options: Any
+) -> float:
+    """Steps a second, as in `marl eval` but with a budget of steps. JAX compiles in `warm_up`."""
+    from marl_arena import console, evaluation
+    from marl_arena.agents import lineup
+    from marl_arena.launch.match import HostedMatch
+    from marl_arena.launch.server import ServerOptions, connect
+    from marl_client.services import describe, match_settings
 
-    own = {env_id: f"{__name__}:{env_id}"} if env_id == "Millisecond" else {}
-    options |= {"seat": {"*": "random"}, "copies": copies, "eval_episodes": 0}
-    with marl_server.serve(envs=own) as server, tempfile.TemporaryDirectory() as folder:
-        for budget in (2 * copies, steps) if env_id == SMAX else (steps,):
-            played = marl_arena.train(
-                env_id,
-                steps=budget,
-                out=f"{folder}/{budget}",
-                server=server.address,
-                progress=False,
-                **options,
-            )
-    return played.steps / played.seconds
+    private = ServerOptions()
+    with connect(private, private.factories(env_id)) as server, evaluation.log_folder() as logs:
+        env = describe(server, env_id, kw or {})
+        specs = lineup.from_flags(env, {"*": agent}, {})
+        lineup.resolve(env, specs, {}, "cpu", trust=False)
+        settings = match_settings(name="m", env=evaluation.as_described(env), **options)
+        with HostedMatch(server, settings, specs, console.Warnings(False)) as match:
+            match.start_players(logs)
+            seen = [(0, 0.0), *((match.status.steps, match.status.seconds) for _ in match.follow())]
+    (steps, seconds), *_, (all_steps, all_seconds) = (each for each in seen if each[0] >= warm_up)
+    return (all_steps - steps) / (all_seconds - seconds)
+
+
+class Sleepy(Millisecond):
+    """One agent. A step sleeps for 0.1 ms a copy."""
+
+    possible_agents = ("agent_0",)
+
+    def step(self, actions: Mapping[str, np.ndarray]) -> marl.TimeStep:
+        time.sleep(_ROW_SECONDS * self.num_envs)
+        self._steps += 1
+        return marl.TimeStep({"agent_0": self._state}, actions, truncated=self._steps == 100)
+
+
+class SleepyAgent(RandomAgent):
+    def act(self, rows: marl.Rows) -> Batch:
+        time.sleep(_ROW_SECONDS * len(rows))
+        return super().act(rows)
 
 
 def numpy_loop(copies: int, seconds: float) -> float:
