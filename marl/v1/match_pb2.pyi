@@ -71,8 +71,8 @@ class MatchSettings(google.protobuf.message.Message):
     """Overlaps stepping, acting and learning on a fixed schedule, so that a seed still gives one result,
     though not the one that it gives without this. After the first tick, the two halves of the copies
     have alternate ticks: one steps, on workers of its own, while the players act on the other. The
-    copies are not halved for a player that joins `whole`, for a `remote` env, or for a fast form with
-    at most 512 seats over all copies, whose step costs less than a second turn.
+    copies are not halved for a player that joins `whole`, for a `remote` env, or for a fast form, whose
+    step costs less than a second turn. So with this, `no_fast` changes the result.
     """
     @property
     def env(self) -> marl.v1.env_pb2.Env: ...

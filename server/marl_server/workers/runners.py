@@ -52,13 +52,12 @@ def start_runner(
     pool: WorkerPool, env: EnvDescription, copies: int, workers: int = 0, *, pipeline: bool = False
 ) -> EnvRunner:
     """With `workers` 0, chooses their number. Each costs a message per tick."""
-    is_cheap = InlineRunner.suits(env, copies)
-    if pool.local and not workers and is_cheap:
+    if pool.local and not workers and InlineRunner.suits(env, copies):
         return InlineRunner(pool)
     usual = copies // 8192 if env.fast else 1 if env.batched else max(copies // 32, cores() // 2)
     workers = workers or max(1, min(usual, cores(), _USUAL_WORKERS, pool.limits.workers))
-    # Halving changes the result, so it must not depend on the workers.
-    is_halved = pipeline and copies > 1 and not (is_cheap or env.max_copies)
+    # A fast form's step costs less than a second turn. A remote env may have only one simulator.
+    is_halved = pipeline and copies > 1 and not (env.fast or env.max_copies)
     parts = _divided(slice(0, copies), 2 if is_halved else 1)
     return ShardedRunner(pool, list(env.seats), parts, workers)
 

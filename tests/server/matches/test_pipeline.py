@@ -82,7 +82,7 @@ def test_a_whole_player_still_gets_every_copy_in_each_turn(stage):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
-def test_a_small_fast_form_is_not_halved_whoever_steps_it(stage, workers):
+def test_a_fast_form_is_not_halved_whoever_steps_it(stage, workers):
     _, player = played(stage, "CartPole-v1", copies=4, steps=12, workers=workers, pipeline=True)
     assert copies_by_turn(player) == [[0, 1, 2, 3]] * 5
 
