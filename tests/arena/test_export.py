@@ -11,11 +11,13 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 import marl_arena
-from marl import InputError, Seat, View, spaces
+from marl import InputError, Seat, Setup, View, spaces
 from marl.learners import ALGORITHMS
 from marl.learners.common.traced import LeafView
 from marl.replay.preprocessing import ImagePreprocessor
 from marl_arena import cli
+from marl_arena.agents import names
+from marl_arena.agents.builder import AgentBuilder
 from marl_arena.runs.run import Run
 from tests.arena.policies import Session, masks, observations, trained_run, write_run
 from tests.compatibility.storing import STORED
@@ -119,6 +121,7 @@ def test_actions_are_as_the_env_takes_them(algorithm, actions, masked, tmp_path)
         (Discrete(9, start=-4), {}),
         (Discrete(9, start=-4), {"frames": 3}),
         (VECTOR, {"normalise": False}),
+        (Dict(nothing=Box(0, 1, (0,)), speed=VECTOR), {"frames": 2}),
         (NESTED, {}),
         (NESTED, {"frames": 3, "recurrent": "lstm"}),
         (image(20, 17, 3), {}),
@@ -175,6 +178,17 @@ def test_each_of_a_teams_unlike_seats_has_its_own_model(tmp_path):
     other = Seat("b", 1, Discrete(30), Discrete(3))
     run = trained_run(tmp_path / "run", "vdn", CHOOSING, other)
     assert set(assert_acts_as_load(run, tmp_path / "b.onnx", "b")) > {0}
+    with pytest.raises(InputError, match=r"several kinds of seat.*--seat.*: a, b"):
+        marl_arena.export(run, out=tmp_path / "a.onnx")
+
+
+def test_an_entrant_keeps_its_model_when_the_file_is_replaced(tmp_path):
+    run, out = trained_run(tmp_path / "run", "dqn", CHOOSING), tmp_path / "p.onnx"
+    marl_arena.export(run, out=out)
+    build = AgentBuilder(names.parse(out), trusted=False, own_process=False)
+    first = build(setup := Setup(seats={"a": CHOOSING})).save()
+    marl_arena.export(trained_run(tmp_path / "other", "ppo", CHOOSING), out=out)
+    assert build(setup).save() == first
 
 
 @pytest.mark.parametrize("run", sorted(STORED.glob("*/*/run.json")), ids=lambda p: p.parent.name)

@@ -1,12 +1,13 @@
 """A policy from `load`: sampling, batches and wrong input."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
-from marl import InputError, Seat, spaces
+from marl import Agent, InputError, Seat, spaces
 from marl_arena import load
 from tests.arena.policies import masks, observations, trained_run, write_run
 from tests.marl.learners.conftest import one_thread  # noqa: F401
@@ -59,7 +60,7 @@ def test_by_default_a_policy_plays_as_its_run_says(tmp_path):
 def test_each_row_of_a_batch_has_its_own_episode(memory, tmp_path):
     run, rng = trained_run(tmp_path, "ppo", STEERING, **memory), np.random.default_rng(0)
     together, apart = load(run), [load(run) for _ in range(3)]
-    for ended in ([], [1], [], [0, 2], []):
+    for ended in ([], [1], (), (0, 2), []):
         seen = observations(VECTOR, 3, rng)
         singly = [policy.act(row) for policy, row in zip(apart, seen, strict=True)]
         np.testing.assert_allclose(together.act_batch(seen), singly, atol=1e-5)
@@ -71,6 +72,8 @@ def test_each_row_of_a_batch_has_its_own_episode(memory, tmp_path):
         together.act_batch(seen[:2])
     with pytest.raises(InputError, match="positions among the last batch's 3"):
         together.reset([3])
+    with pytest.raises(InputError, match="or a bool for each, and these numbers name a row twice"):
+        together.reset(np.int8([0, 0, 1]))
     together.reset()
     assert np.array_equal(together.act_batch(seen[:2]), load(run).act_batch(seen[:2]))
 
@@ -85,6 +88,44 @@ def test_a_nested_batch_may_be_columns_or_a_list_and_has_its_own_masks(tmp_path)
     expected = [policy.act(row, mask) for row, mask in zip(rows, legal, strict=True)]
     for arguments in ([seen], [rows], [seen, legal], [rows, [row["action_mask"] for row in rows]]):
         assert np.array_equal(policy.act_batch(*arguments), expected)
+
+
+def test_rows_may_come_in_tuples_and_their_masks_may_all_be_none(tmp_path):
+    seat = replace(CHOOSING, observation_space=Dict(action_mask=MultiBinary(3), seen=VECTOR))
+    policy = load(write_run(tmp_path, "random", [seat]))
+    legal = tuple(np.eye(3))
+    seen = tuple({"action_mask": mask, "seen": SEEN[0]} for mask in legal)
+    assert policy.act_batch(seen, legal[::-1]).tolist() == [2, 1, 0]
+    assert policy.act_batch(seen, [None] * 3).tolist() == [0, 1, 2]
+
+
+def test_a_mask_that_is_only_advice_refuses_no_action(tmp_path):
+    policy = load(write_run(tmp_path, "random", [replace(CHOOSING, advisory_mask=True)]))
+    assert set(policy.act_batch(SEEN[:50], [[1, 0, 0]] * 50)) == {0, 1, 2}
+
+
+@pytest.mark.parametrize(
+    ("actions", "message"),
+    [(MultiDiscrete([2, 3]), "a legal action for every part"), (VECTOR, "takes no mask")],
+)
+def test_a_mask_that_no_action_can_keep_to_is_refused(actions, message, tmp_path):
+    policy = load(write_run(tmp_path, "random", [Seat("a", 0, VECTOR, actions)]))
+    with pytest.raises(InputError, match=message):
+        policy.probabilities(SEEN[0], [0, 0, 1, 1, 1])
+
+
+class Chooser(Agent):
+    declared_settings = {"greedy": True}  # noqa: RUF012
+
+    def act(self, rows):
+        return np.full(len(rows), self.setup.settings["greedy"])
+
+
+def test_greedy_reaches_a_class_that_declares_it_and_random_samples_already(tmp_path):
+    run = write_run(tmp_path / "class", f"{__name__}:Chooser", [CHOOSING])
+    assert [load(run, greedy=g, trust=True).act(SEEN[0]) for g in (None, False)] == [1, 0]
+    policy = load(write_run(tmp_path / "random", "random", [CHOOSING]), greedy=False)
+    assert set(policy.act_batch(SEEN)) == {0, 1, 2}
 
 
 @pytest.mark.parametrize(

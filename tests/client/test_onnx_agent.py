@@ -77,6 +77,11 @@ def test_a_model_is_sure_of_its_choices():
     assert chances.tolist() == [[0, 1, 1, 0, 0, 1, 0]]
 
 
+def test_a_model_may_ignore_a_mask_that_is_only_advice():
+    player = agent(written(), replace(SEAT, masked=True, advisory_mask=True))
+    assert player.probabilities(rows_of(SEEN, mask=SEEN < 4)).tolist() == [[0, 1, 0], [1, 0, 0]]
+
+
 def test_a_random_model_plays_by_its_seed_and_has_no_probabilities():
     model = written(
         body="drawn = RandomUniformLike(observation) " + LARGEST.replace("observation", "drawn")

@@ -58,9 +58,11 @@ def _bot(text: str) -> AgentName:
 
 
 def _play(name: AgentName, connection: Connection, flags: argparse.Namespace) -> None:
+    from_model = agents.load_model(name.text) if name.kind == "model" else None
+
     def build(setup: Setup) -> Agent:
-        if name.kind == "model":
-            return agents.load_model(name.text)(setup)
+        if from_model:
+            return from_model(setup)
         if name.kind == "random":
             return RandomAgent(setup)
         agents.prepare_process(name, setup.seed)

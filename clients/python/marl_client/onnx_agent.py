@@ -181,13 +181,15 @@ class OnnxAgent(Agent):
 
     def probabilities(self, rows: Rows) -> Array:
         """1 for the choices that the model makes, and 0 for the rest."""
-        space = self.setup.seats[rows.seat].action_space
+        seat = self.setup.seats[rows.seat]
+        space = seat.action_space
         if self._model.is_random or not isinstance(space, Discrete | MultiDiscrete | MultiBinary):
             raise InputError(
                 f"{self._model.name} has no probabilities: its actions are random or not discrete"
             )
         start, count = actions.choices(space)
-        taken = np.asarray(actions.conform(space, self._run(rows)["action"], rows)) - start
+        action = actions.conform(space, self._run(rows)["action"], actions.binding(seat, rows))
+        taken = np.asarray(action) - start
         counts, choices = np.broadcast_to(count, space.shape or ()), taken.reshape(len(rows), -1)
         parts = zip(choices.T, counts.ravel(), strict=True)
         return np.hstack([part[:, None] == np.arange(n) for part, n in parts], dtype=np.float32)

@@ -93,8 +93,10 @@ class TracedPolicy(nn.Module):
         super().__init__()
         given, viewed = (spaces.leaves(s.observation_space) for s in (seat, view.seat(seat)))
         changed = view.changes(seat) if view != View() else []
-        self._views = [LeafView(given[i], view if i in changed else View()) for i in names]
-        self._encoders = [LeafEncoder(actor.encode, i, viewed[i]) for i in names]
+        # A leaf with no numbers is an input that nothing reads.
+        self._read = {i: name for i, name in names.items() if math.prod(given[i].shape)}
+        self._views = [LeafView(given[i], view if i in changed else View()) for i in self._read]
+        self._encoders = [LeafEncoder(actor.encode, i, viewed[i]) for i in self._read]
         self._ids = None
         if len(actor.encode.leaves) > len(names):
             ids = DiscreteLayout(actor.encode.leaves[-1])
@@ -106,7 +108,6 @@ class TracedPolicy(nn.Module):
         memory = actor.network.state_size if isinstance(actor.network, RecurrentNetwork) else 0
         stacks = [each.state_size for each in self._views]
         self._sizes = [memory, *stacks, int(any(stacks))]
-        self._masked = seat.masked
         self.inputs = [Port(name, given[i].dtype, given[i].shape) for i, name in names.items()]
         self.outputs = [Port("action", np.dtype(space.dtype), space.shape or ())]
         if seat.masked:
@@ -116,14 +117,15 @@ class TracedPolicy(nn.Module):
             self.outputs.append(Port("next_state", np.float32, (size,)))
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        leaves, rest = inputs[: len(self._views)], list(inputs[len(self._views) :])
-        mask = rest.pop(0).bool() if self._masked else None
-        memory, *earlier, has_begun = self._split(rest.pop().float() if rest else None)
+        given = {port.name: each for port, each in zip(self.inputs, inputs, strict=True)}
+        mask = given["mask"].bool() if "mask" in given else None
+        state = given["state"].float() if "state" in given else None
+        memory, *earlier, has_begun = self._split(state)
         parts, kept = [], []
-        for leaf, view, encode, frames in zip(
-            leaves, self._views, self._encoders, earlier, strict=True
+        for name, view, encode, frames in zip(
+            self._read.values(), self._views, self._encoders, earlier, strict=True
         ):
-            values = view.frame(leaf)
+            values = view.frame(given[name])
             if frames is not None and has_begun is not None:
                 values, frames = view.push(values, frames, has_begun > 0)
                 kept.append(frames)

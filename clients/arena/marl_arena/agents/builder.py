@@ -5,6 +5,8 @@ import os
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from marl.agent import Agent, Decision, RandomAgent, Setup
 from marl.batch import Array, Batch
@@ -20,6 +22,9 @@ from marl_arena.runs.checkpoint import Checkpoint, SavedAgent
 from marl_arena.runs.run import Run
 from marl_client import agents
 from marl_client.names import names_model
+
+if TYPE_CHECKING:
+    from marl_client.onnx_agent import Model
 
 
 class FrozenAgent(Agent):
@@ -120,7 +125,8 @@ class AgentBuilder:
         elif name.kind == "model":
             from marl_client.onnx_agent import OnnxAgent
 
-            agent = OnnxAgent(replace(setup, device="cpu"), names.read_model(name.text, saved))
+            model = self._model if saved is None else names.read_model(name.text, saved)
+            agent = OnnxAgent(replace(setup, device="cpu"), model)
         elif name.kind == "code":
             agent = self._from_code(name, setup)
         else:
@@ -128,6 +134,11 @@ class AgentBuilder:
         device = getattr(agent, "setup", setup).device
         self.about |= {"agent": name.text, "device": device, "settings": json.dumps(setup.settings)}
         return agent
+
+    @cached_property
+    def _model(self) -> "Model":
+        """Read once, so that a new export does not change an entrant between its matches."""
+        return names.read_model(self._name.text)
 
     def _from_code(self, name: AgentName, setup: Setup) -> Agent:
         if self._own_process:

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from google.protobuf import json_format
+from gymnasium.spaces import MultiDiscrete, Tuple
 
 from marl import spaces
-from marl.actions import conform
+from marl.actions import binding, choices, conform
 from marl.agent import Agent, Decision, Setup
 from marl.batch import Array, Batch
-from marl.description import Seat, select_seats
+from marl.description import Seat, alike, select_seats
 from marl.errors import InputError
 from marl.learners import ALGORITHMS
 from marl.replay.preprocessing import ImagePreprocessor
@@ -72,26 +73,35 @@ class SavedPolicy:
     def open(cls, run: str | os.PathLike[str], seat: str | None) -> Self:
         checkpoint = Run.checkpoint_named_by(os.fspath(run))
         if seat is None:
-            if len(checkpoint.agents) > 1:
+            only, *others = checkpoint.agents
+            first, *rest = (checkpoint.env.seats[name] for name in only.seats)
+            # A team's learner, such as qmix, has a network for each kind of seat.
+            if others or (only.agent in ALGORITHMS and not all(alike(first, s) for s in rest)):
                 raise InputError(
-                    f"{run} has several agents. Give one of these as --seat (in Python, `seat`): "
-                    f"{', '.join(checkpoint.env.seats)}."
+                    f"{run} has several {'agents' if others else 'kinds of seat'}. Give one of "
+                    f"these as --seat (in Python, `seat`): {', '.join(checkpoint.env.seats)}."
                 )
-            seat = checkpoint.agents[0].seats[0]
+            seat = first.name
         chosen = checkpoint.env.seats[select_seats([seat], list(checkpoint.env.seats))[0]]
         return cls(checkpoint, chosen, checkpoint.find(chosen)[0])
 
     def checked(self, trust: bool, greedy: bool | None) -> Self:
         """Ready to be built. Raises if its code is not trusted, or its files are damaged."""
         saved = self.checkpoint.agent_for(Setup(seats={self.seat.name: self.seat}), trust)
-        state = self.checkpoint.state(saved)
-        algorithm = ALGORITHMS.get(saved.agent)
-        known = algorithm.settings.model_fields if algorithm else saved.settings
-        if greedy is not None and "greedy" in known:
-            saved = replace(saved, settings={**saved.settings, "greedy": greedy})
-        elif greedy is not None and not algorithm:  # A Q-function's draw is its greedy action.
-            raise InputError(f"{saved.agent} has no setting `greedy`. Leave it out.")
-        return replace(self, saved=saved, state=state)
+        ready = replace(self, saved=saved, state=self.checkpoint.state(saved))
+        return ready if greedy is None else ready._playing(greedy)
+
+    def _playing(self, greedy: bool) -> Self:
+        saved, algorithm = self.saved, ALGORITHMS.get(self.saved.agent)
+        # A class's defaults are not stored, and show only once it is built.
+        known = algorithm.settings.model_fields if algorithm else self.agent().setup.settings
+        if "greedy" in known:
+            settings = {**saved.settings, "greedy": greedy}
+            return replace(self, saved=replace(saved, settings=settings))
+        already = names_model(saved.agent) if greedy else saved.agent == "random"
+        if algorithm or already:  # A Q-function's draw is its greedy action.
+            return self
+        raise InputError(f"{saved.agent} has no setting `greedy`. Leave it out.")
 
     def agent(self, copies: int = 1, seed: int = 0, device: str = "cpu") -> FrozenAgent:
         seats, sides = {self.seat.name: self.seat}, self.checkpoint.env.sides
@@ -187,13 +197,15 @@ class Policy:
         In a batch, `rows` chooses the rows that begin one: by their positions, or a bool for each.
         """
         ended = np.zeros(len(self._move), bool)
+        wanted = f"positions among the last batch's {len(ended)}, or a bool for each"
         try:
-            ended[... if rows is None else rows] = True
+            chosen = np.asarray(True if rows is None else rows)
+            ended[chosen if chosen.size else []] = True
         except (IndexError, ValueError):
-            raise InputError(
-                f"`rows` must be positions among the last batch's {len(ended)}, or a bool for each"
-            ) from None
+            raise InputError(f"`rows` must be {wanted}") from None
         count = int(ended.sum())
+        if chosen.dtype != bool and chosen.size > count:  # Most likely flags of 0 and 1.
+            raise InputError(f"`rows` must be {wanted}, and these numbers name a row twice")
         self._episode[ended], self._move[ended] = self._episodes_begun + np.arange(count), 0
         self._episodes_begun += count
 
@@ -210,10 +222,10 @@ class Policy:
         self._move += 1
         decision = self._agent.act(self._preprocess(rows) if self._preprocess else rows)
         actions = decision.actions if isinstance(decision, Decision) else decision
-        return conform(self._seat.action_space, actions, rows)
+        return conform(self._seat.action_space, actions, binding(self._seat, rows))
 
     def _one(self, observation: Any, mask: Any) -> Rows:
-        return self._rows([observation], None if mask is None else [mask], "one observation")
+        return self._rows([observation], [mask], "one observation")
 
     def _rows(self, observations: Any, masks: Any, needed: str) -> Rows:
         seen = self._observations(observations, needed)
@@ -231,7 +243,8 @@ class Policy:
     def _observations(self, given: Any, needed: str) -> Batch:
         space = self._seat.observation_space
         try:
-            batch = spaces.stack(space, given) if isinstance(given, list) and given else given
+            is_listed = isinstance(given, list if isinstance(space, Tuple) else list | tuple)
+            batch = spaces.stack(space, given) if is_listed and given else given
             parts = zip(spaces.leaves(space), spaces.flatten(space, batch), strict=True)
             arrays = [(leaf, np.array(part, leaf.dtype)) for leaf, part in parts]
             count = len(arrays[0][1])
@@ -242,18 +255,26 @@ class Policy:
         raise InputError(f"seat {self._seat.name} needs {needed} of {spaces.brief(space)}")
 
     def _masks(self, seen: Any, masks: Any, count: int) -> Array | None:
-        size = spaces.mask_size(self._seat.action_space)
+        name, space = self._seat.name, self._seat.action_space
+        size, has_parts = spaces.mask_size(space), isinstance(space, MultiDiscrete)
+        is_listed = isinstance(masks, list if has_parts else list | tuple)
+        if is_listed and len(masks) == count and all(mask is None for mask in masks):
+            masks, is_listed = None, False
         if masks is None and self._seat.masked:
             inside = isinstance(seen, dict) and "action_mask" in seen
             masks = seen["action_mask"] if inside else np.ones((count, size))
         if masks is None:
             return None
+        if not size:
+            raise InputError(f"seat {name} takes no mask: its actions are {spaces.brief(space)}")
+        counts = np.ravel(choices(space)[1])
         try:  # A MultiDiscrete's mask may be a tuple, with an array for each part.
-            masks = [np.hstack(mask) for mask in masks] if isinstance(masks, list) else masks
+            masks = [np.hstack(mask) for mask in masks] if is_listed else masks
             legal = np.array(np.hstack(masks) if isinstance(masks, tuple) else masks, bool)
-            if legal.shape == (count, size) and legal.any(axis=1).all():
+            starts = counts.cumsum() - counts
+            if legal.shape == (count, size) and np.logical_or.reduceat(legal, starts, axis=1).all():
                 return legal
         except (TypeError, ValueError):
             pass
-        each = f", in each of {count} rows" if count > 1 else ""
-        raise InputError(f"seat {self._seat.name} needs a mask of {size} with a legal action{each}")
+        each = " for every part" * has_parts + f", in each of {count} rows" * (count > 1)
+        raise InputError(f"seat {name} needs a mask of {size} with a legal action{each}")
