@@ -1,9 +1,12 @@
-"""Tunes the allocator, and limits a process's memory.
+"""Tunes the allocator and the garbage collector, and limits a process's memory.
 
 Clients import this too, and have neither psutil nor, on Windows, `resource`.
 """
 
+import gc
+import importlib
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -20,6 +23,20 @@ def keep_freed_memory() -> None:
     are never touched. With another allocator this does nothing.
     """
     bytes(16 << 20)
+
+
+def import_frozen(module: str) -> None:
+    """Import a large library, and keep the garbage collector off all that exists by then.
+
+    Walking torch's objects, while they are made and again at exit, takes half a second.
+    """
+    if module not in sys.modules:
+        gc.disable()
+        try:
+            importlib.import_module(module)
+            gc.freeze()
+        finally:
+            gc.enable()
 
 
 def taken() -> int:

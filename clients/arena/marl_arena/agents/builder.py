@@ -16,6 +16,7 @@ from marl.learners import ALGORITHMS
 from marl.learners.common import devices
 from marl.replay.preprocessing import ImagePreprocessor
 from marl.rows import Rows
+from marl.system.memory import import_frozen
 from marl_arena.agents import names
 from marl_arena.agents.names import AgentName
 from marl_arena.runs.checkpoint import Checkpoint, SavedAgent
@@ -118,6 +119,8 @@ class AgentBuilder:
         elif name.kind == "learner":
             algorithm = ALGORITHMS[name.text]
             settings = algorithm.check(setup)
+            if self._own_process:
+                import_frozen("torch")
             device, reason = devices.for_learner(setup, settings, self._gpu)
             self.about |= {"device_reason": reason} if reason else {}
             setup = replace(setup, settings=settings.model_dump(mode="json"), device=device)
