@@ -1,6 +1,7 @@
 import csv
 import shutil
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from marl.errors import InputError
 from marl_arena.runs import figure, metrics, plots
 from marl_arena.runs.checkpoint import write_checkpoint
 from marl_arena.runs.episodes import Episodes
+from marl_arena.runs.groups import differences
 from marl_arena.runs.run import Run
 from marl_server.envs.catalogue import describe
 from marl_server.envs.interface import EnvConfig
@@ -127,7 +129,23 @@ def test_checkpoints_count_where_all_runs_have_them_each_seat_against_random(com
         assert {s: each.values for s, each in result.groups["c"].checkpoints.items()} == {
             200: [value, value]
         }
-        assert any("oppose each other" in text for text in result.warnings) == (seat == "*")
+
+
+@pytest.mark.parametrize(
+    ("opponent", "seat", "warning"),
+    [
+        ("random", "*", "oppose each other"),
+        ("random", "player_*", "oppose each other"),
+        ("ppo", "player_0", "opponents learn too"),
+        ("random", "player_0", None),
+    ],
+)
+def test_returns_that_cannot_rank_opposed_runs_are_warned_of(compare, opponent, seat, warning):
+    agents = {"player_0": "ppo", "player_1": opponent}
+    players = [{"seats": [name], "agent": agent, "settings": {}} for name, agent in agents.items()]
+    make_run("c", 0, 0, env=EnvConfig("classic/rps-v2"), players=players)
+    _too_few, *others = compare(seat, c="c").warnings
+    assert [warning in text for text in others] == [True] * bool(warning)
 
 
 def test_a_run_that_has_gone_on_since_its_evaluation_has_none(compare):
@@ -145,6 +163,7 @@ def test_a_run_that_has_gone_on_since_its_evaluation_has_none(compare):
         ({"steps": 800}, "unlike settings: steps (900 or 800)"),
         ({"teams": [["agent_0"], ["agent_1"]]}, "unlike settings: teams"),
         ({"env": EnvConfig(SPREAD.id, {"N": 2, "local_ratio": 0.1})}, "local_ratio=0.1"),
+        ({"pipeline": True}, "unlike settings: pipeline (unset or true)"),
         ({"seed": 0}, "repeats the seed 0"),
         ({"last": 500}, "stopped short of their steps: c/seed-4"),
     ],
@@ -155,6 +174,36 @@ def test_a_run_that_does_not_belong_in_its_group_is_warned_of(compare, odd, warn
         make_run(f"c/seed-{seed}", 0, 0, **usual | (odd if seed == 4 else {}))
     (text,) = compare(c="c").warnings
     assert warning in text
+
+
+@pytest.mark.parametrize(
+    ("agent", "added", "unlike"),
+    [
+        ("ppo", {"normalise": True}, ["normalise"]),
+        ("ppo", {"normalise": False, "recurrent": None}, []),
+        ("dqn", {"normalise": True, "lr": 0.5}, ["agents"]),
+    ],
+)
+def test_a_setting_that_a_released_run_lacks_counts_as_off(agent, added, unlike):
+    old, new = (Run.open(STORED / "0.1/pool") for _ in range(2))
+    new.settings.update(pipeline=False, grant_state=False)
+    new.settings["players"][0]["agent"] = agent
+    new.settings["players"][0]["settings"].update(added)
+    assert [text.split()[0] for text in differences([old, new])] == unlike
+
+
+def test_a_run_that_hides_the_seeds_in_its_folder_is_warned_of(compare):
+    make_run("c/seed-0", 0, 0)
+    make_run("c", 0, 0)
+    assert "name 'c/seed-*'" in compare(c="c").warnings[0]
+
+
+def test_the_figure_has_each_name_whole_and_printable(marl):
+    names = [f"ppo-rollout-{rollout}-epochs-10-gru" for rollout in (128, 256)]
+    groups = dict(zip([*names, "a\x01\udce9"], ["a-1", "a-2", "a-3"], strict=True))
+    marl_arena.compare(groups, out="names.svg", progress=False)
+    ElementTree.parse("names.svg")
+    assert all(name in Path("names.svg").read_text() for name in names)
 
 
 @pytest.mark.parametrize(
@@ -189,6 +238,9 @@ def test_a_released_run_compares_by_its_training_and_says_how_to_get_an_evaluati
         ('"version": 1', '"version": 2', "has format 2"),
         ("agent_1", "agent_9", "damaged: it lacks 'agent_1'"),
         ("25,", "", "damaged: it needs a length"),
+        ("25,", "1e99,", "damaged"),
+        ("2.0", "NaN", "damaged: a return is not a finite number"),
+        ("2.0", "null", "damaged: a return is not a finite number"),
     ],
 )
 def test_an_evaluation_that_cannot_be_read_is_named(compare, old, new, message):

@@ -70,3 +70,9 @@ def test_a_released_run_is_described_and_left_as_it_was(marl):
         "metrics.csv",
         "run.json",
     ]
+
+
+def test_a_path_that_is_no_run_is_not_called_only_an_unknown_env(marl):
+    Path("runs/empty").mkdir(parents=True)
+    names = ("runs/typo", "runs/empty", "runs", "mpe/typo")
+    assert ["Nor is it a run" in marl("describe", name).err for name in names] == [1, 1, 1, 0]

@@ -4,6 +4,7 @@ import runpy
 import signal
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -68,6 +69,11 @@ def test_a_run_that_fails_leaves_the_others_and_their_summary(marl, served):
     assert "takes no seeds" in marl("train", "--resume", "out", "--seeds", "5").err
 
 
+def test_a_summary_that_adds_up_opposing_sides_is_warned_of():
+    done = SimpleNamespace(run=STORED / "0.1/pool", evaluation=object())
+    assert "marl compare runs=out --seat GLOB" in list(seeds._doubts(Path("out"), [done]))[-1]
+
+
 def test_the_search_with_optuna_finds_a_best_trial(marl, served, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["", "--trials", "1", "--seeds", "0", "--steps", "64"])
     runpy.run_path(f"{ROOT}/examples/optuna_search.py")
@@ -99,6 +105,7 @@ def test_wrong_input_is_refused_before_anything_is_made(marl, served, keywords, 
         (2, "", ["ppo"], {}, 2),
         (2, "", ["ppo", "ppo"], {}, 1),
         (16, "", ["ppo", "ppo"], {}, 2),
+        (8, "", ["ppo", "random", "random"], {}, 2),
         (16, "1", ["ppo", "ppo", "random"], {}, 8),
         (16, "1", ["ppo"], {"workers": 4}, 4),
         (16, "1", ["ppo"], {"web": "127.0.0.1:0"}, 1),

@@ -75,6 +75,7 @@ def describe(
     **flags: Any,
 ) -> None:
     """Show an env's seats and spaces, a learner's settings, or what a run holds."""
+    from marl.errors import NotFoundError
     from marl.learners import ALGORITHMS
     from marl_arena.launch.server import ServerOptions, connect
     from marl_arena.runs.run import Run
@@ -89,7 +90,14 @@ def describe(
         return
     host = ServerOptions.of(flags)
     with connect(host, host.factories(name)) as connection:
-        _show_env(services.describe(connection, name, options.values("--kw", kw)), json)
+        try:
+            env = services.describe(connection, name, options.values("--kw", kw))
+        except NotFoundError as error:
+            is_path = Path(name.rpartition("/")[0] or name).is_dir()
+            if ":" in name or not is_path or Run.is_named_by(name):
+                raise
+            raise NotFoundError(f"{error} Nor is it a run: it has no run.json.") from None
+    _show_env(env, json)
 
 
 def _show_algorithm(algorithm: "Algorithm", json: bool) -> None:

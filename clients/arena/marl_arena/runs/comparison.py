@@ -17,7 +17,16 @@ from marl_arena import console
 from marl_arena.results import Aggregate, Comparison, GroupSummary, Improvement, Probability
 from marl_arena.runs import figure, plots, statistics
 from marl_arena.runs.files import as_cell
-from marl_arena.runs.groups import Globs, LearningCurves, differences, env_of, find_runs, summarise
+from marl_arena.runs.groups import (
+    Globs,
+    LearningCurves,
+    differences,
+    env_of,
+    find_runs,
+    has_learning_opponent,
+    opposes,
+    summarise,
+)
 from marl_arena.runs.run import Run
 
 _COLUMNS = ("group", "measure", "steps", "statistic", "of", "value", "low", "high")
@@ -86,6 +95,9 @@ def _doubts_within(runs: Sequence[Run], summary: GroupSummary) -> Iterator[str]:
         yield f"repeats the seed {console.listed(repeated)}, so its runs are not independent"
     if short := [str(run.path) for run in runs if _is_unfinished(run)]:
         yield f"has runs that stopped short of their steps: {console.listed(short)}"
+    for path in (run.path for run in runs):
+        if any(Run.is_named_by(str(inner)) for inner in path.glob("seed-*")):
+            yield f"has {path} itself, which is a run. For the seeds in it, name '{path}/seed-*'."
 
     values = summary.evaluation.values if summary.evaluation else [None] * len(runs)
     missing = [run for run, value in zip(summary.runs, values, strict=True) if value is None]
@@ -113,11 +125,17 @@ def _doubts_between(groups: Mapping[str, Sequence[Run]], seat: str) -> Iterator[
     paths = Counter(run.path.resolve() for runs in groups.values() for run in runs)
     if twice := [str(path) for path, count in paths.items() if count > 1]:
         yield f"the groups are not independent, since several hold {console.listed(twice)}"
-    for env in (run.env for runs in groups.values() for run in runs):
-        if env.sides_known and len(env.sides) > 1 and seat == "*":
+    for run in itertools.chain(*groups.values()):
+        if opposes(run.env, seat):
             yield (
-                f"the sides of {env.id} oppose each other, so the sum of their returns says "
+                f"the sides of {run.env.id} oppose each other, so the sum of their returns says "
                 "little. Choose one side's seats with --seat."
+            )
+        elif has_learning_opponent(run, seat):
+            yield (
+                f"in {run.env.id} the opponents learn too, so each run's returns in training and "
+                "in evaluation are against its own. To rank the runs, use the checkpoints of "
+                "--eval-every, which play random, or `marl tournament`."
             )
 
 

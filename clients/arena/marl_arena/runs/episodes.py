@@ -51,4 +51,6 @@ def _decode(fields: Mapping[str, Any], seats: Sequence[str]) -> Episodes:
     returns = {seat: np.array(fields["returns"][seat], np.float64) for seat in seats}
     if any(column.shape != (len(numbers) or 1,) for column in (lengths, *returns.values())):
         raise ValueError("it needs a length and each seat's return for every episode")
+    if not np.isfinite(list(returns.values())).all():  # The server refuses such a reward.
+        raise ValueError("a return is not a finite number")
     return Episodes(int(fields["seed"]), numbers, lengths, returns, list(fields["random_seats"]))

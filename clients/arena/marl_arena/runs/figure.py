@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from marl_arena.results import GroupSummary, Improvement
-from marl_arena.runs import plots
+from marl_arena.runs import metrics, plots
 from marl_arena.runs.groups import LearningCurves
 from marl_arena.runs.run import Run
 from marl_arena.runs.statistics import interquartile_mean
@@ -20,7 +20,8 @@ _INCHES = 7.0
 # Okabe and Ito's, which people who are colour-blind can tell apart.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _DASHES = ("-", "--", "-.", ":")
-_LONGEST_NAME, _ROW_WIDTH = 24, 14
+_ROW_WIDTH, _LEGEND_WIDTH, _AXIS_WIDTH = 14, 30, 44
+"""In characters, after which a name is wrapped. None is cut, since two may differ anywhere."""
 _MEASURES = {"training": (-0.19, "white"), "evaluation": (0.19, None)}
 """How far each lies from the middle of its row, and what fills its marker instead of the colour."""
 _STYLE: Any = {
@@ -44,7 +45,8 @@ def draw(
 
     scored = {name: _checkpoint_curves(group) for name, group in groups.items()}
     first = [each for each in improvements if each.group == next(iter(groups))]
-    heights = 2.3, 0.75 + 0.36 * len(groups)
+    row_lines = max(_wrapped(f"over {name}", _ROW_WIDTH).count("\n") + 1 for name in groups)
+    heights = 2.3, 0.75 + 0.18 * max(2, row_lines) * len(groups)
     with matplotlib.rc_context(_STYLE):
         figure = Figure((_INCHES, sum(heights) + 0.6), dpi=300, layout="constrained")
         panels = figure.subplot_mosaic(
@@ -98,7 +100,8 @@ def draw_curves(
 
 def labels(groups: Mapping[str, LearningCurves]) -> list[str]:
     counts = {name: len(group.returns) for name, group in groups.items()}
-    return [f"{_short(name)} ({count} run{'s' * (count > 1)})" for name, count in counts.items()]
+    texts = (f"{name} ({count} run{'s' * (count > 1)})" for name, count in counts.items())
+    return [_wrapped(text, _LEGEND_WIDTH) for text in texts]
 
 
 def _checkpoint_curves(group: GroupSummary) -> LearningCurves | None:
@@ -115,7 +118,7 @@ def _draw_final(axes: "Axes", groups: Mapping[str, GroupSummary]) -> None:
                 values = np.array(each.values, float)
                 axes.plot(values, [row + offset] * len(values), "k|", ms=6, mew=0.7, zorder=4)
                 _draw_interval(axes, row, measure, _colour(row), each.iqm, each.low, each.high)
-    _name_rows(axes, [*map(_short, groups)])
+    _name_rows(axes, list(groups))
     axes.set(title="Final return", xlabel="interquartile mean, with 95% interval")
 
 
@@ -126,10 +129,10 @@ def _draw_improvements(axes: "Axes", improvements: Sequence[Improvement]) -> Non
             if each := getattr(improvement, measure):
                 colour = _colour(row + 1)
                 _draw_interval(axes, row, measure, colour, each.value, each.low, each.high)
-    _name_rows(axes, [f"over {_short(each.over)}" for each in improvements])
+    _name_rows(axes, [f"over {each.over}" for each in improvements])
     axes.set(
         title="Probability of improvement",
-        xlabel=f"P({_short(improvements[0].group)} > other), with 95% interval",
+        xlabel=_wrapped(f"P({improvements[0].group} > other), with 95% interval", _AXIS_WIDTH),
         xlim=(-0.04, 1.04),
     )
 
@@ -145,7 +148,7 @@ def _draw_interval(
 
 
 def _name_rows(axes: "Axes", names: Sequence[str]) -> None:
-    axes.set_yticks(range(len(names)), [textwrap.fill(name, _ROW_WIDTH) for name in names])
+    axes.set_yticks(range(len(names)), [_wrapped(name, _ROW_WIDTH) for name in names])
     axes.set_ylim(len(names) - 0.45, -0.55)
     axes.tick_params(axis="y", length=0)
     axes.grid(axis="x", alpha=0.3)
@@ -194,5 +197,6 @@ def _colour(number: int) -> str:
     return _COLOURS[number % len(_COLOURS)]
 
 
-def _short(name: str) -> str:
-    return name if len(name) <= _LONGEST_NAME else f"{name[:11]}…{name[-12:]}"
+def _wrapped(text: str, width: int) -> str:
+    """Also made printable: a control character would break an SVG file."""
+    return textwrap.fill(metrics.label(text), width)

@@ -31,7 +31,7 @@ def reading_json(path: Path, version: int) -> Iterator[dict[str, Any]]:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except KeyError as error:
         raise InputError(f"{path} is damaged: it lacks {error}") from None
-    except (AttributeError, TypeError, ValueError) as error:
+    except (AttributeError, OverflowError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged: {error}") from None
 
 

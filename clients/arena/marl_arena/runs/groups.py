@@ -3,6 +3,7 @@
 import glob
 import json
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +12,9 @@ from typing import Any, Self
 import numpy as np
 
 from marl.batch import Array
-from marl.description import select_seats
+from marl.description import EnvDescription, Names, select_seats
 from marl.errors import InputError, NotFoundError
+from marl.learners import ALGORITHMS
 from marl_arena.results import Aggregate, GroupSummary, estimate_mean
 from marl_arena.runs import metrics
 from marl_arena.runs.episodes import Episodes
@@ -21,6 +23,8 @@ from marl_arena.runs.statistics import aggregate
 
 _POINTS = 50
 _TRAINING_SETTINGS = ("steps", "copies", "teams", "pipeline", "grant_state")
+_UNSET = "unset"
+_OFF = ({_UNSET, "false"}, {_UNSET, "null"})
 
 Globs = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -125,30 +129,54 @@ def env_of(run: Run) -> str:
     return ", ".join([run.factory or run.env.id, *(f"{k}={_shown(v)}" for k, v in arguments)])
 
 
+def opposes(env: EnvDescription, seat: str = "*") -> bool:
+    """Whether some of the seats in `seat` are known to play against others of them."""
+    return env.sides_known and len(_sides(env, seat)) > 1
+
+
+def has_learning_opponent(run: Run, seat: str) -> bool:
+    """Whether a built-in learner plays against the seats in `seat`, as in self-play."""
+    ours = {name for side in _sides(run.env, seat) for name in side}
+    with run.reading_settings():
+        return run.env.sides_known and any(
+            player["agent"] in ALGORITHMS and not ours.issuperset(player["seats"])
+            for player in run.settings.get("players", [])
+        )
+
+
+def _sides(env: EnvDescription, seat: str) -> list[Names]:
+    chosen = set(select_seats([seat], list(env.seats)))
+    return [side for side in env.sides if not chosen.isdisjoint(side)]
+
+
 def differences(runs: Sequence[Run]) -> Iterator[str]:
     """Each setting in which the runs differ, with its values.
 
-    One that a run does not record, as those of an earlier version may not, is not compared.
+    One that a run does not record was off: it was not given, or its version did not have it.
     """
-    facts = [_facts(run) for run in runs]
-    told = set()
-    for key in dict.fromkeys(key for each in facts for key in each):
-        values = dict.fromkeys(each[key] for each in facts if key in each)
-        _, name = key
-        if len(values) > 1 and name not in told:
-            told.add(name)
-            yield f"{name} ({' or '.join(values)})"
+    alike = defaultdict(list)
+    for run in runs:
+        for owner, settings in _settings(run).items():
+            alike[owner].append(settings)
+    found: dict[str, str] = {}
+    for each in alike.values():
+        for name in dict.fromkeys(name for settings in each for name in settings):
+            values = dict.fromkeys(settings.get(name, _UNSET) for settings in each)
+            if len(values) > 1 and values.keys() not in _OFF:
+                found.setdefault(name, f"{name} ({' or '.join(values)})")
+    yield from found.values()
 
 
-def _facts(run: Run) -> Mapping[tuple[str, str], str]:
-    """By the seat whose agent has it, if any, and by name."""
+def _settings(run: Run) -> Mapping[tuple[str, ...], Mapping[str, str]]:
+    """The run's own, as text; and each agent's, under its name and its first seat."""
     with run.reading_settings():
-        facts = {key: run.settings[key] for key in _TRAINING_SETTINGS if key in run.settings}
         players = run.settings.get("players", [])
-        facts["agents"] = {" ".join(player["seats"]): player["agent"] for player in players}
-        owners = {"": facts} | {player["seats"][0]: player["settings"] for player in players}
-        shown = {(who, k): _shown(v) for who, own in owners.items() for k, v in own.items()}
-    return {("", "env"): env_of(run)} | shown
+        own = {key: run.settings[key] for key in _TRAINING_SETTINGS if key in run.settings}
+        own["agents"] = {" ".join(player["seats"]): player["agent"] for player in players}
+        owners = {(): own, **{(p["agent"], p["seats"][0]): p["settings"] for p in players}}
+        shown = {who: {k: _shown(v) for k, v in each.items()} for who, each in owners.items()}
+    shown[()] = {"env": env_of(run), **shown[()]}
+    return shown
 
 
 def _shown(value: Any) -> str:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _POINTS = 60
 _NAMED_LINES = 10
-_PANELS = 6
+_PANELS, _COLUMNS = 6, 3
 
 
 def draw(run: Run) -> None:
@@ -41,11 +41,11 @@ def title(run: Run) -> str:
     return Path(run.env.id).name if run.factory else run.env.id
 
 
-def panels(count: int, columns: int = 3) -> tuple["Figure", list["Axes"]]:
+def panels(count: int) -> tuple["Figure", list["Axes"]]:
     """A figure of empty plots against steps."""
     from matplotlib.figure import Figure  # Slow to import, and needed only at the end.
 
-    columns = min(count, columns)
+    columns = min(count, _COLUMNS)
     rows = -(-count // columns)
     size = (7, 4) if count == 1 else (4.5 * columns, 3.2 * rows)
     figure = Figure(figsize=size, dpi=120, layout="constrained")

@@ -28,7 +28,7 @@ from marl_arena.launch.match import unique_name
 from marl_arena.launch.server import ServerOptions
 from marl_arena.results import Training, Trainings
 from marl_arena.runs import statistics
-from marl_arena.runs.groups import differences
+from marl_arena.runs.groups import differences, opposes
 from marl_arena.runs.run import Run
 from marl_arena.training import plan
 from marl_arena.training.config import TrainOptions
@@ -122,9 +122,9 @@ def _runs_at_once(run: Run, options: TrainOptions) -> int:
     if has_one_place or {"remote", "human"} & set(agents):
         return 1
     cores, asked = processes.cores(), os.environ.get("OMP_NUM_THREADS", "")
-    threads = int(asked) if asked.isdecimal() else min((cores - 1) // len(agents), _MOST_THREADS)
-    busy = max(1, threads) * sum(agent != "random" for agent in agents)
-    return max(1, cores // max(1, busy, options.workers or 0))
+    busy = max(1, sum(agent != "random" for agent in agents))
+    threads = int(asked) if asked.isdecimal() else min((cores - 1) // busy, _MOST_THREADS)
+    return max(1, cores // max(busy * max(1, threads), options.workers or 0))
 
 
 def _train_all(
@@ -163,7 +163,7 @@ def _summary(
     errors = {path: each for path, each in outcomes.items() if isinstance(each, ArenaError)}
     totals = [each.evaluation.total.mean if each.evaluation else None for each in done]
     warnings = list(dict.fromkeys(text for each in done for text in each.warnings))
-    for doubt in _doubts(done):
+    for doubt in _doubts(out, done):
         warnings.append(doubt)
         shown.add(doubt)
     failures = {str(path): str(error) for path, error in errors.items()}
@@ -180,12 +180,18 @@ def _summary(
     raise (InputError if is_input else ArenaError)(causes)
 
 
-def _doubts(done: Sequence[Training]) -> Iterator[str]:
-    if unlike := list(differences([Run.open(Path(each.run)) for each in done])):
+def _doubts(out: Path, done: Sequence[Training]) -> Iterator[str]:
+    runs = [Run.open(Path(each.run)) for each in done]
+    if unlike := list(differences(runs)):
         yield f"the summary pools runs with unlike settings: {console.listed(unlike)}"
     count = sum(each.evaluation is not None for each in done)
     if count and (verdict := statistics.too_few(count)):
         yield f"{count} evaluated run{'s are' if count > 1 else ' is'} {verdict}"
+    if count and opposes(runs[0].env):
+        yield (
+            "the summary adds up the returns of sides that oppose each other, so it says little. "
+            f"For one side's: marl compare runs={out} --seat GLOB"
+        )
 
 
 class _SeedProcess:
