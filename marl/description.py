@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Any, Literal, TypeAlias
 
 from marl.errors import NotFoundError, suggestion
-from marl.spaces import Space
+from marl.spaces import Space, brief
 
 Api: TypeAlias = Literal["parallel", "aec", "gymnasium"]
 Names: TypeAlias = tuple[str, ...]
@@ -60,6 +60,11 @@ class EnvDescription:
     batched: bool = False
     weak_seeds: bool = False
     max_copies: int | None = None
+
+
+def describe_spaces(seat: Seat) -> str:
+    """Exported models store this text, so it must not change."""
+    return f"{brief(seat.observation_space)} -> {brief(seat.action_space)}"
 
 
 def select_seats(globs: Iterable[str], names: Sequence[str]) -> Names:

@@ -44,6 +44,12 @@ def leaves(space: Space, path: str = "") -> list[Leaf]:
     )
 
 
+def without_mask(space: Space) -> dict[int, Leaf]:
+    """The leaves by position, but a Dict's "action_mask", which a policy gets as `Rows.mask`."""
+    numbered = enumerate(leaves(space))
+    return {i: leaf for i, leaf in numbered if not leaf.path.endswith("/action_mask")}
+
+
 def flatten(space: Space, nested: Any) -> list[Any]:
     """What a value or a batch holds at each of the space's leaves."""
     if not isinstance(nested, np.ndarray) or space.shape is None:

@@ -8,6 +8,7 @@ import tempfile
 import pytest
 
 import marl_server
+from marl_server.sessions.sockets import LocalSockets
 from tests.e2e.commands import BOTS, COUNTER, MARL, Command, run, wait_until
 
 
@@ -97,3 +98,18 @@ def test_an_agent_that_dies_fails_the_command_and_frees_the_folder(marl, served,
     assert result.status == 1
     assert message in result.err
     assert "is not a run" in marl("eval", "run").err
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ("eval", "classic/tictactoe-v3", "--seat", "*=random", "--episodes", 1),
+        ("tournament", "classic/tictactoe-v3", "a=random", "b=random", "--blocks", 1),
+    ],
+    ids=lambda command: command[0],
+)
+def test_a_private_servers_own_agents_play_through_its_sockets(marl, monkeypatch, command):
+    claim, claimed = LocalSockets.claim, []
+    monkeypatch.setattr(LocalSockets, "claim", lambda *both: claimed.append(both) or claim(*both))
+    assert marl(*command).status == 0
+    assert len(claimed) == 2

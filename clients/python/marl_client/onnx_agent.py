@@ -13,7 +13,7 @@ from gymnasium.spaces import Discrete, MultiBinary, MultiDiscrete
 from marl import actions, spaces
 from marl.agent import Agent, Setup
 from marl.batch import Array, Batch
-from marl.description import Seat
+from marl.description import Seat, describe_spaces
 from marl.errors import ArenaError, InputError
 from marl.rows import Rows
 from marl.spaces import Space
@@ -27,15 +27,10 @@ SPACES = "marl.spaces"
 _RANDOM_OPERATORS = ("Random", "Multinomial", "Bernoulli")
 
 
-def describe_spaces(seat: Seat) -> str:
-    return f"{spaces.brief(seat.observation_space)} -> {spaces.brief(seat.action_space)}"
-
-
 def input_names(space: Space) -> dict[int, str]:
     """For each leaf of an observation but its mask, by position: the input that takes it."""
-    paths = {i: leaf.path for i, leaf in enumerate(spaces.leaves(space))}
-    paths = {i: path for i, path in paths.items() if not path.endswith("/action_mask")}
-    return {i: "observation" + path * (len(paths) > 1) for i, path in paths.items()}
+    read = spaces.without_mask(space)
+    return {i: "observation" + leaf.path * (len(read) > 1) for i, leaf in read.items()}
 
 
 class Port(NamedTuple):

@@ -72,7 +72,9 @@ class CategoricalPolicy(StochasticPolicy):
         self.body = body(self._layout.padded_width)
 
     def likeliest(self, features: Tensor, mask: Array | None) -> Array:
-        return self._layout.to_env(self._read(features, mask).argmax(axis=2))
+        # Of the logits, since their log-softmax can round a near tie to a true one.
+        logits = self._logits(features, send(self._legal(mask, len(features)), features.device))
+        return self._layout.to_env(logits.numpy(force=True).argmax(axis=2))
 
     def sample(self, features: Tensor, mask: Array | None, rng: np.random.Generator) -> Decision:
         log_probs = self._read(features, mask)
@@ -104,10 +106,12 @@ class CategoricalPolicy(StochasticPolicy):
         legal = send(self._legal(mask, len(features)), features.device)
         return self._log_probs(features, legal).numpy(force=True)
 
-    def _log_probs(self, features: Tensor, legal: Tensor | None) -> Tensor:
+    def _logits(self, features: Tensor, legal: Tensor | None) -> Tensor:
         logits: Tensor = self.body(features).view(-1, *self._layout.shape)
-        if legal is not None:
-            logits = logits.where(legal, ILLEGAL_LOGIT)
+        return logits if legal is None else logits.where(legal, ILLEGAL_LOGIT)
+
+    def _log_probs(self, features: Tensor, legal: Tensor | None) -> Tensor:
+        logits = self._logits(features, legal)
         if self._layout.shape[1] < _FEW_CHOICES and logits.shape[0] >= _MANY_ROWS:
             return logits.transpose(0, 2).log_softmax(dim=0).transpose(0, 2)
         return logits.log_softmax(dim=2)

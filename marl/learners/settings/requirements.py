@@ -19,15 +19,8 @@ _DISCRETE = Discrete | MultiDiscrete | MultiBinary
 
 
 def inputs(space: Space) -> dict[int, Space]:
-    """The leaves of an observation that a network reads, by their positions among all leaves.
-
-    A Dict's "action_mask" is left out, since it reaches a policy as `Rows.mask`.
-    """
-    return {
-        position: leaf.space
-        for position, leaf in enumerate(spaces.leaves(space))
-        if not leaf.path.endswith("/action_mask")
-    }
+    """The leaves of an observation that a network reads, by their positions among all leaves."""
+    return {position: leaf.space for position, leaf in spaces.without_mask(space).items()}
 
 
 def is_readable(space: Space | None) -> bool:

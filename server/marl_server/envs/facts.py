@@ -59,6 +59,12 @@ def unversioned(id: str) -> str:
     return re.sub(r"[-_]v\d+$", "", id)
 
 
+def modules_of(entry_point: str) -> list[str]:
+    """The optional libraries that a registry's entry point imports."""
+    needs = (need for need in _KNOWN["needs"] if entry_point.startswith(need["source"]))
+    return [module for need in needs for module in need["modules"]]
+
+
 def needs_of(entry_point: object) -> str:
     """What must be installed before a registry's entry point works, or "". Imports nothing."""
     for need in _KNOWN["needs"]:

@@ -77,3 +77,8 @@ def test_a_clipped_action_has_the_probability_of_its_draw():
     normal = torch.distributions.Normal(policy.body(features), policy.log_std.exp())
     expected = normal.log_prob(torch.tensor(drawn)).sum(dim=1)
     np.testing.assert_allclose(taken.extras[LOG_PROB], expected, atol=1e-4)
+
+
+def test_the_likeliest_action_is_found_among_logits_that_hardly_differ():
+    policy = policy_for(Discrete(2), lambda _: torch.nn.Identity())
+    assert policy.likeliest(torch.tensor([[0.0, 1e-9]]), None).tolist() == [1]

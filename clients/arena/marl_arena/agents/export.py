@@ -12,7 +12,7 @@ import onnx
 from google.protobuf import json_format
 
 from marl import actions, spaces
-from marl.description import Seat
+from marl.description import Seat, describe_spaces
 from marl.errors import ArenaError, InputError
 from marl.learners import ALGORITHMS
 from marl.system.files import replacing
@@ -20,7 +20,7 @@ from marl.wire.envs import encode_seat
 from marl_arena import console
 from marl_arena.agents.policy import SEAT, Policy, SavedPolicy, playing_model
 from marl_client.names import names_model
-from marl_client.onnx_agent import SPACES, Model, describe_spaces, input_names
+from marl_client.onnx_agent import SPACES, Model, input_names
 
 _TRIAL_ROWS, _TRIAL_MOVES = (1, 33), 3
 _NEAR_TIES = 0.02

@@ -192,10 +192,14 @@ def children(
     local = [p for p in players if not (p[0].on_ray or p[0].agent.joins_by_itself)]
     # A GPU that is named is reserved when its player starts, so those start first.
     local.sort(key=lambda player: player[0].device == "auto")
-    # The threads must not depend on the number of workers, since they change a learner's rounding.
-    busy = [spec for spec, _ in local if spec.agent.kind != "random"]
-    threads = min(max(1, (cores() - 1) // max(1, len(busy))), _MOST_THREADS)
-    start = partial(AgentProcess, logs=logs, threads=threads, tls_ca=connection.tls_ca)
+    threads = threads_each(sum(spec.agent.kind != "random" for spec, _ in local))
+    start = partial(
+        AgentProcess,
+        logs=logs,
+        threads=threads,
+        tls_ca=connection.tls_ca,
+        sockets=connection.sockets,
+    )
     for spec, ticket in local:
         yield Child(spec.seats[0], partial(start, spec, connection.address), ticket)
 
@@ -204,6 +208,11 @@ def device_choice(about: Mapping[str, str]) -> str | None:
     """What `--device auto` chose for a player and why, where there was a GPU to choose."""
     reason = about.get("device_reason")
     return f"runs on {about['device']}: {reason}" if reason else None
+
+
+def threads_each(busy: int) -> int:
+    """For so many agents. Threads change a learner's rounding, so the workers must not matter."""
+    return min(max(1, (cores() - 1) // max(1, busy)), _MOST_THREADS)
 
 
 def invite_person(who: str, ticket: str, connection: OperatorConnection) -> None:

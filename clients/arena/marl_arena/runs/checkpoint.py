@@ -11,9 +11,8 @@ from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import Any, Self
 
-from marl import spaces
 from marl.agent import Setup
-from marl.description import EnvDescription, Seat, carries_over
+from marl.description import EnvDescription, Seat, carries_over, describe_spaces
 from marl.errors import InputError, NotFoundError
 from marl.learners import ALGORITHMS
 from marl.replay.storage import Content, FileContent
@@ -97,7 +96,7 @@ class Checkpoint:
             if not carries_over(own, seat):
                 raise InputError(
                     f"the weights of {self.name} do not fit seat {seat.name}: they are for "
-                    f"{_spaces(own)}, and the seat has {_spaces(seat)}"
+                    f"{describe_spaces(own)}, and the seat has {describe_spaces(seat)}"
                 )
         if who := {"remote": "a remote program", "human": "a person"}.get(saved.agent):
             raise InputError(f"in {self.name}, {held.name} was {who}. Name it again.")
@@ -264,7 +263,3 @@ def _within(folder: Path, name: str) -> Path:
     if (path := PurePosixPath(name)).is_absolute() or ".." in path.parts:
         raise InputError(f"{name!r} is not a path within a checkpoint")
     return folder / path
-
-
-def _spaces(seat: Seat) -> str:
-    return f"{spaces.brief(seat.observation_space)} -> {spaces.brief(seat.action_space)}"

@@ -143,8 +143,7 @@ def _upstream_packages(env: str) -> Iterator[str]:
         yield "mpe2"
     elif sources := [str(known[env].entry_point) for known in registries if env in known]:
         yield re.split("[.:]", sources[0])[0]
-        for need in facts._KNOWN["needs"]:
-            yield from need["modules"] if sources[0].startswith(need["source"]) else ()
+        yield from facts.modules_of(sources[0])
     elif added := [package.module for package in facts.PACKAGES if env.startswith(package.prefix)]:
         yield from added
     elif re.search(r"-v[04]$", env):  # Its older ids have no prefix.

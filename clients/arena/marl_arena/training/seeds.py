@@ -24,7 +24,7 @@ from marl.errors import ArenaError, InputError, TakenError
 from marl.system import processes
 from marl.system.files import locked, writing
 from marl_arena import console
-from marl_arena.launch.match import unique_name
+from marl_arena.launch.match import threads_each, unique_name
 from marl_arena.launch.server import ServerOptions
 from marl_arena.results import Training, Trainings
 from marl_arena.runs import statistics
@@ -36,7 +36,6 @@ from marl_client.services import require_whole
 
 _NOT_STORED = {"device", "workers", *ServerOptions.model_fields}
 """The options that a run does not keep."""
-_MOST_THREADS = 4
 _POLL_SECONDS = 0.1
 _WARNING = "warning: "
 
@@ -123,7 +122,7 @@ def _runs_at_once(run: Run, options: TrainOptions) -> int:
         return 1
     cores, asked = processes.cores(), os.environ.get("OMP_NUM_THREADS", "")
     busy = max(1, sum(agent != "random" for agent in agents))
-    threads = int(asked) if asked.isdecimal() else min((cores - 1) // busy, _MOST_THREADS)
+    threads = int(asked) if asked.isdecimal() else threads_each(busy)
     return max(1, cores // max(busy * max(1, threads), options.workers or 0))
 
 
