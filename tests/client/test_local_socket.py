@@ -7,14 +7,21 @@ import numpy as np
 import pytest
 
 import marl_client
+import marl_server
 from marl.errors import InputError, NotFoundError, OutOfOrderError
 from marl.v1 import play_pb2 as pb
+from marl.wire.envs import encode_env, encode_groups
 from marl.wire.parts import LENGTH
+from marl_arena.agents import names
+from marl_arena.agents.lineup import AgentSpec
+from marl_arena.launch.process import AgentProcess
 from marl_client.connection import ConnectionLostError
-from marl_client.services import MatchClient
+from marl_client.services import MatchClient, match_settings
 from marl_client.stream import PlayStream
 from tests.client.test_rejoining import Student
+from tests.e2e import bots
 from tests.e2e.commands import wait_until
+from tests.server.toys import ENVS
 
 
 @pytest.fixture
@@ -58,6 +65,37 @@ def test_the_match_is_as_over_grpc_even_if_the_socket_breaks(client, connection,
     joins = 2 if broken_at else 1
     assert play(marl_client.Client(connection), Clumsy) == (over_grpc, state, joins)
     assert local.fileno() == -1
+
+
+def joins_to_finish(server, client, agent, logs):
+    """How often an agent's process, which is given a socket, joins to play a short match."""
+    matches = MatchClient(client._connection)
+    settings = match_settings(name="m", env=encode_env("Counter", {}), steps=3)
+    settings.players.extend(encode_groups([["agent_0"]]))
+    (ticket,) = matches.create(settings).tickets
+    spec, sockets = AgentSpec(("agent_0",), names.parse(agent)), server._state.sockets
+    process = AgentProcess(spec, server.address, ticket, logs, threads=1, sockets=sockets)
+    try:
+        assert process.exited(60) and not process.failure()
+        assert not sockets._waiting
+    finally:
+        process.kill()
+    match = matches.get("m")
+    assert match.end.reason == pb.End.REASON_FINISHED, match.end.detail
+    return match.players[0].joins
+
+
+def test_an_agents_forked_child_cannot_leave_its_match(server, client, tmp_path):
+    assert joins_to_finish(server, client, f"{bots.__file__}:Forker", tmp_path) == 1
+
+
+def test_a_programs_default_timeout_reaches_no_socket_of_a_worker_or_an_agent(tmp_path):
+    socket.setdefaulttimeout(60)
+    try:
+        with marl_server.serve(envs=ENVS) as server, marl_client.connect(server.address) as client:
+            assert joins_to_finish(server, client, "random", tmp_path) == 1
+    finally:
+        socket.setdefaulttimeout(None)
 
 
 def test_a_refusal_comes_with_its_status(client, connection):

@@ -3,6 +3,7 @@
 import os
 import pickle
 import signal
+import sys
 import threading
 from pathlib import Path
 
@@ -114,6 +115,18 @@ class Mortal(Tally):
     def act(self, rows):
         if self.doomed and self.step >= self.settings["at"]:
             os.kill(os.getpid(), signal.Signals[self.settings["by"]])
+        return super().act(rows)
+
+
+class Forker(RandomAgent):
+    """Forks a child that ends as programs do, by raising `SystemExit` through the play loop."""
+
+    def act(self, rows):
+        if self.step == 1:
+            if not (child := os.fork()):
+                signal.alarm(1)  # gRPC may never close in a forked child.
+                sys.exit()
+            os.waitpid(child, 0)
         return super().act(rows)
 
 

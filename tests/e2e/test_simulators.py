@@ -112,6 +112,12 @@ def test_a_stored_match_starts_its_simulator_again(tmp_path):
                 assert MatchClient(client._connection).get("m").steps == 10
 
 
+def test_a_pipelined_match_starts_a_simulator_for_each_half_and_no_other():
+    with marl_server.serve(envs={"sim": command(CLOCK)}) as server:
+        assert play(server, "sim", copies=5, episodes=7, pipeline=True).episodes == 7
+        assert sorted(each.copies for each in server._state.pool.simulators._connected) == [2, 3]
+
+
 def test_a_started_simulator_that_dies_voids_its_episodes_and_is_started_again():
     with marl_server.serve(envs={"sim": command(CLOCK)}) as server:
         status = play(server, "sim", kwargs={"fault": "dies", "at": 7}, copies=2, episodes=10)

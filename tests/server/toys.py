@@ -110,6 +110,8 @@ class Brittle(Squads):
                 raise RuntimeError("the toy broke")
             case "hang":
                 time.sleep(1000)
+            case "slow":
+                time.sleep(0.3)
             case "exit":
                 os._exit(7)
             case "memory":

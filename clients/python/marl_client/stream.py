@@ -4,12 +4,14 @@ The server's side of reconnection is in `marl_server.sessions.reconnection`.
 """
 
 import math
+import os
 import queue
 import socket
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 import grpc
 
@@ -43,6 +45,7 @@ class PlayStream:
         if self._socket:
             self._file = self._socket.makefile("rb")
             self._responses = self._read()
+            os.register_at_fork(after_in_child=partial(_disown, self._socket))
         if not self._call.add_callback(self._end):
             self._end()
 
@@ -91,6 +94,12 @@ class PlayStream:
         if self._socket:
             with suppress(OSError):
                 self._socket.shutdown(how)
+
+
+def _disown(inherited: socket.socket) -> None:
+    """Close a forked child's copy, or its exit would send a Leave and shut the parent's socket."""
+    with suppress(OSError):
+        os.close(inherited.detach())  # `close` would wait for the socket's file to be closed.
 
 
 class ReconnectingStream:

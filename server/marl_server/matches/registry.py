@@ -210,7 +210,9 @@ class MatchRegistry:
             fast=not settings.no_fast,
             voids=True,
         )
-        env = await self._pool.describe(config, settings.copies)
+        # A simulator that is started to describe the env goes on to play the first half.
+        copies = max(1, settings.copies // 2) if settings.pipeline else settings.copies
+        env = await self._pool.describe(config, copies)
         first = snapshot.unfinished if snapshot else np.arange(settings.copies, dtype=np.int64)
         schedule = EpisodeSchedule(settings.seed, settings.copies, first, settings.episodes or None)
         runner = start_runner(

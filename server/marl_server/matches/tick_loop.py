@@ -143,9 +143,9 @@ class TickLoop:
 
     async def void(self) -> None:
         """Play the last turn, in which every open episode gets its void row."""
-        if self._pipeline:
-            self._pipeline.cancel()
         await self._exchange(self._void_rows())
+        if self._pipeline:  # A worker that is still busy would be killed, with its envs open.
+            await self._pipeline.settle()
 
     def abandon(self) -> None:
         """Send the last turn without waiting for answers. It has no lessons, as nobody is saved."""

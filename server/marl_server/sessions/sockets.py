@@ -62,6 +62,7 @@ class LocalSockets:
             with suppress(OSError):  # So that most turns are one write. The system may allow less.
                 end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _MOST_BYTES)
         self._waiting[key], theirs = ends
+        theirs.setblocking(True)  # Whatever `setdefaulttimeout` has been given.
         try:
             with theirs:
                 yield key, theirs

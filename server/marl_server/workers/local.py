@@ -39,6 +39,7 @@ class LocalWorker:
         """`memory` is the most bytes that it may take."""
         ours, theirs = socket.socketpair()
         with theirs:
+            theirs.setblocking(True)  # Whatever `setdefaulttimeout` has been given.
             reader, writer = await asyncio.open_connection(sock=ours, limit=1 << 26)
             arguments = str(theirs.fileno()), str(int(memory))
             process = subprocess.Popen(

@@ -81,6 +81,12 @@ class Pipeline:
         await asyncio.sleep(0)  # So that they begin now, even if the oldest has ended.
         return await self._steps.popleft()
 
+    async def settle(self) -> None:
+        """Wait for the steps that have begun, and drop their results."""
+        if self._steps:
+            await asyncio.wait(self._steps)
+        self.cancel()
+
     def cancel(self) -> None:
         while self._steps:
             if not (step := self._steps.pop()).cancel():

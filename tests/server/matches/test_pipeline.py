@@ -7,6 +7,8 @@ import pytest
 
 from marl.v1 import play_pb2 as pb
 from marl_server.matches.snapshots import Snapshot
+from marl_server.workers import pool
+from marl_server.workers.local import LocalWorker
 from tests.server.in_process import lessons, ones, returns
 
 
@@ -95,6 +97,17 @@ def test_a_restored_match_is_still_pipelined(stage):
     stage.wait(stage.matches.restore(Snapshot.from_files(files), "m", 8))
     stage.play_out(after := stage.seat(ticket=before.start.ticket))
     assert copies_by_turn(after) == [[0, 1], [0], [1], [0, 1]]
+
+
+def test_a_half_whose_step_outlasts_the_budget_still_has_its_envs_closed(stage, monkeypatch):
+    calls, send = [], LocalWorker.send
+    monkeypatch.setattr(LocalWorker, "send", lambda *call: (calls.append(call[1]), send(*call)))
+    monkeypatch.setattr(pool, "_MOMENT_SECONDS", 0.0)  # So that any step counts as a long one.
+    match = stage.create("Brittle", {"fault": "slow"}, copies=2, steps=1, pipeline=True)
+    stage.play_out(player := stage.seat(policy=lambda rows: 4 * rows.copy))
+    stage.clear()
+    assert calls[-4:] == ["step", "step", "close", "close"]
+    assert match.ticks.steps == 1 and player.column("void").count(True) == 2 * 3
 
 
 def test_a_match_that_is_deleted_in_mid_step_frees_its_workers_and_voids_its_episodes(stage):
