@@ -6,7 +6,7 @@ DEMO := mpe/simple_spread-v4 --kw N=2 --kw continuous_actions=true
 # Tests compile no package, and from Python 3.14 on neither Box2D nor grpcio-tools 1.68.1 has a wheel.
 before_3_14 = $(shell $(1) -c 'import sys; sys.exit(sys.version_info >= (3, 14))' 2>/dev/null && echo $(1))
 WITH_SISL := ,sisl
-FAMILIES = classic,butterfly,atari,envpool,magent2,openspiel,vmas$(if $(call before_3_14,$(PYTHON)),$(WITH_SISL))
+FAMILIES = classic,butterfly,atari,envpool,magent2,mujoco,openspiel,vmas$(if $(call before_3_14,$(PYTHON)),$(WITH_SISL))
 PROTOC_PYTHON := $(or $(call before_3_14,$(PYTHON)), \
   $(firstword $(foreach minor,13 12 11,$(call before_3_14,python3.$(minor)))))
 NO_PROTOC := the protocol's generator needs Python 3.11, 3.12 or 3.13 on PATH
@@ -82,7 +82,6 @@ bench: .venv/installed-bench .venv-jaxmarl/installed
 	$(BIN)/python -m benchmarks.speed --write
 
 scores: .venv/installed-dev .venv-jaxmarl/installed
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[mujoco]'
 	$(BIN)/python -m benchmarks.scores
 
 lint: .venv/installed-dev $(if $(PROTOC_PYTHON),.venv-protoc/installed)

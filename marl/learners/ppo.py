@@ -86,7 +86,7 @@ class RecurrentPolicy(nn.Module):
 Policy = StochasticPolicy | RecurrentPolicy
 
 
-class Minibatch(NamedTuple):
+class MinibatchIndex(NamedTuple):
     """Some chunks of a rollout."""
 
     chunks: Chunks
@@ -238,7 +238,12 @@ class PPOTrainer:
         return Report(losses.finite_metrics(means), updates=len(steps))
 
     def _step(
-        self, rollout: Transitions, minibatch: Minibatch, seen: Batch, taken: Batch, targets: Tensor
+        self,
+        rollout: Transitions,
+        minibatch: MinibatchIndex,
+        seen: Batch,
+        taken: Batch,
+        targets: Tensor,
     ) -> dict[str, Tensor]:
         """One gradient step for each network."""
         settings, (observation, state) = self.settings, seen
@@ -265,7 +270,7 @@ class PPOTrainer:
         self,
         policy: Policy,
         rollout: Transitions,
-        minibatch: Minibatch,
+        minibatch: MinibatchIndex,
         features: Tensor,
         taken: Batch,
     ) -> tuple[Tensor, Tensor]:
@@ -333,8 +338,8 @@ class PPOTrainer:
             parts.append(self._score(policy, rollout, minibatch, features, batch.take(taken, rows)))
         return torch.cat([log_prob for log_prob, _ in parts]).numpy(force=True)
 
-    def _minibatches(self, chunks: Chunks) -> list[Minibatch]:
+    def _minibatches(self, chunks: Chunks) -> list[MinibatchIndex]:
         """They are of even sizes, so no update rests on a few left over."""
         count = min(len(chunks), math.ceil(chunks.lengths.sum() / self.settings.batch_size))
         parts = (chunks[part] for part in np.array_split(np.arange(len(chunks)), count))
-        return [Minibatch(part, part.rows) for part in parts]
+        return [MinibatchIndex(part, part.rows) for part in parts]

@@ -1,5 +1,6 @@
 """`marl train --seeds`. Episodes of `counter` have three steps."""
 
+import os
 import runpy
 import signal
 import sys
@@ -113,7 +114,7 @@ def test_wrong_input_is_refused_before_anything_is_made(marl, served, keywords, 
     ],
 )
 def test_as_many_run_at_once_as_have_cores(monkeypatch, cores, threads, agents, keywords, at_once):
-    monkeypatch.setattr(processes, "cores", lambda: cores)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores), raising=False)
     monkeypatch.setenv("OMP_NUM_THREADS", threads)
     run = Run.open(STORED / "0.1/discrete")
     run.settings["players"] = [{"agent": agent} for agent in agents]
