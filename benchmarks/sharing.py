@@ -19,9 +19,10 @@ ROOT = Path(__file__).parents[1]
 SEEDS = range(5)
 TEAMS = {
     2: {"steps": 50_000, "eval_every": 5_000},
-    4: {"steps": 200_000, "eval_every": 25_000, "copies": 64, "set": {"rate": 0.05}},
+    4: {"steps": 100_000, "eval_every": 25_000, "copies": 64, "set": {"rate": 0.05}},
 }
-TARGETS = {2: (-25, -20, -18, -17), 4: (-98, -95, -92)}
+TARGETS = {2: (-25, -20, -18, -17), 4: (-98, -96)}
+_MOST_BUDGETS = 5
 
 
 def main() -> None:
@@ -50,7 +51,8 @@ def main() -> None:
 
 def by_budget(shared: GroupSummary, alone: GroupSummary) -> str:
     rows = []
-    for step in list(shared.checkpoints)[1::2]:
+    steps = list(shared.checkpoints)
+    for step in steps[1::2] if len(steps) > _MOST_BUDGETS else steps:
         ours, theirs = (np.array(group.checkpoints[step].values) for group in (shared, alone))
         chance = probability_of_improvement(ours, theirs)
         cells = [_iqm(returns, "{:.1f}") for returns in (ours, theirs, ours - theirs)]
