@@ -1,34 +1,21 @@
-"""The HTTP server and its routes."""
+"""The routes of the live page and the metrics."""
 
-import logging
 from collections.abc import AsyncGenerator
 from functools import partial
 from importlib.resources import files
-from pathlib import PurePath
 
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
 from prometheus_client import generate_latest
 from pydantic import BaseModel, StrictInt, ValidationError
 
-from marl.errors import InputError, TakenError
-from marl.system import addresses
+from marl.errors import InputError
 from marl_server.state import ServerState
 from marl_server.web import metrics, streaming
-from marl_server.web.access import Access, add_headers
+from marl_server.web.access import Access
 from marl_server.web.frames import WorkerRenderer
+from marl_server.web.http_server import HttpServer, constant, page_routes
 from marl_server.web.human import HumanPlayers
 from marl_server.web.overview import Overview
-
-log = logging.getLogger(__name__)
-_DRAIN_SECONDS = 2.0  # A page that does not read holds up the stop for twice this.
-_REQUEST_BYTES = 1 << 12
-_TYPES = {
-    ".html": "text/html",
-    ".css": "text/css",
-    ".js": "text/javascript",
-    ".svg": "image/svg+xml",
-}
 
 
 class _HumanMove(BaseModel):
@@ -41,24 +28,21 @@ class WebServer:
 
     def __init__(self, address: str, state: ServerState) -> None:
         options = state.options
-        self._address, self._tls = address, options.tls()
-        self._access = Access(address, state)
+        self._http = HttpServer(address, options.tls())
+        self._access = Access(state)
         self._metrics = metrics.registry(state)
         new_renderer = partial(WorkerRenderer, state.pool, options.factories)
         self._overview = Overview(state, new_renderer)
         self._humans = HumanPlayers(state, new_renderer)
         self._limits, self._streams = options.limits, 0
         self.key = self._access.key
-        log.addFilter(_is_our_fault)
 
     async def start(self) -> str:
         """Returns the URL, with the port that was chosen."""
-        app = web.Application(middlewares=[self._access.guard], client_max_size=_REQUEST_BYTES)
-        app.on_response_prepare.append(add_headers)
-        app.add_routes(
+        return await self._http.start(
             [
-                *_page(),
-                web.get("/health", partial(_fixed, b"ok\n", "text/plain")),
+                *page_routes(files("marl_server.web").joinpath("page").iterdir()),
+                constant("/health", b"ok\n", "text/plain"),
                 web.get("/metrics", self._scrape),
                 # The rest are the page's own, and may change with it.
                 web.get("/api/role", self._role),
@@ -68,31 +52,12 @@ class WebServer:
                 web.post("/api/answer", self._answer),
             ]
         )
-        self._runner = web.AppRunner(
-            app,
-            access_log=None,
-            logger=log,
-            handler_cancellation=True,
-            shutdown_timeout=_DRAIN_SECONDS,
-        )
-        await self._runner.setup()
-        host, port = addresses.split(self._address)
-        try:
-            await web.TCPSite(self._runner, host.strip("[]"), port, ssl_context=self._tls).start()
-        except (OSError, UnicodeError):
-            await self._runner.cleanup()
-            raise TakenError(
-                f"cannot serve the page on {self._address}: it is in use, or not an address of "
-                "this machine. Port 0 picks a free one."
-            ) from None
-        address = addresses.public(f"{host}:{self._runner.addresses[0][1]}")
-        return f"http{'s' if self._tls else ''}://{address}/"
 
     async def stop(self) -> None:
         """Call it before the workers are closed: pages are first sent how things ended."""
         self._overview.close()
         self._humans.close()
-        await self._runner.cleanup()
+        await self._http.stop()
 
     async def _scrape(self, request: web.Request) -> web.Response:
         self._access.require_operator(request)
@@ -131,22 +96,3 @@ class WebServer:
             return await streaming.stream(request, items)
         finally:
             self._streams -= 1
-
-
-def _page() -> list[web.RouteDef]:
-    return [
-        web.get(
-            f"/{file.name}".removesuffix("index.html"), partial(_fixed, file.read_bytes(), kind)
-        )
-        for file in files("marl_server.web").joinpath("page").iterdir()
-        if (kind := _TYPES.get(PurePath(file.name).suffix))
-    ]
-
-
-async def _fixed(body: bytes, kind: str, _: web.Request) -> web.Response:
-    return web.Response(body=body, content_type=kind, charset="utf-8")
-
-
-def _is_our_fault(record: logging.LogRecord) -> bool:
-    """The error of a malformed request quotes its headers, and so perhaps a secret."""
-    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
