@@ -41,9 +41,9 @@ def python_command(module: str, *arguments: str) -> list[str]:
 
 
 def split_command(text: str) -> list[str]:
-    """The words of `cmd:COMMAND`, whose program must exist."""
+    """The words of `cmd:COMMAND` or `stdio:COMMAND`, whose program must exist."""
     try:
-        program, *arguments = shlex.split(text.removeprefix("cmd:"))
+        program, *arguments = shlex.split(text.partition(":")[2])
     except ValueError:
         raise InputError(f"{text!r} has no command, or a quote that is not closed") from None
     if not shutil.which(program):

@@ -18,6 +18,7 @@ from marl_client.command import connection_flags, run_command
 from marl_client.connection import Connection
 from marl_client.names import AgentName, parse_bot
 from marl_client.play import play
+from marl_client.stdio import StdioAgent
 
 
 def main() -> int:
@@ -39,7 +40,7 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("agent", metavar="AGENT", help="random, bot.py, bot.py:Name, policy.onnx or a folder.")
+    add("agent", metavar="AGENT", help="random, bot.py[:Name], policy.onnx, stdio:CMD or a folder.")
     connection_flags(parser)
     add("--match", metavar="NAME", help="Instead of a ticket. A server's token goes in MARL_TOKEN.")
     add("--seat", metavar="GLOB", action="append", help="The match's seats; by default all free.")
@@ -51,9 +52,9 @@ def _bot(text: str) -> AgentName:
     if name := parse_bot(text):
         return name
     raise NotFoundError(
-        f"{text!r} is not `random`, a .py or .onnx file, or a folder with bot.py or an executable "
-        "`run`. A built-in learner or a run is played by `marl agent`, which needs the whole "
-        "project: `pip install .` in a clone."
+        f"{text!r} is not `random`, a .py or .onnx file, stdio:COMMAND, or a folder with bot.py or "
+        "an executable `run` or `play`. A built-in learner or a run is played by `marl agent`, "
+        "which needs the whole project: `pip install .` in a clone."
     )
 
 
@@ -65,6 +66,8 @@ def _play(name: AgentName, connection: Connection, flags: argparse.Namespace) ->
             return from_model(setup)
         if name.kind == "random":
             return RandomAgent(setup)
+        if name.kind == "stdio":
+            return StdioAgent(name, setup)
         agents.prepare_process(name, setup.seed)
         return agents.load(name.target)(setup)
 

@@ -5,7 +5,7 @@ import functools
 import inspect
 import os
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from marl import spaces
 from marl.actions import ActionError
 from marl.agent import Agent, Setup
 from marl.batch import Batch
+from marl.description import Seat
 from marl.errors import InputError, suggestion
 from marl.rows import Rows
 from marl.system import references
@@ -33,13 +34,23 @@ class FunctionAgent(Agent):
         observations = spaces.unstack(seat.observation_space, rows.observation)
         masks = [None] * len(rows) if rows.mask is None else rows.mask
         actions = list(map(self._function, observations, masks))
-        try:
-            return spaces.stack(seat.action_space, actions)
-        except (LookupError, TypeError, ValueError):
-            raise ActionError(
-                f"seat {seat.name}: not all of {actions[:4]} are actions of "
-                f"{spaces.brief(seat.action_space)}"
-            ) from None
+        if any(action is None for action in actions):
+            raise no_action(seat.name)
+        return stack_actions(seat, actions)
+
+
+def no_action(seat: str) -> ActionError:
+    return ActionError(f"seat {seat}: act returned None, not an action. Does it lack a `return`?")
+
+
+def stack_actions(seat: Seat, actions: Sequence[Any]) -> Batch:
+    try:
+        return spaces.stack(seat.action_space, actions)
+    except (LookupError, TypeError, ValueError):
+        raise ActionError(
+            f"seat {seat.name}: not all of {actions[:4]} are actions of "
+            f"{spaces.brief(seat.action_space)}"
+        ) from None
 
 
 def as_builder(agent: Callable[..., Any]) -> Callable[[Setup], Agent]:

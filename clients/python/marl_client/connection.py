@@ -61,7 +61,8 @@ class Connection:
         memory.keep_freed_memory()
         self.address, self.token, self.tls_ca = address, token, tls_ca
         self._lost_at: float | None = None
-        options = (*_OPTIONS, ("grpc.enable_http_proxy", int(not addresses.is_loopback(address))))
+        is_local = address.startswith("unix:/") or addresses.is_loopback(address)
+        options = (*_OPTIONS, ("grpc.enable_http_proxy", int(not is_local)))
         if tls_ca:
             trusted = grpc.ssl_channel_credentials(_read_certificates(tls_ca))
             self.channel = grpc.secure_channel(address, trusted, options)

@@ -15,11 +15,13 @@ from marl.system.processes import split_command
 
 @dataclass(frozen=True)
 class AgentName:
-    kind: Literal["random", "learner", "run", "code", "model", "command", "remote", "human"]
+    kind: Literal[
+        "random", "learner", "run", "code", "model", "command", "stdio", "remote", "human"
+    ]
     text: str
     """A spelling that names the same agent from any folder."""
     target: str = ""
-    """For code, a reference that `marl.system.references` loads; for a command, its line."""
+    """For code, a reference that `marl.system.references` loads; for a program, its line."""
     folder: str | None = None
     """Where it runs, if that is not here."""
 
@@ -28,14 +30,24 @@ class AgentName:
         """Whether the user is given its ticket, and no process is started for it."""
         return self.kind in ("remote", "human")
 
+    @property
+    def is_program(self) -> bool:
+        return self.kind in ("command", "stdio")
+
+    @property
+    def words(self) -> list[str]:
+        """Those of `cmd:COMMAND` or `stdio:COMMAND`. A folder has none."""
+        return shlex.split(self.target) if names_command(self.text) else []
+
 
 def parse_bot(text: str) -> AgentName | None:
     """None if the text names no bot. Raises InputError if it is missing, or a damaged model."""
     if text == "random":
         return AgentName("random", text)
-    if text.startswith("cmd:"):
+    if names_command(text):
         split_command(text)
-        return AgentName("command", text, text.removeprefix("cmd:"))
+        prefix, _, line = text.partition(":")
+        return AgentName("stdio" if prefix == "stdio" else "command", text, line)
     if names_model(text):
         return _model(Path(text).expanduser().absolute())
     if text and (folder := Path(text).expanduser().absolute()).is_dir():
@@ -48,9 +60,13 @@ def parse_bot(text: str) -> AgentName | None:
     return None
 
 
+def names_command(text: str) -> bool:
+    return text.startswith(("cmd:", "stdio:"))
+
+
 def names_model(text: str) -> bool:
     """Whether it names an ONNX model, which is data: `parse_bot` never takes it for code."""
-    return text.endswith(".onnx") and not text.startswith("cmd:")
+    return text.endswith(".onnx") and not names_command(text)
 
 
 def _model(path: Path) -> AgentName:
@@ -72,4 +88,6 @@ def _folder(folder: Path) -> AgentName | None:
         return AgentName("code", str(folder), f"{bot}:act", str(folder))
     if program := shutil.which(str(folder / "run")):
         return AgentName("command", str(folder), shlex.quote(program), str(folder))
+    if program := shutil.which(str(folder / "play")):
+        return AgentName("stdio", str(folder), shlex.quote(program), str(folder))
     return None

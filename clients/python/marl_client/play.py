@@ -25,6 +25,7 @@ from marl.wire.play import (
 )
 from marl.wire.spaces import decode_space
 from marl.wire.tensors import decode_tensors, write_tensor, write_tensors
+from marl_client.agents import no_action
 from marl_client.stream import ReconnectingStream
 
 _TURNS_PER_REPORT = 25
@@ -248,6 +249,8 @@ class _PlayLoop:
         act.tick = turn.tick
         for rows in filter(None, map(Rows.acting, given)):
             decision = self._agent.act(rows)
+            if decision is None:
+                raise no_action(rows.seat)
             if not isinstance(decision, Decision):
                 decision = Decision(decision)
             write_decision(actions := act.actions.add(), decision, seats[rows.seat])

@@ -23,6 +23,7 @@ from marl_arena.runs.checkpoint import Checkpoint, SavedAgent
 from marl_arena.runs.run import Run
 from marl_client import agents
 from marl_client.names import names_model
+from marl_client.stdio import StdioAgent
 
 if TYPE_CHECKING:
     from marl_client.onnx_agent import Model
@@ -130,6 +131,8 @@ class AgentBuilder:
 
             model = self._model if saved is None else names.read_model(name.text, saved)
             agent = OnnxAgent(replace(setup, device="cpu"), model)
+        elif name.kind == "stdio":
+            agent = StdioAgent(name, replace(setup, device="cpu"))
         elif name.kind == "code":
             agent = self._from_code(name, setup)
         else:

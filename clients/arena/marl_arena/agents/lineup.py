@@ -103,7 +103,7 @@ def _players(
             warning = f"{env.id} declares no sides, so {agent.text} takes its seats to be allies."
     elif count <= _MOST_PROCESSES or agent.joins_by_itself:
         return [AgentSpec((name,), agent) for name in seats]
-    elif agent.kind in ("code", "command"):  # It may have been written for one seat.
+    elif agent.kind == "code" or agent.is_program:  # It may have been written for one seat.
         warning = f"{agent.text} gets {count} processes. If it can hold several seats, use --group."
         return [AgentSpec((name,), agent, warning=warning) for name in seats]
     elif agent.kind == "run":  # Each seat keeps its own weights, so there is nothing to tell.
@@ -237,7 +237,7 @@ def _check_init(spec: AgentSpec, setup: Setup, trust: bool, allowed: Set[str]) -
 
 
 def _check_run(spec: AgentSpec, setup: Setup, trust: bool, allowed: Set[str]) -> None:
-    """Check that a run's agent fits the seats. One that was a `cmd:` is run as that again."""
+    """Check that a run's agent fits the seats. One that was a program is run as that again."""
     if spec.agent.kind == "run":
         checkpoint = Run.checkpoint_named_by(spec.agent.text)
         saved, _ = checkpoint.find_first(setup)
@@ -245,7 +245,7 @@ def _check_run(spec: AgentSpec, setup: Setup, trust: bool, allowed: Set[str]) ->
         spec.saved_as = checkpoint.agent_for(setup, spec.trusted).agent
         if names_model(spec.saved_as):
             _check_model(spec.saved_as, setup, checkpoint.state(saved))
-        elif (itself := parse(spec.saved_as)).kind == "command":
+        elif (itself := parse(spec.saved_as)).is_program:
             spec.agent = itself
 
 

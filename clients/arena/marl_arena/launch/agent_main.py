@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import socket
 import sys
 from pathlib import Path
@@ -18,6 +19,8 @@ def main() -> int:
     """Writes the cause of a failure to its own file, since the log also has the agent's output."""
     arguments = json.loads(sys.argv.pop(1))
     name = AgentName(**arguments["agent"])
+    if name.kind == "stdio":  # The program may be another version of Python.
+        os.environ["PYTHONPATH"] = arguments["pythonpath"]
     build = AgentBuilder(name, trusted=arguments["trusted"], own_process=True)
     try:
         connection = open_connection(None, None)
