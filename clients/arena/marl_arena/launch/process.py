@@ -25,6 +25,8 @@ from marl.system import processes
 from marl.system.processes import Reaper, environment, python_command, python_environment
 from marl.system.references import users_traceback
 from marl_arena.agents.lineup import AgentSpec
+from marl_arena.launch import guard
+from marl_arena.launch.sandbox import Sandbox
 from marl_client.client import open_stream
 from marl_client.connection import Connection
 from marl_client.play import play
@@ -57,6 +59,10 @@ class Process(ABC):
     def kill(self) -> None:
         """End it and whatever it started."""
 
+    def breach(self) -> str | None:
+        """Once it has ended, the limit that it broke: "it ran out of memory (limit 1 GiB)"."""
+        return None
+
     def trim_log(self) -> None:
         """Cut the middle out of a log that has grown large, so that no agent can fill the disk."""
         if self._log.exists() and self._log.stat().st_size > _LOG_BYTES:
@@ -73,6 +79,8 @@ class Process(ABC):
     def cause(self) -> ArenaError:
         """Why the process has exited, for when it should not have."""
         who, (code, _, error) = self.who, self.state()
+        if breach := self.breach():
+            return ArenaError(f"{who}: {breach}")
         if error is not None:
             return (InputError if code == 2 else ArenaError)(f"{who}: {error}")
         how = f"died ({signal.strsignal(-code)})" if code and code < 0 else f"exited with {code}"
@@ -95,6 +103,7 @@ class AgentProcess(Process):
         name: str | None = None,
         tls_ca: Path | None = None,
         sockets: LocalSockets | None = None,
+        sandbox: Sandbox | None = None,
     ) -> None:
         """`threads` is its share of the cores.
 
@@ -105,8 +114,9 @@ class AgentProcess(Process):
         super().__init__(spec.label, log_of(logs, name or spec.seats[0]))
         logs.mkdir(parents=True, exist_ok=True)
         self._owned, inherited = contextlib.ExitStack(), []
-        scratch = self._owned.enter_context(tempfile.TemporaryDirectory(prefix="marl-"))
-        self._failure = Path(scratch, "failure")
+        scratch = Path(self._owned.enter_context(tempfile.TemporaryDirectory(prefix="marl-")))
+        self._failure, self._breach_file = scratch / "failure", scratch / guard.BREACH
+        self._breach: str | None = None
         variables = {"MARL_SERVER": server, "MARL_TICKET": ticket}
         if tls_ca:
             variables["MARL_TLS_CA"] = str(tls_ca)
@@ -116,7 +126,9 @@ class AgentProcess(Process):
         else:
             arguments: dict[str, object] = {
                 "agent": asdict(spec.agent),
-                "failure": str(self._failure),
+                # From a sandbox only its log gets out.
+                "failure": os.devnull if sandbox and sandbox.isolated else str(self._failure),
+                "pythonpath": os.environ.get("PYTHONPATH", ""),
             }
             arguments |= {"settings": spec.settings, "device": spec.device, "trusted": spec.trusted}
             if sockets:
@@ -127,24 +139,29 @@ class AgentProcess(Process):
             variables |= python_environment(threads)
             if spec.agent.kind == "learner":  # Or NumPy's threads would spin against torch's.
                 variables["OPENBLAS_NUM_THREADS"] = "1"
+        descriptors = [each.fileno() for each in inherited]
         with self._log.open("ab") as log:
             try:
-                self._process = subprocess.Popen(
-                    command,
-                    cwd=folder,
-                    env=environment(variables),
-                    pass_fds=[each.fileno() for each in inherited],
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    start_new_session=True,  # Ctrl-C is for us: the agent still has to save.
+                self._process: subprocess.Popen[bytes] = (
+                    sandbox.start(spec.agent, command, folder, variables, descriptors, log, scratch)
+                    if sandbox
+                    else subprocess.Popen(
+                        command,
+                        cwd=folder,
+                        env=environment(variables),
+                        pass_fds=descriptors,
+                        stdin=subprocess.DEVNULL,
+                        stdout=log,
+                        stderr=log,
+                        start_new_session=True,  # Ctrl-C is for us: the agent still has to save.
+                    )
                 )
             except OSError as error:
                 raise InputError(f"cannot start {spec.agent.text}: {error.strerror}") from None
             finally:
                 for each in inherited:
                     each.close()
-        self._reaper = Reaper(self._process)
+        self._reaper = self._process if sandbox else Reaper(self._process)
         self._gpu = GPUClaim()  # At once, before any other player is ready to choose.
         self._gpu.reserve(spec.device)
 
@@ -162,9 +179,15 @@ class AgentProcess(Process):
         error = self._failure.read_text(errors="replace") if self._failure.exists() else None
         return ProcessState(code, stopped, error)
 
+    def breach(self) -> str | None:
+        if self._breach_file.exists():
+            self._breach = self._breach_file.read_text()
+        return self._breach
+
     def kill(self) -> None:
         """An empty log is removed."""
         self._reaper.kill()
+        self.breach()  # While its file is there.
         self._gpu.release()
         self._owned.close()
         with contextlib.suppress(FileNotFoundError):

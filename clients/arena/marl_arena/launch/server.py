@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -82,6 +82,8 @@ class OperatorConnection(Connection):
     """The certificate that they must trust."""
     private: Server | None = None
     """The server, if it runs in this process."""
+    secrets: Sequence[Path] = ()
+    """The files of its token and its key, and its data."""
 
     @property
     def sockets(self) -> LocalSockets | None:
@@ -123,6 +125,8 @@ def connect(
                 key = "" if known else f"#{server._open_web(options.web).key}"
                 console.say(f"the live page is at {server.web_url}{key}")
         connection.public, connection.public_ca = address, ca
+        files = options.token_file, options.tls_key, data
+        connection.secrets = [path for path in map(as_path, files) if path]
         stack.callback(connection.channel.close)
         yield connection
 

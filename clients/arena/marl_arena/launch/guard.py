@@ -1,0 +1,297 @@
+"""The program that stands between us and a confined bot, outside its sandbox.
+
+It starts the bot within its limits, copies its output to the log, relays its socket to the server,
+and ends it if it breaks a limit. Its input is a `GuardConfig` as a line of JSON. When that input
+closes, as it does however we die, it ends all of the bot's processes and removes their cgroup.
+
+It is a process, so that a flood never reaches the server's. There is one for each bot, so it
+imports nothing of `marl`, which would bring NumPy.
+"""
+
+import asyncio
+import ctypes
+import json
+import os
+import re
+import select
+import signal
+import socket
+import ssl
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from marl_arena.launch.cgroups import Cgroup
+
+MIB = 1 << 20
+TASKS = 256
+"""The most processes and threads in a sandbox."""
+TEMPORARY, TEMPORARY_BYTES = ("/tmp", "/dev/shm"), 64 * MIB
+SOCKET, BREACH = "socket", "breach"
+"""Files in `GuardConfig.scratch`: the way to the server, and the limit that the bot broke."""
+_OUTPUT_BYTES, _OUTPUT_SECONDS = 16 * MIB, 5
+_BUSY_THREADS = 4
+_CONNECTIONS = 8
+_LOOK_SECONDS = 0.2
+_UNTOUCHED_BYTES = 512 * MIB
+"""An rlimit also counts memory that is never touched, such as threads' stacks."""
+_CHUNK_BYTES, _TAIL_BYTES = 1 << 16, 1000
+_PR_SET_CHILD_SUBREAPER = 36
+
+# An rlimit or a full folder leaves no trace but the bot's own complaint.
+_NO_MEMORY = rb"MemoryError|bad_alloc|(?i:out of memory|allocate memory|memory allocation)"
+_NO_TASKS = rb"can't start new thread|BlockingIOError|(?i:can(no|')t fork|fork: )|native thread"
+_NO_SPACE = rb"No space left on device"
+
+
+@dataclass(frozen=True)
+class GuardConfig:
+    command: list[str]
+    folder: str
+    variables: dict[str, str]
+    descriptors: list[int]
+    """Those that the bot inherits."""
+    scratch: str
+    memory: int
+    cgroups: dict[str, str]
+    """As `cgroups.parents` gives them."""
+    server: tuple[str, int] | None = None
+    """The host and port, for a bot in a sandbox. Of any other, only the memory is limited."""
+    tls_ca: str | None = None
+
+
+class Task(NamedTuple):
+    """A thread, or a process's first."""
+
+    id: int
+    is_runnable: bool
+    resident_bytes: int
+    """Its process's, which only the first thread counts."""
+
+
+def descendants() -> Iterator[Task]:
+    """Parents first. psutil would read every process of the machine to find them."""
+    page, processes = os.sysconf("SC_PAGE_SIZE"), [own := os.getpid()]
+    for pid in processes:
+        with suppress(OSError):
+            for thread in Path(f"/proc/{pid}/task").iterdir():
+                with suppress(OSError, IndexError):
+                    processes += map(int, (thread / "children").read_bytes().split())
+                    stat, id = (
+                        (thread / "stat").read_bytes().rpartition(b")")[2].split(),
+                        thread.name,
+                    )
+                    if pid != own:
+                        yield Task(
+                            int(id), stat[0] == b"R", (int(id) == pid) * int(stat[21]) * page
+                        )
+
+
+class Guard:
+    def __init__(self, config: GuardConfig) -> None:
+        self._config, self._cgroup = config, Cgroup(config.cgroups)
+        self._isolated = config.server is not None
+        self._tail, self._printed, self._printed_since = b"", 0, time.monotonic()
+        self._busy = (0, 0)
+        """Its runnable threads at the last two looks."""
+
+    def run(self) -> int:
+        """Returns the bot's exit status, as a shell would give it."""
+        # So that a process whose parent has gone is still among our descendants.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        try:
+            self._cgroup.create(self._config.memory, TASKS)
+            bot, output = self._start()
+            breach = self._watch(bot, output)
+            status = -signal.SIGKILL if bot.poll() is None else bot.returncode
+            _end_descendants()
+            while self._copy(output):
+                pass
+            if breach := breach or (self._explain() if status else None):
+                Path(self._config.scratch, BREACH).write_text(breach)
+                print(f"\n[{breach}]", flush=True)
+            return status if status >= 0 else 128 - status
+        finally:
+            _end_descendants()
+            self._cgroup.remove()
+
+    def _start(self) -> tuple[subprocess.Popen[bytes], int]:
+        config, (output, sink) = self._config, os.pipe()
+        os.chdir(config.scratch)  # A socket's path must be short.
+        relay = SocketRelay(config.server, config.tls_ca) if config.server else None
+        bot = subprocess.Popen(
+            config.command,
+            cwd=config.folder,
+            env=config.variables,
+            pass_fds=config.descriptors,
+            stdin=subprocess.DEVNULL,
+            stdout=sink,
+            stderr=sink,
+            start_new_session=True,
+            preexec_fn=self._limit,
+        )
+        for descriptor in (sink, *config.descriptors):
+            os.close(descriptor)
+        if relay:  # Only now, since `preexec_fn` is not safe among threads.
+            threading.Thread(target=asyncio.run, args=(relay.serve(),), daemon=True).start()
+        return bot, output
+
+    def _limit(self) -> None:
+        """In the bot's process, before it becomes the bot."""
+        import resource  # Windows lacks it, and `marl agent` imports this file.
+
+        self._cgroup.join()
+        Path("/proc/self/oom_score_adj").write_text(
+            "1000"
+        )  # If the machine runs out, bots go first.
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        if "memory" not in self._config.cgroups:
+            with suppress(ValueError):  # Our own limit is lower.
+                size = self._config.memory + _UNTOUCHED_BYTES
+                resource.setrlimit(resource.RLIMIT_DATA, (size, size))
+
+    def _watch(self, bot: subprocess.Popen[bytes], output: int) -> str | None:
+        """Until it exits, our input closes, or it breaks a limit, which is then returned."""
+        endings, due = [sys.stdin.fileno(), os.pidfd_open(bot.pid)], 0.0
+        watched = [*endings, output]
+        while True:
+            ready, _, _ = select.select(watched, [], [], _LOOK_SECONDS)
+            if output in ready and not self._copy(output):
+                watched = endings
+            if self._isolated and self._printed > _OUTPUT_BYTES:
+                return f"it flooded its output (limit {size(_OUTPUT_BYTES)} in {_OUTPUT_SECONDS} s)"
+            is_over = any(each in ready for each in endings)
+            if is_over or time.monotonic() >= due:
+                if (breach := self._look()) or is_over:
+                    return breach
+                due = time.monotonic() + _LOOK_SECONDS
+
+    def _copy(self, output: int) -> bool:
+        """Whether there may be more."""
+        data, now = os.read(output, _CHUNK_BYTES), time.monotonic()
+        if now > self._printed_since + _OUTPUT_SECONDS:
+            self._printed, self._printed_since = 0, now
+        self._printed += len(data)
+        self._tail = (self._tail + data)[-_TAIL_BYTES:]
+        with suppress(OSError):  # A full disk is no fault of the bot's.
+            os.write(sys.stdout.fileno(), data)
+        return bool(data)
+
+    def _look(self) -> str | None:
+        tasks = list(islice(descendants(), TASKS if self._isolated else None))
+        is_over = "memory" not in self._config.cgroups and _hold_more(tasks, self._config.memory)
+        if is_over or self._cgroup.ran_out_of_memory():
+            return self._reasons[_NO_MEMORY]
+        if not self._isolated:
+            return None
+        if len(tasks) == TASKS or self._cgroup.ran_out_of_tasks():
+            return self._reasons[_NO_TASKS]
+        self._busy = self._busy[1], sum(task.is_runnable for task in tasks)
+        for task in tasks if min(self._busy) > _BUSY_THREADS else ():
+            with suppress(OSError):  # Without a cgroup, each thread would get a whole bot's share.
+                os.setpriority(os.PRIO_PROCESS, task.id, 19)
+        # The first is bubblewrap, outside. The second is the sandbox's own first process.
+        if tasks[2:] and any(_is_full(f"/proc/{tasks[1].id}/root{at}") for at in TEMPORARY):
+            return self._reasons[_NO_SPACE]
+        return None
+
+    def _explain(self) -> str | None:
+        """Why a bot has failed that was not seen to break a limit."""
+        if self._cgroup.ran_out_of_memory():  # It may be counted after the process has gone.
+            return self._reasons[_NO_MEMORY]
+        for complaint in self._reasons if self._isolated else [_NO_MEMORY]:
+            if re.search(complaint, self._tail):
+                return self._reasons[complaint]
+        if min(self._busy) > _BUSY_THREADS:
+            return f"it kept {max(self._busy)} threads busy, which share the time of one"
+        return None
+
+    @property
+    def _reasons(self) -> dict[bytes, str]:
+        return {
+            _NO_MEMORY: f"it ran out of memory (limit {size(self._config.memory)})",
+            _NO_TASKS: f"it started too many processes or threads (limit {TASKS})",
+            _NO_SPACE: f"it filled its temporary folder (limit {size(TEMPORARY_BYTES)})",
+        }
+
+
+def size(count: int) -> str:
+    return f"{count / MIB:.4g} MiB" if count < 1024 * MIB else f"{count / MIB / 1024:.4g} GiB"
+
+
+def _hold_more(tasks: list[Task], limit: int) -> bool:
+    """A page that processes share counts once. That is slow to find, so it is left until last."""
+
+    def share(task: Task) -> int:
+        with suppress(OSError):
+            if found := re.search(
+                r"Pss: +(\d+)", Path(f"/proc/{task.id}/smaps_rollup").read_text()
+            ):
+                return 1024 * int(found[1])
+        return task.resident_bytes
+
+    processes = [task for task in tasks if task.resident_bytes]
+    return sum(p.resident_bytes for p in processes) > limit and sum(map(share, processes)) > limit
+
+
+def _is_full(folder: str) -> bool:
+    with suppress(OSError):
+        usage = os.statvfs(folder)
+        return usage.f_blocks * usage.f_frsize == TEMPORARY_BYTES and not usage.f_bfree
+    return False
+
+
+def _end_descendants() -> None:
+    """The end of a sandbox's first process is the end of all in it, however fast they fork."""
+    with suppress(ChildProcessError):
+        while True:
+            for task in islice(descendants(), TASKS):
+                with suppress(OSError):
+                    os.kill(task.id, signal.SIGKILL)
+            os.wait()
+
+
+class SocketRelay:
+    """Carries a few connections from a Unix socket to the server, in TLS if that has it."""
+
+    def __init__(self, server: tuple[str, int], tls_ca: str | None) -> None:
+        self._server, self._open, self._tls = server, 0, None
+        if tls_ca:
+            self._tls = ssl.create_default_context(cafile=tls_ca)
+            self._tls.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN  # As gRPC verifies.
+            self._tls.set_alpn_protocols(["h2"])
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(SOCKET)
+        self._listener.listen()
+
+    async def serve(self) -> None:
+        await (await asyncio.start_unix_server(self._carry, sock=self._listener)).serve_forever()
+
+    async def _carry(self, from_bot: asyncio.StreamReader, to_bot: asyncio.StreamWriter) -> None:
+        self._open += 1
+        with closing(to_bot), suppress(OSError):
+            if self._open <= _CONNECTIONS:
+                from_server, to_server = await asyncio.open_connection(*self._server, ssl=self._tls)
+                await asyncio.gather(_forward(from_bot, to_server), _forward(from_server, to_bot))
+        self._open -= 1
+
+
+async def _forward(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
+    with closing(sink), suppress(OSError):
+        while data := await source.read(_CHUNK_BYTES):
+            sink.write(data)
+            await sink.drain()
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(Guard(GuardConfig(**json.loads(sys.stdin.readline()))).run())
+    except (OSError, subprocess.SubprocessError) as error:
+        sys.exit(f"cannot start the bot: {error}")
