@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import sys
 
 import numpy as np
@@ -14,6 +15,7 @@ import marl
 from marl.actions import ActionError
 from marl.description import Seat
 from marl.errors import ArenaError, InputError
+from marl_arena.agents import names
 from marl_arena.agents.policy import asking
 from marl_client import stdio
 from marl_client.names import parse_bot
@@ -102,6 +104,14 @@ def test_a_folders_play_runs_in_it_and_ends_with_its_agent_as_do_its_children(tm
     child = psutil.Process(int((tmp_path / "child").read_text()))
     del player
     wait_until(lambda: not alive(child))
+
+
+def test_a_zip_or_a_folder_whose_play_cannot_run_as_it_is_is_an_agent(tmp_path):
+    (tmp_path / "alice").mkdir()
+    (tmp_path / "alice/play").write_bytes(b"#!/bin/sh\r\nread l; echo 2\r\n")
+    for text in (tmp_path / "alice", shutil.make_archive(tmp_path / "a", "zip", tmp_path, "alice")):
+        player = StdioAgent(names.parse(text), marl.Setup(seats={SEAT.name: SEAT}))
+        assert player.act(rows()).tolist() == [2]
 
 
 def test_a_script_with_no_interpreter_is_told_so(tmp_path):

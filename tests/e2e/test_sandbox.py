@@ -218,6 +218,20 @@ def test_nothing_of_a_bot_is_left_when_its_host_dies(start):
     assert not any(path.exists() for path in made)
 
 
+def test_a_bots_orphans_do_not_pile_up_outside_a_sandbox(start):
+    process = start(folder("alice", "(true &); (true &); sleep 60"), Sandbox(isolated=False))
+    guard, *_ = family(process, 1)
+    wait_until(lambda: len(guard.children()) == 1)
+
+
+def test_a_bot_cannot_delay_its_end_by_giving_its_output_to_another(start):
+    Path("own").mkdir()
+    with socket.create_server("own/s", family=socket.AF_UNIX):
+        script = "import socket as s; c = s.socket(s.AF_UNIX); c.connect('own/s')"
+        process = start(f'cmd:python -c "{script}; s.send_fds(c, [bytes(1)], [1])" own')
+        assert process.exited(30) and process.state().code == 0, said()
+
+
 def test_a_sandbox_ends_with_its_guard(start):
     process = start(folder("alice", "(setsid sleep 60 &); sleep 60"), Sandbox(cgroups={}))
     members = family(process, 2)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Final
 
 from marl.errors import InputError, NotFoundError, suggestion
 from marl.learners import ALGORITHMS
+from marl_arena.agents import submissions
 from marl_arena.runs.checkpoint import Checkpoint
 from marl_arena.runs.run import Run
 from marl_client.names import AgentName as AgentName
@@ -31,6 +32,8 @@ def parse(agent: str | os.PathLike[str]) -> AgentName:
         return AgentName("learner", text)
     if not names_command(text) and Run.is_named_by(text):
         return frozen(Run.checkpoint_named_by(text))
+    if submissions.needs_unpacking(text):
+        return submissions.unpacked_agent(text)
     if bot := parse_bot(text):
         return bot
     if text and (folder := Path(text).expanduser().absolute()).is_dir():
@@ -64,7 +67,7 @@ def files_of(agent: AgentName) -> list[Path]:
         files = [*run.path.absolute().glob("run.json"), checkpoint.path.absolute()]
         for code in {code for saved in checkpoint.agents for code in saved.code}:
             with suppress(InputError):  # It may be the code of a seat that is not played.
-                files += files_of(parse(code))
+                files += files_of(bot) if (bot := parse(code)).kind == "code" else []
         return files
     if words := agent.words:
         # The `.` of `jq .` is no folder of the bot's, and nor is /dev/stdin a file.
@@ -93,7 +96,7 @@ def is_path(agent: str, folder: Path) -> bool:
     if agent in (*_WORDS, *ALGORITHMS) or names_command(agent):
         return False
     source = agent.partition(":")[0]
-    is_file = source.endswith(".py") or names_model(agent)
+    is_file = source.endswith((".py", ".zip")) or names_model(agent)
     return is_file or os.sep in source or (folder / agent.partition("@")[0]).is_dir()
 
 

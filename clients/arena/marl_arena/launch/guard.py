@@ -112,7 +112,8 @@ class Guard:
             breach = self._watch(bot, output)
             status = -signal.SIGKILL if bot.poll() is None else bot.returncode
             _end_descendants()
-            while self._copy(output):
+            # Not until the pipe's end, which a bot can put off by sending it down a socket.
+            while select.select([output], [], [], 0)[0] and self._copy(output):
                 pass
             if breach := breach or (self._explain() if status else None):
                 Path(self._config.scratch, BREACH).write_text(breach)
@@ -171,6 +172,7 @@ class Guard:
             if is_over or time.monotonic() >= due:
                 if (breach := self._look()) or is_over:
                     return breach
+                _reap_orphans(bot.pid)
                 due = time.monotonic() + _LOOK_SECONDS
 
     def _copy(self, output: int) -> bool:
@@ -246,6 +248,13 @@ def _is_full(folder: str) -> bool:
         usage = os.statvfs(folder)
         return usage.f_blocks * usage.f_frsize == TEMPORARY_BYTES and not usage.f_bfree
     return False
+
+
+def _reap_orphans(bot: int) -> None:
+    """Outside a sandbox they fall to us. The bot itself is left for its status to be read."""
+    peek = os.WEXITED | os.WNOHANG | os.WNOWAIT
+    while (ended := os.waitid(os.P_ALL, 0, peek)) and ended.si_pid != bot:
+        os.waitpid(ended.si_pid, 0)
 
 
 def _end_descendants() -> None:
