@@ -27,12 +27,16 @@ class Scores:
 
     @property
     def overlap(self) -> float:
-        """The variance of a ranking of these entrants, relative to that of independent games.
+        return overlap(len(self.names))
 
-        One good game beats all k − 1 others at once. The variance of a rank is (k² − 1) / 12, where
-        that of as many tosses of a coin is (k − 1) / 4.
-        """
-        return (len(self.names) + 1) / 3
+
+def overlap(entrants: int) -> float:
+    """The variance of a ranking of so many entrants, relative to that of independent games.
+
+    One good game beats all k − 1 others at once. The variance of a rank is (k² − 1) / 12, where
+    that of as many tosses of a coin is (k − 1) / 4.
+    """
+    return (entrants + 1) / 3
 
 
 def head_to_head(outcomes: Sequence[GameOutcome]) -> Iterator[tuple[str, str, float]]:

@@ -84,18 +84,16 @@ def information(games: Array, strength: Array) -> Array:
     return covariance
 
 
-def fit(points: Array, start: Array | None = None, held: Array | None = None) -> Array:
+def fit(points: Array, start: Array | None = None, free: Array | None = None) -> Array:
     """The most likely strengths, by Newton's method. Their mean stays that of `start`, or 0.
 
-    `held` is a contrast, [n] with a sum of 0, whose product with the strengths stays as it starts.
+    `free`, [n, n], projects onto the directions in which they may move. None may change the mean.
     Where a lead is unbounded, it grows until the likelihood has nothing more to gain.
     """
     count = len(points)
     strength = np.zeros(count) if start is None else start
-    fixed = np.full((count, count), 1 / count)
-    if held is not None:
-        fixed += np.outer(held, held) / (held @ held)
-    free = np.eye(count) - fixed
+    free = np.eye(count) - 1 / count if free is None else free
+    fixed = np.eye(count) - free
     for _ in range(_MOST_STEPS):
         gradient = free @ likelihood_gradient(points, strength)
         curvature = free @ information(points + points.T, strength) @ free

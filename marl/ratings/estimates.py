@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 from statistics import fmean
 from typing import TypeAlias
@@ -29,21 +29,24 @@ Group: TypeAlias = dict[str, Rating]
 """Entrants that can be compared with each other, by name."""
 
 
-def rate(samples: Sequence[Scores], *, intervals: bool) -> list[Group]:
-    """Elo in each group of entrants that results connect, the largest group first."""
+def rate(samples: Sequence[Scores], *, intervals: bool, retired: Set[str]) -> list[Group]:
+    """Elo in each group of entrants that results connect, the largest group first.
+
+    The `retired` are fitted with the rest, and then left out.
+    """
     names = sorted({name for sample in samples for name in sample.names})
     points = pool(names, ((s.names, s.points.sum(axis=0)) for s in samples))
     independent = pool(names, ((s.names, s.points.sum(axis=0) / s.overlap) for s in samples))
     connected = {tuple(np.flatnonzero(row)) for row in reach(points + points.T > 0)}
     groups = []
     for members in sorted(connected, key=lambda members: (-len(members), members)):
-        if len(members) > 1:
+        if len(members) > 1 and not all(names[i] in retired for i in members):
             among = np.ix_(members, members)
-            scale = _Scale([names[i] for i in members], points[among])
+            scale = _Scale([names[i] for i in members], points[among], retired)
             groups.append(
                 scale.with_intervals(samples, independent[among]) if intervals else scale.ratings()
             )
-    return groups
+    return sorted(groups, key=len, reverse=True)
 
 
 def pool(names: Sequence[str], parts: Iterable[tuple[Sequence[str], Array]]) -> Array:
@@ -61,21 +64,28 @@ class _Scale:
 
     A tier is entrants who all scored against each other, directly or through others. The gap
     between two tiers is unbounded, so 0 is the mean of the largest tier (or tiers): the anchor.
+    Each tier is fitted to its own games, and then moved as a whole by those between tiers.
     """
 
-    def __init__(self, names: Sequence[str], points: Array) -> None:
-        self._names = names
+    def __init__(self, names: Sequence[str], points: Array, retired: Set[str]) -> None:
+        self._names, self._retired = names, retired
         self._scored = reach(points > 0)
         same_tier = self._scored & self._scored.T
         sizes = same_tier.sum(axis=1)
         self._anchor: Array = sizes == sizes.max()
-        strength = fit(points + _virtual_draws((points + points.T) * ~same_tier))
+        tier_means = same_tier / sizes
+        strength = fit(points * same_tier, free=np.eye(len(names)) - tier_means)
+        if not same_tier.all():
+            between = points * ~same_tier
+            between += _virtual_draws(between + between.T, same_tier)
+            strength = fit(between, strength, free=tier_means - 1 / len(names))
         self._strength = strength - strength[self._anchor].mean()
 
     def ratings(self) -> Group:
         return {
             name: Rating(_elo(strength))
             for name, strength in zip(self._names, self._strength, strict=True)
+            if name not in self._retired
         }
 
     def with_intervals(self, samples: Sequence[Scores], independent: Array) -> Group:
@@ -90,6 +100,8 @@ class _Scale:
         contrasts = np.eye(len(self._names)) - self._anchor / self._anchor.sum()
         group = {}
         for i, (name, strength) in enumerate(zip(self._names, self._strength, strict=True)):
+            if name in self._retired:
+                continue
             low = high = None
             if i in inner:
                 low, high = _elo(strength - margin[i]), _elo(strength + margin[i])
@@ -101,10 +113,13 @@ class _Scale:
         return group
 
 
-def _virtual_draws(one_sided: Array) -> Array:
-    """Points that keep the gaps finite: up to one draw each, spread over `one_sided` games."""
-    totals = one_sided.sum(axis=1).clip(1)
-    return np.asarray(0.5 * one_sided / np.maximum.outer(totals, totals))
+def _virtual_draws(one_sided: Array, same_tier: Array) -> Array:
+    """Points that keep the gaps finite: a draw for each tier, spread over its `one_sided` games.
+
+    Of two tiers the one with fewer such games decides, or a busy opponent would thin its draw out.
+    """
+    totals = (same_tier @ one_sided.sum(axis=1)).clip(1)
+    return np.asarray(0.5 * one_sided / np.minimum.outer(totals, totals))
 
 
 def _elo(strength: float) -> float:
@@ -159,8 +174,9 @@ def lowest(points: Array, strength: Array, contrast: Array) -> float:
     target = log_likelihood(points, fit(points, strength)) + math.log(_TAIL)
     start = float(contrast @ strength)
     direction = contrast / (contrast @ contrast)
+    others = np.eye(len(points)) - 1 / len(points) - np.outer(contrast, direction)
     for _ in range(100):
-        strength = fit(points, strength, held=contrast)
+        strength = fit(points, strength, free=others)
         slope = max(float(likelihood_gradient(points, strength) @ direction), 1e-9)
         step = max((target - log_likelihood(points, strength)) / slope, -2.0)
         strength = strength + step * direction

@@ -46,20 +46,33 @@ class GameOutcome(NamedTuple):
     name: str
     side: int
     total: float | None
-    """The side's summed return. None if the game says nothing about it."""
+    """The side's summed return, as it counts in a mean. None if the game says nothing about it."""
     forfeited: bool
     rounding: float = 0.0
+    paid: float | None = None
+    """What the env paid the side. After a forfeit it only orders those who played on."""
 
 
 def score(own: GameOutcome, other: GameOutcome) -> float | None:
     """1, ½ or 0. Two who both forfeit have no result: a draw would pay the weaker."""
     if own.forfeited or other.forfeited:
         return None if own.forfeited and other.forfeited else float(other.forfeited)
-    if own.total is None or other.total is None:
+    if own.paid is None or other.paid is None:
         return None
     # Without a bound, as in a game from an earlier version, allow for the last two bits.
-    rounding = own.rounding or min(4 * math.ulp(own.total), 0.5)
-    return 0.5 if abs(own.total - other.total) <= rounding else float(own.total > other.total)
+    rounding = own.rounding or min(4 * math.ulp(own.paid), 0.5)
+    return 0.5 if abs(own.paid - other.paid) <= rounding else float(own.paid > other.paid)
+
+
+def winner(format: Format, sides: Sides, game: Game) -> str | None:
+    """The entrant that beat every other side, by return or by forfeit. None in a draw or `coop`."""
+    outcomes = Referee(format, sides, []).outcomes(game)
+    for own in outcomes:
+        # In `roles` an entrant can play itself. Otherwise its sides do not compete.
+        rivals = (o for o in outcomes if format == "roles" or o.name != own.name)
+        if {score(own, other) for other in rivals if other.side != own.side} == {1}:
+            return own.name
+    return None
 
 
 class Referee:
@@ -67,42 +80,61 @@ class Referee:
 
     def __init__(self, format: Format, sides: Sides, games: Iterable[Game]) -> None:
         self._format, self._sides = format, sides
-        self._lowest: dict[str, float] = {}
-        for game in games:
-            for seat, paid in game.returns.items():
-                if -math.inf < paid < self._lowest.get(seat, math.inf):
-                    self._lowest[seat] = paid
+        self._lowest = _lowest_returns(format, sides, games)
 
     def returns(self, game: Game) -> dict[str, float]:
-        """By seat, as they count. A seat whose partner forfeited has none."""
-        counted = {seat: paid for seat, paid in game.returns.items() if math.isfinite(paid)}
-        for side in self._sides:
-            if game.forfeits and not game.forfeits.keys().isdisjoint(side):
-                for seat in side:
-                    counted.pop(seat, None)
-                    if seat in game.forfeits and seat in self._lowest:
-                        counted[seat] = self._lowest[seat]
-        return counted
+        """By seat, as they count. After a forfeit a stand-in plays, so the others have none."""
+        if game.forfeits:
+            return {seat: self._lowest[seat] for seat in game.forfeits if seat in self._lowest}
+        return _finite(game.returns)
 
     def outcomes(self, game: Game) -> list[GameOutcome]:
         """One for each entrant on each side, in the sides' order."""
-        counted = self.returns(game)
+        returns = _finite(game.returns)
         outcomes = []
         for number, side in enumerate(self._sides):
+            paid = _sum(returns, side) if game.forfeits.keys().isdisjoint(side) else None
             for name in dict.fromkeys([game.seats[seat] for seat in side]):
-                forfeited = bool(game.forfeits) and self._charged(game, name, side)
-                returns = self._lowest if forfeited else counted
-                try:
-                    total = math.fsum([returns[seat] for seat in side])
-                except KeyError:
-                    total = None
-                outcomes.append(GameOutcome(name, number, total, forfeited, game.rounding))
+                forfeited, total = False, paid
+                if game.forfeits:
+                    forfeited = self._charged(game, name, side)
+                    total = _sum(self._lowest, side) if forfeited else None
+                outcomes.append(GameOutcome(name, number, total, forfeited, game.rounding, paid))
         return outcomes
 
     def _charged(self, game: Game, name: str, side: Sequence[str]) -> bool:
         # A rival with several sides could otherwise give one up to help another.
         seats = side if self._format == "roles" else game.seats
         return any(game.seats[seat] == name and seat in seats for seat in game.forfeits)
+
+
+def _lowest_returns(format: Format, sides: Sides, games: Iterable[Game]) -> dict[str, float]:
+    """By seat, what a forfeit is scored: the least that it, or its like on a rival side, was paid.
+
+    A stand-in's play can lower that, so that giving up never pays, but is never all the evidence.
+    """
+    lowest: dict[str, float] = {}
+    played_out = False
+    for game in games:
+        played_out = played_out or not game.forfeits
+        for seat, paid in game.returns.items():
+            if -math.inf < paid < lowest.get(seat, math.inf):
+                lowest[seat] = paid
+    for alike in zip(*sides, strict=True) if format in ("duel", "free-for-all") else ():
+        if seen := [lowest[seat] for seat in alike if seat in lowest]:
+            lowest |= dict.fromkeys(alike, min(seen))
+    return lowest if played_out else {}
+
+
+def _finite(returns: Mapping[str, float]) -> dict[str, float]:
+    return {seat: paid for seat, paid in returns.items() if math.isfinite(paid)}
+
+
+def _sum(returns: Mapping[str, float], seats: Sequence[str]) -> float | None:
+    try:
+        return math.fsum([returns[seat] for seat in seats])
+    except KeyError:
+        return None
 
 
 def side_names(sides: Sides) -> list[str]:

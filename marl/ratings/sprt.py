@@ -87,7 +87,35 @@ def log_likelihood_ratio(leads: Counter[float], elo0: float, elo1: float) -> flo
     blocks = leads.total()
     size = math.sqrt(math.fsum(count * lead**2 for lead, count in leads.items()) * blocks)
     seen = math.fsum(count * lead for lead, count in leads.items()) / size if size else 0.0
-    h0, h1 = (
-        t / math.hypot(1, t) for t in (elo * math.sqrt(2) / (2 * ELO) for elo in (elo0, elo1))
+    return blocks / 2 * ((seen - _mean_lead(elo0)) ** 2 - (seen - _mean_lead(elo1)) ** 2) + 0.0
+
+
+def expected_blocks(elo0: float, elo1: float) -> int:
+    """The test's mean length if either hypothesis is true, by Wald's approximation."""
+    return math.ceil(2 * (1 - 2 * _ERROR_RATE) * _BOUND / _variance(elo0, elo1))
+
+
+def chance_undecided(elo0: float, elo1: float, blocks: int) -> float:
+    """How likely the test is to be undecided after `blocks`, if either hypothesis is true.
+
+    The ratio moves as a Brownian motion whose drift is half its variance. This is the series for
+    the chance that it is still between the bounds.
+    """
+    spread = _variance(elo0, elo1) * blocks
+    rates = {odd: (1 + (odd * math.pi / _BOUND) ** 2) / 8 for odd in range(1, 400, 2)}
+    terms = (
+        (-1) ** (odd // 2) * odd / rate * math.exp(-rate * max(spread, 0.01))
+        for odd, rate in rates.items()
     )
-    return blocks / 2 * ((seen - h0) ** 2 - (seen - h1) ** 2) + 0.0
+    return min(1.0, math.cosh(_BOUND / 2) * math.pi / (2 * _BOUND**2) * math.fsum(terms))
+
+
+def _variance(elo0: float, elo1: float) -> float:
+    """Of what one block adds to the log-likelihood ratio. It is never quite 0."""
+    return max((_mean_lead(elo1) - _mean_lead(elo0)) ** 2, 1e-30)
+
+
+def _mean_lead(elo: float) -> float:
+    """A block's mean lead over its root mean square, at this normalised Elo."""
+    t = elo * math.sqrt(2) / (2 * ELO)
+    return t / math.hypot(1, t)

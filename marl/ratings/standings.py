@@ -1,7 +1,7 @@
 """A tournament's standings and warnings, in the shape of `marl tournament --json`."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from statistics import NormalDist, fmean
 
@@ -44,9 +44,11 @@ class Standing:
     losses: int
     forfeits: int
     mean_return: float | None
-    """The mean of its side's summed return."""
+    """The mean of its side's summed return. Games that another entrant forfeited are left out."""
     group: int | None = None
     """Standings can be compared only if they have the same role and group. None if unranked."""
+    rank: int | None = None
+    """From 1, within its role and group. Ties share one, as in 1, 1, 3."""
 
 
 @dataclass(frozen=True)
@@ -82,17 +84,23 @@ def assess(
     *,
     voided: int = 0,
     intervals: bool = True,
+    retired: Set[str] = frozenset(),
 ) -> Assessment:
-    """Rank the entrants by the games so far. Without `intervals`, `low` and `high` are None."""
+    """Rank the entrants by the games so far. Without `intervals`, `low` and `high` are None.
+
+    The `retired` get no standings, but their games inform the others' ratings.
+    """
     referee = Referee(format, sides, games)
     outcomes = {game.id: referee.outcomes(game) for game in games}
     series = gather(games)
     standings: list[Standing] = []
-    warnings = list(_repeat_warnings(series))
+    current = [one for one in series if retired.isdisjoint(one.pairing)]
+    warnings = list(_repeat_warnings(current))
 
     if format == "coop":
-        means = mean_returns(series, outcomes, intervals=intervals)
-        standings += _ranked(_records(outcomes), [means], role=None, rated=False)
+        # Means are comparable only over the same partners, and a newcomer never met the retired.
+        means = mean_returns(current, outcomes, intervals=intervals)
+        standings += _ranked(_records(outcomes, retired), [means], role=None, rated=False)
     else:
         roles = dict(enumerate(side_names(sides))) if format == "roles" else {None: None}
         for side, role in roles.items():
@@ -101,11 +109,12 @@ def assess(
                 if side is None
                 else within_side(side, series, outcomes)
             )
-            groups, records = rate(samples, intervals=intervals), _records(outcomes, side)
+            groups = rate(samples, intervals=intervals, retired=retired)
+            records = _records(outcomes, retired, side)
             standings += _ranked(records, groups, role=role, rated=True)
             warnings += _rating_warnings(records, groups, find_cycle(samples), role)
 
-    idle = set(entrants) - {standing.name for standing in standings}
+    idle = set(entrants) - retired - {standing.name for standing in standings}
     standings += _ranked({name: _Tally() for name in idle}, [], role=None, rated=False)
     distinct = len({game.digest for game in games})
     pairings = _pairings(games, referee)
@@ -123,7 +132,7 @@ class _Tally:
 
     def add(self, own: Sequence[GameOutcome], everyone: Sequence[GameOutcome]) -> None:
         """Count one game, by the best of the sides that the entrant held in it."""
-        best = max(own, key=lambda outcome: outcome.total or 0.0) if own[1:] else own[0]
+        best = max(own, key=lambda outcome: outcome.paid or 0.0) if own[1:] else own[0]
         scores = [score(best, o) for o in everyone if o.side != best.side and o not in own]
         self.games += 1
         self.forfeits += best.forfeited
@@ -136,15 +145,15 @@ class _Tally:
             self.draws += 1
 
 
-def _records(outcomes: Outcomes, side: int | None = None) -> dict[str, _Tally]:
+def _records(outcomes: Outcomes, retired: Set[str], side: int | None = None) -> dict[str, _Tally]:
     """By entrant: on one side, or on any."""
     records: dict[str, _Tally] = defaultdict(_Tally)
     for everyone in outcomes.values():
         held: dict[str, list[GameOutcome]] = {}
         for outcome in everyone if side is None else [everyone[side]]:
             held.setdefault(outcome.name, []).append(outcome)
-        for name, own in held.items():
-            records[name].add(own, everyone)
+        for name in held.keys() - retired:
+            records[name].add(held[name], everyone)
     return records
 
 
@@ -153,7 +162,9 @@ def _ranked(
 ) -> Iterator[Standing]:
     """Group after group, then those in none. Estimates are ratings if `rated`, or else returns."""
 
-    def standing(name: str, estimate: Rating | None, group: int | None) -> Standing:
+    def standing(
+        name: str, estimate: Rating | None, group: int | None, rank: int | None
+    ) -> Standing:
         record = records[name]
         return Standing(
             name=name,
@@ -168,15 +179,18 @@ def _ranked(
             forfeits=record.forfeits,
             mean_return=estimate.value if estimate and not rated else _mean(record.totals),
             group=group,
+            rank=rank,
         )
 
     for number, group in enumerate(groups):
-        for name in sorted(
-            group, key=lambda name: (-group[name].value, records[name].forfeits, name)
-        ):
-            yield standing(name, group[name], number)
+        ranks: dict[tuple[float, int], int] = {}
+        order = sorted((-group[name].value, records[name].forfeits, name) for name in group)
+        for place, (value, forfeits, name) in enumerate(order, 1):
+            # A forfeit is scored the lowest return seen, which may be everybody's.
+            rank = ranks.setdefault((value, 0 if rated else forfeits), place)
+            yield standing(name, group[name], number, rank)
     for name in sorted(set(records).difference(*groups)):
-        yield standing(name, None, None)
+        yield standing(name, None, None, None)
 
 
 def _pairings(games: Iterable[Game], referee: Referee) -> list[Pairing]:

@@ -1091,18 +1091,24 @@ class End(google.protobuf.message.Message):
     REASON_FIELD_NUMBER: builtins.int
     DETAIL_FIELD_NUMBER: builtins.int
     MORE_FIELD_NUMBER: builtins.int
+    BEFORE_JOIN_FIELD_NUMBER: builtins.int
     reason: global___End.Reason.ValueType
     detail: builtins.str
     """The same for people. It names the seat that left, or holds the env's traceback."""
     more: builtins.bool
     """Whether the stream goes on, as in a tournament: another Start follows, or a last End."""
+    before_join: builtins.bool
+    """Whether the tournament had ended before this stream joined. A client that has had no Start
+    should then report that it came too late, and not that it played.
+    """
     def __init__(
         self,
         *,
         reason: global___End.Reason.ValueType = ...,
         detail: builtins.str = ...,
         more: builtins.bool = ...,
+        before_join: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["detail", b"detail", "more", b"more", "reason", b"reason"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["before_join", b"before_join", "detail", b"detail", "more", b"more", "reason", b"reason"]) -> None: ...
 
 global___End = End

@@ -34,12 +34,13 @@ class TournamentSettings(google.protobuf.message.Message):
     GAUNTLET_FIELD_NUMBER: builtins.int
     SPRT_FIELD_NUMBER: builtins.int
     NO_FAST_FIELD_NUMBER: builtins.int
+    LADDER_FIELD_NUMBER: builtins.int
     name: builtins.str
     """At most 100 letters, digits, '_', '-' and '.'."""
     format: builtins.str
     """"duel", "roles", "free-for-all" or "coop". Empty chooses it from the env's sides."""
     blocks: builtins.int
-    """The blocks that each pairing plays. A block is one game in each seating."""
+    """The blocks that each pairing plays; in a ladder, at most. A block is one game in each seating."""
     seed: builtins.int
     """Every game's seed derives from it, so keep it from the entrants. If absent it is random."""
     startup_seconds: builtins.float
@@ -59,6 +60,14 @@ class TournamentSettings(google.protobuf.message.Message):
     gauntlet: builtins.str
     """Only the pairings with this entrant are played. Empty for all."""
     no_fast: builtins.bool
+    ladder: builtins.bool
+    """A ladder ends only when it is stopped, and may have any number of entrants, even none. It plays
+    the pairings that teach it most, newcomers first, and rests while none would teach it much.
+
+    It books an entrant that is not `supervised` only while that is connected. It keeps at most 32
+    idle supervised ones connected, and sends the rest an End without `more`: start them again when
+    they are `needed`.
+    """
     @property
     def env(self) -> marl.v1.env_pb2.Env: ...
     @property
@@ -88,9 +97,10 @@ class TournamentSettings(google.protobuf.message.Message):
         gauntlet: builtins.str = ...,
         sprt: collections.abc.Iterable[builtins.float] | None = ...,
         no_fast: builtins.bool = ...,
+        ladder: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_seed", b"_seed", "clock", b"clock", "env", b"env", "seed", b"seed"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_seed", b"_seed", "blocks", b"blocks", "clock", b"clock", "concurrency", b"concurrency", "copies", b"copies", "env", b"env", "format", b"format", "gauntlet", b"gauntlet", "name", b"name", "no_fast", b"no_fast", "opening_moves", b"opening_moves", "seed", b"seed", "sprt", b"sprt", "startup_seconds", b"startup_seconds", "wait_seconds", b"wait_seconds"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_seed", b"_seed", "blocks", b"blocks", "clock", b"clock", "concurrency", b"concurrency", "copies", b"copies", "env", b"env", "format", b"format", "gauntlet", b"gauntlet", "ladder", b"ladder", "name", b"name", "no_fast", b"no_fast", "opening_moves", b"opening_moves", "seed", b"seed", "sprt", b"sprt", "startup_seconds", b"startup_seconds", "wait_seconds", b"wait_seconds"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_seed", b"_seed"]) -> typing.Literal["seed"] | None: ...
 
 global___TournamentSettings = TournamentSettings
@@ -105,6 +115,8 @@ class Entrant(google.protobuf.message.Message):
     AGENT_FIELD_NUMBER: builtins.int
     ONLY_FIELD_NUMBER: builtins.int
     SUPERVISED_FIELD_NUMBER: builtins.int
+    SHA256_FIELD_NUMBER: builtins.int
+    RETIRED_FIELD_NUMBER: builtins.int
     name: builtins.str
     """Any printable text of at most 100 characters."""
     agent: builtins.str
@@ -112,8 +124,12 @@ class Entrant(google.protobuf.message.Message):
     supervised: builtins.bool
     """Whether the operator restarts it. It is then disconnected when it is late, and waited for until
     it is withdrawn. It may die with the operator, so a game from which it drops counts only once it
-    has joined again, or the operator has called GetTournament or WithdrawEntrant.
+    has joined again, or the operator has called GetTournament, ReportExit or WithdrawEntrant.
     """
+    sha256: builtins.str
+    """Kept for the operator: the SHA-256 of its files, in hex. Empty if it has none."""
+    retired: builtins.bool
+    """Set by UpdateLadder. It plays no more, and its games still inform the others' ratings."""
     @property
     def only(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """In `roles`, globs of seats: it enters only their sides. Empty for all sides."""
@@ -125,8 +141,10 @@ class Entrant(google.protobuf.message.Message):
         agent: builtins.str = ...,
         only: collections.abc.Iterable[builtins.str] | None = ...,
         supervised: builtins.bool = ...,
+        sha256: builtins.str = ...,
+        retired: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["agent", b"agent", "name", b"name", "only", b"only", "supervised", b"supervised"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["agent", b"agent", "name", b"name", "only", b"only", "retired", b"retired", "sha256", b"sha256", "supervised", b"supervised"]) -> None: ...
 
 global___Entrant = Entrant
 
@@ -153,7 +171,7 @@ class Tournament(google.protobuf.message.Message):
         joins: builtins.int
         """How often it has joined in this `epoch`."""
         needed: builtins.bool
-        """Whether it has games yet to finish."""
+        """Whether it has games yet to finish. In a ladder, whether it is playing or about to."""
         @property
         def entrant(self) -> global___Entrant: ...
         def __init__(
@@ -196,6 +214,7 @@ class Tournament(google.protobuf.message.Message):
     WARNINGS_FIELD_NUMBER: builtins.int
     games: builtins.int
     games_left: builtins.int
+    """In a ladder, those that are booked or under way: 0 while it rests."""
     voided: builtins.int
     """How often the env or the server has spoilt a game. Each game is tried three times."""
     void_reason: builtins.str
@@ -300,7 +319,11 @@ class Game(google.protobuf.message.Message):
     digest: builtins.str
     """Equal for games in which the same entrants took the same actions for the same returns."""
     record: builtins.str
-    """If asked for, and if the game was played: a JSON object with its seed and actions."""
+    """If asked for, and if the game was played: a JSON object with its `seed` and `actions`, each
+    seat's name in `entrants`, the `winner` (an entrant, or null) and `forfeits`. That has by seat a
+    `fault`, a `detail` and the `step`: the index in `actions` from which a stand-in played.
+    A game stored by version 0.1 has no `winner` or `step`, and the other two only after a forfeit.
+    """
     rounding: builtins.float
     """A bound on the rounding error in the returns. Two sides draw if theirs differ by no more."""
     @property
@@ -315,7 +338,9 @@ class Game(google.protobuf.message.Message):
     def entrants(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     @property
     def returns(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
-        """As the env paid them, in the order of `seats`. Empty if the game was forfeited unplayed."""
+        """As the env paid them, in the order of `seats`. Empty if the game was forfeited unplayed. After
+        a forfeit a random stand-in finishes the game, so they say nothing of who won.
+        """
 
     @property
     def forfeits(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, global___Game.Forfeit]: ...
@@ -389,6 +414,7 @@ class ResumeTournamentRequest(google.protobuf.message.Message):
     NAME_FIELD_NUMBER: builtins.int
     ENTRANTS_FIELD_NUMBER: builtins.int
     BLOCKS_FIELD_NUMBER: builtins.int
+    REMOVE_FIELD_NUMBER: builtins.int
     name: builtins.str
     blocks: builtins.int
     """A new number of blocks; 0 keeps it."""
@@ -396,14 +422,19 @@ class ResumeTournamentRequest(google.protobuf.message.Message):
     def entrants(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Entrant]:
         """A new name is added. A known one is replaced: its games stay in the store, but count no more."""
 
+    @property
+    def remove(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Entrants to remove. Their games stay in the store, but count no more."""
+
     def __init__(
         self,
         *,
         name: builtins.str = ...,
         entrants: collections.abc.Iterable[global___Entrant] | None = ...,
         blocks: builtins.int = ...,
+        remove: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["blocks", b"blocks", "entrants", b"entrants", "name", b"name"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["blocks", b"blocks", "entrants", b"entrants", "name", b"name", "remove", b"remove"]) -> None: ...
 
 global___ResumeTournamentRequest = ResumeTournamentRequest
 
@@ -466,19 +497,73 @@ class PreviewResumeResponse(google.protobuf.message.Message):
 global___PreviewResumeResponse = PreviewResumeResponse
 
 @typing.final
+class UpdateLadderRequest(google.protobuf.message.Message):
+    """Names the ladder, and what changes."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    ADD_FIELD_NUMBER: builtins.int
+    RETIRE_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    @property
+    def add(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Entrant]:
+        """ALREADY_EXISTS if a name is known, with another `sha256`."""
+
+    @property
+    def retire(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Their games that have not begun are dropped."""
+
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        add: collections.abc.Iterable[global___Entrant] | None = ...,
+        retire: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["add", b"add", "name", b"name", "retire", b"retire"]) -> None: ...
+
+global___UpdateLadderRequest = UpdateLadderRequest
+
+@typing.final
+class UpdateLadderResponse(google.protobuf.message.Message):
+    """The ladder."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TOURNAMENT_FIELD_NUMBER: builtins.int
+    @property
+    def tournament(self) -> global___Tournament: ...
+    def __init__(
+        self,
+        *,
+        tournament: global___Tournament | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["tournament", b"tournament"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["tournament", b"tournament"]) -> None: ...
+
+global___UpdateLadderResponse = UpdateLadderResponse
+
+@typing.final
 class GetTournamentRequest(google.protobuf.message.Message):
     """Names the tournament."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     NAME_FIELD_NUMBER: builtins.int
+    REPORTS_EXITS_FIELD_NUMBER: builtins.int
     name: builtins.str
+    reports_exits: builtins.bool
+    """Promises a ReportExit for each supervised entrant that drops. For the rest of this `epoch`, a
+    GetTournament then no longer makes a dropped game count.
+    """
     def __init__(
         self,
         *,
         name: builtins.str = ...,
+        reports_exits: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["name", b"name"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name", "reports_exits", b"reports_exits"]) -> None: ...
 
 global___GetTournamentRequest = GetTournamentRequest
 
@@ -577,6 +662,42 @@ class WithdrawEntrantResponse(google.protobuf.message.Message):
     ) -> None: ...
 
 global___WithdrawEntrantResponse = WithdrawEntrantResponse
+
+@typing.final
+class ReportExitRequest(google.protobuf.message.Message):
+    """Names the entrant, and says why its process ended."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    ENTRANT_FIELD_NUMBER: builtins.int
+    CAUSE_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    entrant: builtins.str
+    cause: builtins.str
+    """As in "it ran out of memory". Empty leaves the detail as the server saw it."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        entrant: builtins.str = ...,
+        cause: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cause", b"cause", "entrant", b"entrant", "name", b"name"]) -> None: ...
+
+global___ReportExitRequest = ReportExitRequest
+
+@typing.final
+class ReportExitResponse(google.protobuf.message.Message):
+    """Says that it is noted."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___ReportExitResponse = ReportExitResponse
 
 @typing.final
 class StopTournamentRequest(google.protobuf.message.Message):

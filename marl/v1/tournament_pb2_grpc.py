@@ -68,6 +68,11 @@ class TournamentServiceStub(object):
                 request_serializer=marl_dot_v1_dot_tournament__pb2.PreviewResumeRequest.SerializeToString,
                 response_deserializer=marl_dot_v1_dot_tournament__pb2.PreviewResumeResponse.FromString,
                 _registered_method=True)
+        self.UpdateLadder = channel.unary_unary(
+                '/marl.v1.TournamentService/UpdateLadder',
+                request_serializer=marl_dot_v1_dot_tournament__pb2.UpdateLadderRequest.SerializeToString,
+                response_deserializer=marl_dot_v1_dot_tournament__pb2.UpdateLadderResponse.FromString,
+                _registered_method=True)
         self.GetTournament = channel.unary_unary(
                 '/marl.v1.TournamentService/GetTournament',
                 request_serializer=marl_dot_v1_dot_tournament__pb2.GetTournamentRequest.SerializeToString,
@@ -82,6 +87,11 @@ class TournamentServiceStub(object):
                 '/marl.v1.TournamentService/WithdrawEntrant',
                 request_serializer=marl_dot_v1_dot_tournament__pb2.WithdrawEntrantRequest.SerializeToString,
                 response_deserializer=marl_dot_v1_dot_tournament__pb2.WithdrawEntrantResponse.FromString,
+                _registered_method=True)
+        self.ReportExit = channel.unary_unary(
+                '/marl.v1.TournamentService/ReportExit',
+                request_serializer=marl_dot_v1_dot_tournament__pb2.ReportExitRequest.SerializeToString,
+                response_deserializer=marl_dot_v1_dot_tournament__pb2.ReportExitResponse.FromString,
                 _registered_method=True)
         self.StopTournament = channel.unary_unary(
                 '/marl.v1.TournamentService/StopTournament',
@@ -134,6 +144,14 @@ class TournamentServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def UpdateLadder(self, request, context):
+        """Adds entrants to a running ladder, and retires others. No game under way is dropped. It is done
+        whole or not at all, and a repeated call changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetTournament(self, request, context):
         """Reports where a tournament stands.
         """
@@ -150,6 +168,14 @@ class TournamentServiceServicer(object):
 
     def WithdrawEntrant(self, request, context):
         """Forfeits all the games that an entrant has yet to begin, as crashed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReportExit(self, request, context):
+        """Says that a supervised entrant's process has ended, and why. The games from which it dropped
+        then count, with that cause as their forfeit's detail.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -181,6 +207,11 @@ def add_TournamentServiceServicer_to_server(servicer, server):
                     request_deserializer=marl_dot_v1_dot_tournament__pb2.PreviewResumeRequest.FromString,
                     response_serializer=marl_dot_v1_dot_tournament__pb2.PreviewResumeResponse.SerializeToString,
             ),
+            'UpdateLadder': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateLadder,
+                    request_deserializer=marl_dot_v1_dot_tournament__pb2.UpdateLadderRequest.FromString,
+                    response_serializer=marl_dot_v1_dot_tournament__pb2.UpdateLadderResponse.SerializeToString,
+            ),
             'GetTournament': grpc.unary_unary_rpc_method_handler(
                     servicer.GetTournament,
                     request_deserializer=marl_dot_v1_dot_tournament__pb2.GetTournamentRequest.FromString,
@@ -195,6 +226,11 @@ def add_TournamentServiceServicer_to_server(servicer, server):
                     servicer.WithdrawEntrant,
                     request_deserializer=marl_dot_v1_dot_tournament__pb2.WithdrawEntrantRequest.FromString,
                     response_serializer=marl_dot_v1_dot_tournament__pb2.WithdrawEntrantResponse.SerializeToString,
+            ),
+            'ReportExit': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReportExit,
+                    request_deserializer=marl_dot_v1_dot_tournament__pb2.ReportExitRequest.FromString,
+                    response_serializer=marl_dot_v1_dot_tournament__pb2.ReportExitResponse.SerializeToString,
             ),
             'StopTournament': grpc.unary_unary_rpc_method_handler(
                     servicer.StopTournament,
@@ -313,6 +349,33 @@ class TournamentService(object):
             _registered_method=True)
 
     @staticmethod
+    def UpdateLadder(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/marl.v1.TournamentService/UpdateLadder',
+            marl_dot_v1_dot_tournament__pb2.UpdateLadderRequest.SerializeToString,
+            marl_dot_v1_dot_tournament__pb2.UpdateLadderResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def GetTournament(request,
             target,
             options=(),
@@ -383,6 +446,33 @@ class TournamentService(object):
             '/marl.v1.TournamentService/WithdrawEntrant',
             marl_dot_v1_dot_tournament__pb2.WithdrawEntrantRequest.SerializeToString,
             marl_dot_v1_dot_tournament__pb2.WithdrawEntrantResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReportExit(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/marl.v1.TournamentService/ReportExit',
+            marl_dot_v1_dot_tournament__pb2.ReportExitRequest.SerializeToString,
+            marl_dot_v1_dot_tournament__pb2.ReportExitResponse.FromString,
             options,
             channel_credentials,
             insecure,

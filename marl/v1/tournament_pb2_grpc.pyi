@@ -60,6 +60,14 @@ class TournamentServiceStub:
     ]
     """Says who would play after a ResumeTournament, or why that would be refused. It changes nothing."""
 
+    UpdateLadder: grpc.UnaryUnaryMultiCallable[
+        marl.v1.tournament_pb2.UpdateLadderRequest,
+        marl.v1.tournament_pb2.UpdateLadderResponse,
+    ]
+    """Adds entrants to a running ladder, and retires others. No game under way is dropped. It is done
+    whole or not at all, and a repeated call changes nothing.
+    """
+
     GetTournament: grpc.UnaryUnaryMultiCallable[
         marl.v1.tournament_pb2.GetTournamentRequest,
         marl.v1.tournament_pb2.GetTournamentResponse,
@@ -77,6 +85,14 @@ class TournamentServiceStub:
         marl.v1.tournament_pb2.WithdrawEntrantResponse,
     ]
     """Forfeits all the games that an entrant has yet to begin, as crashed."""
+
+    ReportExit: grpc.UnaryUnaryMultiCallable[
+        marl.v1.tournament_pb2.ReportExitRequest,
+        marl.v1.tournament_pb2.ReportExitResponse,
+    ]
+    """Says that a supervised entrant's process has ended, and why. The games from which it dropped
+    then count, with that cause as their forfeit's detail.
+    """
 
     StopTournament: grpc.UnaryUnaryMultiCallable[
         marl.v1.tournament_pb2.StopTournamentRequest,
@@ -128,6 +144,14 @@ class TournamentServiceAsyncStub:
     ]
     """Says who would play after a ResumeTournament, or why that would be refused. It changes nothing."""
 
+    UpdateLadder: grpc.aio.UnaryUnaryMultiCallable[
+        marl.v1.tournament_pb2.UpdateLadderRequest,
+        marl.v1.tournament_pb2.UpdateLadderResponse,
+    ]
+    """Adds entrants to a running ladder, and retires others. No game under way is dropped. It is done
+    whole or not at all, and a repeated call changes nothing.
+    """
+
     GetTournament: grpc.aio.UnaryUnaryMultiCallable[
         marl.v1.tournament_pb2.GetTournamentRequest,
         marl.v1.tournament_pb2.GetTournamentResponse,
@@ -145,6 +169,14 @@ class TournamentServiceAsyncStub:
         marl.v1.tournament_pb2.WithdrawEntrantResponse,
     ]
     """Forfeits all the games that an entrant has yet to begin, as crashed."""
+
+    ReportExit: grpc.aio.UnaryUnaryMultiCallable[
+        marl.v1.tournament_pb2.ReportExitRequest,
+        marl.v1.tournament_pb2.ReportExitResponse,
+    ]
+    """Says that a supervised entrant's process has ended, and why. The games from which it dropped
+    then count, with that cause as their forfeit's detail.
+    """
 
     StopTournament: grpc.aio.UnaryUnaryMultiCallable[
         marl.v1.tournament_pb2.StopTournamentRequest,
@@ -203,6 +235,16 @@ class TournamentServiceServicer(metaclass=abc.ABCMeta):
         """Says who would play after a ResumeTournament, or why that would be refused. It changes nothing."""
 
     @abc.abstractmethod
+    def UpdateLadder(
+        self,
+        request: marl.v1.tournament_pb2.UpdateLadderRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[marl.v1.tournament_pb2.UpdateLadderResponse, collections.abc.Awaitable[marl.v1.tournament_pb2.UpdateLadderResponse]]:
+        """Adds entrants to a running ladder, and retires others. No game under way is dropped. It is done
+        whole or not at all, and a repeated call changes nothing.
+        """
+
+    @abc.abstractmethod
     def GetTournament(
         self,
         request: marl.v1.tournament_pb2.GetTournamentRequest,
@@ -225,6 +267,16 @@ class TournamentServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[marl.v1.tournament_pb2.WithdrawEntrantResponse, collections.abc.Awaitable[marl.v1.tournament_pb2.WithdrawEntrantResponse]]:
         """Forfeits all the games that an entrant has yet to begin, as crashed."""
+
+    @abc.abstractmethod
+    def ReportExit(
+        self,
+        request: marl.v1.tournament_pb2.ReportExitRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[marl.v1.tournament_pb2.ReportExitResponse, collections.abc.Awaitable[marl.v1.tournament_pb2.ReportExitResponse]]:
+        """Says that a supervised entrant's process has ended, and why. The games from which it dropped
+        then count, with that cause as their forfeit's detail.
+        """
 
     @abc.abstractmethod
     def StopTournament(

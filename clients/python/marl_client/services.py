@@ -163,27 +163,44 @@ class TournamentClient:
             return self._stub.CreateTournament(request).tournament
 
     def resume(
-        self, entrants: Sequence[tournament_pb2.Entrant], blocks: int = 0
+        self,
+        entrants: Sequence[tournament_pb2.Entrant],
+        blocks: int = 0,
+        *,
+        remove: Sequence[str] = (),
     ) -> tournament_pb2.Tournament:
         request = tournament_pb2.ResumeTournamentRequest(
-            name=self._name, entrants=entrants, blocks=blocks
+            name=self._name, entrants=entrants, blocks=blocks, remove=remove
         )
         return self._retry(partial(self._stub.ResumeTournament, request)).tournament
 
     def preview(
-        self, entrants: Sequence[tournament_pb2.Entrant], blocks: int = 0
+        self,
+        entrants: Sequence[tournament_pb2.Entrant],
+        blocks: int = 0,
+        *,
+        remove: Sequence[str] = (),
     ) -> Sequence[tournament_pb2.Tournament.Presence]:
         """The entrants as `resume` would leave them. Nothing is changed."""
         resume = tournament_pb2.ResumeTournamentRequest(
-            name=self._name, entrants=entrants, blocks=blocks
+            name=self._name, entrants=entrants, blocks=blocks, remove=remove
         )
         request = tournament_pb2.PreviewResumeRequest(resume=resume)
         with suppress(UnsupportedError):  # An older server can tell only by resuming.
             return self._retry(partial(self._stub.PreviewResume, request)).entrants
+        if remove:
+            raise UnsupportedError("this server is too old to remove an entrant")
         return self.resume(entrants, blocks).entrants
 
-    def status(self) -> tournament_pb2.Tournament:
-        request = tournament_pb2.GetTournamentRequest(name=self._name)
+    def update_ladder(
+        self, add: Sequence[tournament_pb2.Entrant] = (), retire: Sequence[str] = ()
+    ) -> tournament_pb2.Tournament:
+        request = tournament_pb2.UpdateLadderRequest(name=self._name, add=add, retire=retire)
+        return self._retry(partial(self._stub.UpdateLadder, request)).tournament
+
+    def status(self, *, reports_exits: bool = False) -> tournament_pb2.Tournament:
+        """With `reports_exits`, a game from which an entrant drops waits for `report_exit`."""
+        request = tournament_pb2.GetTournamentRequest(name=self._name, reports_exits=reports_exits)
         return self._ask(self._stub.GetTournament, request).tournament
 
     def games(self, after: int = 0, *, with_records: bool = False) -> Iterator[tournament_pb2.Game]:
@@ -203,6 +220,11 @@ class TournamentClient:
             name=self._name, entrant=entrant, reason=reason
         )
         self._ask(self._stub.WithdrawEntrant, request)
+
+    def report_exit(self, entrant: str, cause: str = "") -> None:
+        request = tournament_pb2.ReportExitRequest(name=self._name, entrant=entrant, cause=cause)
+        with suppress(UnsupportedError):  # An older server waits for no report.
+            self._ask(self._stub.ReportExit, request)
 
     def stop(self) -> None:
         request = tournament_pb2.StopTournamentRequest(name=self._name)

@@ -25,14 +25,18 @@ class TournamentService(TournamentServiceServicer):
     async def ResumeTournament(
         self, request: pb.ResumeTournamentRequest, context: Context
     ) -> pb.ResumeTournamentResponse:
-        tournament = await self._tournaments.resume(request.name, request.entrants, request.blocks)
+        tournament = await self._tournaments.resume(
+            request.name, request.entrants, request.blocks, request.remove
+        )
         return pb.ResumeTournamentResponse(tournament=tournament.status())
 
     async def PreviewResume(
         self, request: pb.PreviewResumeRequest, context: Context
     ) -> pb.PreviewResumeResponse:
         resume = request.resume
-        plan = await self._tournaments.preview(resume.name, resume.entrants, resume.blocks)
+        plan = await self._tournaments.preview(
+            resume.name, resume.entrants, resume.blocks, resume.remove
+        )
         needed = plan.scheduler.entrants()
         return pb.PreviewResumeResponse(
             entrants=[
@@ -41,10 +45,17 @@ class TournamentService(TournamentServiceServicer):
             ]
         )
 
+    async def UpdateLadder(
+        self, request: pb.UpdateLadderRequest, context: Context
+    ) -> pb.UpdateLadderResponse:
+        ladder = await self._tournaments.update_ladder(request.name, request.add, request.retire)
+        return pb.UpdateLadderResponse(tournament=ladder.status())
+
     async def GetTournament(
         self, request: pb.GetTournamentRequest, context: Context
     ) -> pb.GetTournamentResponse:
         tournament = await self._tournaments.get(request.name)
+        tournament.exits_are_reported |= request.reports_exits
         tournament.mark_operator_alive()
         return pb.GetTournamentResponse(tournament=tournament.status())
 
@@ -70,6 +81,13 @@ class TournamentService(TournamentServiceServicer):
         tournament = await self._tournaments.get(request.name)
         tournament.withdraw(request.entrant, request.reason)
         return pb.WithdrawEntrantResponse()
+
+    async def ReportExit(
+        self, request: pb.ReportExitRequest, context: Context
+    ) -> pb.ReportExitResponse:
+        tournament = await self._tournaments.get(request.name)
+        tournament.exited(request.entrant, request.cause)
+        return pb.ReportExitResponse()
 
     async def StopTournament(
         self, request: pb.StopTournamentRequest, context: Context

@@ -193,6 +193,10 @@ class Transaction:
         self._db.execute(f"UPDATE {table} SET {columns} WHERE rowid = ?", [*values.values(), rowid])
         self._seal(table, rowid)
 
+    def delete(self, table: str, rowid: int) -> None:
+        self._count(table, -1, self.row(table, rowid)["checksum"])
+        self._db.execute(f"DELETE FROM {table} WHERE rowid = ?", [rowid])
+
     def migrate(self, migrations: Sequence[Migration]) -> None:
         """Run those that the file lacks, and compute all its checksums anew."""
         if self.version == len(migrations):

@@ -44,11 +44,12 @@ class Entrant:
         self._player: ClockedPlayer | None = None
         self._overdue, self._grace = False, 0.0
         self._end: pb.End | None = None
+        self._released = False
 
     @property
     def present(self) -> bool:
         """Whether it can be scheduled. After being late, not until it is heard from again."""
-        return self._outbox is not None and not self._overdue
+        return self._outbox is not None and not (self._overdue or self._released)
 
     def join_match(self, seats: dict[str, Seat], clock: pb.Clock | None) -> ClockedPlayer:
         assert self._outbox
@@ -70,18 +71,33 @@ class Entrant:
         if self._outbox:
             self._outbox.send(pb.PlayResponse(end=end))
 
+    def release(self, why: str) -> None:
+        """Let its process exit, between matches. It may join again."""
+        assert self._outbox
+        self._released, self._idle_joins = True, 0
+        self._outbox.send(pb.PlayResponse(end=pb.End(reason=pb.End.REASON_FINISHED, detail=why)))
+        self._changed()
+
+    def exited(self, cause: str) -> None:
+        """The operator has seen its process end."""
+        if self._player:
+            self._player.cause = self._player.cause or cause
+        self.accounted_for.set()
+
     def check_join(self, join: pb.Join) -> None:
         """A Join's seats are ignored: the scheduler chooses them."""
 
     def join(self, join: pb.Join, outbox: Outbox) -> None:
         if self._outbox:
             raise TakenError(f"{self.entry.name!r} has joined already, on another stream")
-        self._outbox, self._overdue = outbox, False
+        self._outbox, self._overdue, self._released = outbox, False, False
         self.joins += 1
         self._idle_joins += 1
         self.accounted_for.set()
         if self._end:
-            outbox.send(pb.PlayResponse(end=self._end))
+            ended = pb.PlayResponse(end=self._end)
+            ended.end.before_join = True
+            outbox.send(ended)
         self._changed()
 
     def receive(self, request: pb.PlayRequest) -> None:

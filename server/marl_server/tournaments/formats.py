@@ -61,37 +61,42 @@ class TournamentFormat:
         chosen = set(select_seats(only, self.seats))
         return tuple(side for side in self.sides if chosen.intersection(side))
 
+    def fields(self, entrants: Mapping[str, Sequence[str]]) -> list[list[str]]:
+        """The entrants of each side, given each one's `only`."""
+        entered = {name: self.entered(only) for name, only in entrants.items()}
+        return [[name for name in entered if side in entered[name]] for side in self.sides]
+
     def pairings(self, entrants: Mapping[str, Sequence[str]]) -> Iterator[Pairing]:
         """`entrants` has each one's `only`, in order of entry. A newcomer only adds pairings."""
         names = list(entrants)
         if self.format == "roles":
-            yield from self._across_sides(entrants)
+            for side, field in zip(self.sides, fields := self.fields(entrants), strict=True):
+                if not field:
+                    raise InputError(f"no entrant plays {', '.join(side)}")
+            yield from map(self.pairing, product(*fields))
         elif self.format == "coop":
-            yield from self._cross_play(names)
+            yield from map(self.pairing, combinations(names, 1))
+            if len(self.seats) > 1:
+                yield from map(self.pairing, combinations(sorted(names), 2))
         else:
-            for group in _groups(names, len(self.sides)):
-                turns = [group[i:] + group[:i] for i in range(len(group))]
-                yield Pairing(group, [self._seating(order) for order in turns])
+            yield from map(self.pairing, _groups(names, len(self.sides)))
 
-    def _across_sides(self, entrants: Mapping[str, Sequence[str]]) -> Iterator[Pairing]:
-        entered = {name: self.entered(only) for name, only in entrants.items()}
-        fields = [[name for name in entered if side in entered[name]] for side in self.sides]
-        for side, field in zip(self.sides, fields, strict=True):
-            if not field:
-                raise InputError(f"no entrant plays {', '.join(side)}")
-        return (Pairing(order, [self._seating(order)]) for order in product(*fields))
+    def pairing(self, names: Names) -> Pairing:
+        """The seatings of those who meet, given as in `Game.pairing`."""
+        if self.format == "coop":
+            return Pairing(names, self._cross_play(*names))
+        turns = 1 if self.format == "roles" else len(names)
+        return Pairing(names, [self._seating(names[i:] + names[:i]) for i in range(turns)])
 
-    def _cross_play(self, names: Sequence[str]) -> Iterator[Pairing]:
-        """Each entrant in self-play, and in every seat with one partner in all the others."""
-        for name in names:
-            yield Pairing((name,), [dict.fromkeys(self.seats, name)])
-        for a, b in combinations(sorted(names), 2) if len(self.seats) > 1 else ():
-            seatings = [
-                dict.fromkeys(self.seats, rest) | {seat: one}
-                for one, rest in ((a, b), (b, a))[: len(self.seats) - 1]
-                for seat in self.seats
-            ]
-            yield Pairing((a, b), seatings)
+    def _cross_play(self, a: str, b: str | None = None) -> list[dict[str, str]]:
+        """One entrant in self-play; or each of two in every seat, with the other in the rest."""
+        if b is None:
+            return [dict.fromkeys(self.seats, a)]
+        return [
+            dict.fromkeys(self.seats, rest) | {seat: one}
+            for one, rest in ((a, b), (b, a))[: len(self.seats) - 1]
+            for seat in self.seats
+        ]
 
     def _seating(self, order: Sequence[str]) -> dict[str, str]:
         held = {seat: name for side, name in zip(self.sides, order, strict=True) for seat in side}

@@ -4,14 +4,15 @@ import asyncio
 import hashlib
 import json
 import secrets
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 
 from marl.description import EnvDescription, Names
 from marl.errors import ArenaError
-from marl.ratings.games import Forfeit, Game
+from marl.ratings.games import Forfeit, Format, Game, winner
 from marl.v1 import match_pb2, tournament_pb2
 from marl.v1 import play_pb2 as pb
 from marl.wire.envs import encode_seat
@@ -30,6 +31,7 @@ from marl_server.workers.worker import NoWorkerError
 
 Results = list[tuple[Game, str | None]]
 """Games, each with its record if it was played."""
+_Record = dict[str, Any]
 
 _FAILED_STARTS = 3
 _RETRY_SECONDS = 0.25
@@ -129,7 +131,8 @@ class TournamentMatch:
         if failed:
             given_up = {n: why for n, why in failed.items() if self._keeps_failing(n)}
             lost = self.unplayed[:] if given_up else self.unplayed[:1]
-            await self._keep(unplayed(replace(self.scheduled, blocks=lost), given_up or failed))
+            games = unplayed(replace(self.scheduled, blocks=lost), given_up or failed)
+            await self._keep([(game, None) for game in games])
         return not failed
 
     def _keeps_failing(self, name: str) -> bool:
@@ -165,11 +168,12 @@ class TournamentMatch:
             player.out in by_seat.values() for by_seat in player.forfeits.values()
         )
 
-    async def _keep(self, results: Results) -> None:
+    async def _keep(self, ended: Sequence[tuple[Game, _Record | None]]) -> None:
         # Entrants die with the command that started them, and that is no fault of theirs.
         for entrant in self._entrants.values():
             await entrant.accounted_for.wait()
-        results = [(game, record) for game, record in results if not self._is_excused(game)]
+        games = [(self._explained(g), record) for g, record in ended if not self._is_excused(g)]
+        results = [(game, self._line(game, record) if record else None) for game, record in games]
         self._context.keep(results)
         played = {game.block for game, _ in results}
         self.unplayed = [block for block in self.unplayed if block not in played]
@@ -179,19 +183,48 @@ class TournamentMatch:
         players = {seat: self._players[name] for seat, name in game.seats.items()}
         return any(players[s].excused and why is players[s].out for s, why in game.forfeits.items())
 
-    def _finished(self, episodes: Episodes) -> Results:
+    def _explained(self, game: Game) -> Game:
+        """With the operator's cause for each process that ended."""
+        players = {seat: self._players[game.seats[seat]] for seat in game.forfeits}
+        explained = {
+            seat: replace(player.out, detail=player.cause)
+            for seat, player in players.items()
+            if player.cause and player.out and game.forfeits[seat] is player.out
+        }
+        return replace(game, forfeits={**game.forfeits, **explained}) if explained else game
+
+    def _line(self, game: Game, record: _Record) -> str:
+        """The record, with all that a replay needs to tell an entrant from its stand-in."""
+        format = cast(Format, self._context.settings.format)
+        outcome = {
+            "entrants": game.seats,
+            "winner": winner(format, self._context.sides, game),
+            "forfeits": {
+                seat: asdict(why) | {"step": self._forfeited_step(game.seats[seat], record)}
+                for seat, why in game.forfeits.items()
+            },
+        }
+        return json.dumps(record | outcome)
+
+    def _forfeited_step(self, name: str, record: _Record) -> int:
+        """The index of the first step that a stand-in played for the entrant."""
+        # A player's moves are counted from the end of the opening.
+        steps = list(enumerate(record["actions"]))[self._context.settings.opening_moves :]
+        moves = self._players[name].forfeited_moves[record["episode"]]
+        return min([n for n, step in steps if seat in step][move] for seat, move in moves.items())
+
+    def _finished(self, episodes: Episodes) -> list[tuple[Game, _Record]]:
         rounding = dict(zip(episodes.episode.tolist(), episodes.rounding.tolist(), strict=True))
-        results: Results = []
+        records: list[_Record] = []
         more = True
         while more:
             page = self.ticks.results.page(self._cursor)
             self._cursor, more = page.cursor, page.more
-            results += [(self._game(json.loads(line), rounding), line) for line in page.records]
-        return results
+            records += map(json.loads, page.records)
+        return [(self._game(record, rounding), record) for record in records]
 
-    def _game(self, record: Mapping[str, object], rounding: Mapping[int, float]) -> Game:
+    def _game(self, record: _Record, rounding: Mapping[int, float]) -> Game:
         episode, returns = record["episode"], record["returns"]
-        assert isinstance(episode, int) and isinstance(returns, dict)
         forfeits = {
             mate: why
             for player in self._players.values()
@@ -205,12 +238,12 @@ class TournamentMatch:
         return replace(game, rounding=rounding[episode])
 
 
-def unplayed(scheduled: ScheduledMatch, faults: Mapping[str, Forfeit]) -> Results:
+def unplayed(scheduled: ScheduledMatch, faults: Mapping[str, Forfeit]) -> list[Game]:
     """The games, forfeited without a move by the entrants that have `faults`."""
     forfeits = {
         seat: faults[name] for seat, name in scheduled.series.seats.items() if name in faults
     }
-    return [(_game(scheduled.series, block, {}, forfeits, ()), None) for block in scheduled.blocks]
+    return [_game(scheduled.series, block, {}, forfeits, ()) for block in scheduled.blocks]
 
 
 def _game(

@@ -67,8 +67,12 @@ class ClockedPlayer(Player):
         super().__init__(seats, reserved=True, send=send)
         self.forfeits: dict[int, dict[str, Forfeit]] = defaultdict(dict)
         """By episode and seat."""
+        self.forfeited_moves: dict[int, dict[str, int]] = defaultdict(dict)
+        """The `move` at which each of those came."""
         self.out: Forfeit | None = None
         """Why it can play no more in this match."""
+        self.cause = ""
+        """Why its process ended, if the operator knows better than `out`."""
         self.excused = False
         """Whether the server is to blame if it is `out`. Those games are then played again."""
         loop = asyncio.get_running_loop()
@@ -166,5 +170,6 @@ class ClockedPlayer(Player):
         return Decision(spaces.zeros(self.seats[rows.seat].action_space, len(rows)), {}, everywhere)
 
     def _charge(self, rows: Rows, why: Forfeit) -> None:
-        for episode in rows.episode.tolist():
+        for episode, move in zip(rows.episode.tolist(), rows.move.tolist(), strict=True):
             self.forfeits[episode].setdefault(rows.seat, why)
+            self.forfeited_moves[episode].setdefault(rows.seat, move)

@@ -15,6 +15,7 @@ from marl_server.matches.player import NAME, NAME_RULE
 from marl_server.sessions.session import ticket_digest
 from marl_server.sessions.timers import Timer
 from marl_server.tournaments.entrant import Entrant
+from marl_server.tournaments.ladder import Ladder
 from marl_server.tournaments.plan import Plan, amended
 from marl_server.tournaments.store import Contents, TournamentStore
 from marl_server.tournaments.tournament import Tournament
@@ -79,28 +80,43 @@ class TournamentRegistry:
                 raise
             return self._hold(plan, store)
 
-    async def preview(self, name: str, entrants: Sequence[pb.Entrant], blocks: int) -> Plan:
+    async def preview(
+        self, name: str, entrants: Sequence[pb.Entrant], blocks: int, remove: Sequence[str] = ()
+    ) -> Plan:
         """What `resume` would play. It is refused for the same reasons, and changes nothing."""
-        return (await self.get(name)).plan.amended(entrants, blocks)
+        return (await self.get(name)).plan.amended(entrants, blocks, remove)
 
-    async def resume(self, name: str, entrants: Sequence[pb.Entrant], blocks: int) -> Tournament:
+    async def resume(
+        self, name: str, entrants: Sequence[pb.Entrant], blocks: int, remove: Sequence[str] = ()
+    ) -> Tournament:
         async with self._lock(name):
             if name in self._tournaments and self._tournaments[name].end:
                 await self._load(name)  # Nothing is added to a file that was damaged meanwhile.
             old = await self._get(name)
-            if old.awaits_operator and not (entrants or blocks):
+            if old.awaits_operator and not (entrants or blocks or remove):
                 # Opening it anew would dismiss the entrants that have come back.
                 old.mark_operator_alive()
                 return old
             self._require_open()
             # Nothing is awaited until the new one is held, so the old one finishes no more games.
-            plan = old.plan.amended(entrants, blocks)
-            old.store.enter(plan.contents.settings, entrants, plan.contents.tickets)
+            plan = old.plan.amended(entrants, blocks, remove)
+            old.store.enter(plan.contents.settings, entrants, plan.contents.tickets, remove)
             old.supersede()
             self._drop(name)
             tournament = self._hold(plan, old.store)
         await old.suspend()
         return tournament
+
+    async def update_ladder(
+        self, name: str, add: Sequence[pb.Entrant], retire: Sequence[str]
+    ) -> Ladder:
+        async with self._lock(name):
+            if not isinstance(ladder := await self._get(name), Ladder):
+                raise InputError(f"{name!r} is not a ladder. Resume it to change its entrants.")
+            self._require_open()
+            ladder.update(add, retire)
+            self._admit(ladder)
+            return ladder
 
     async def close(self) -> None:
         """Stop all tournaments. Those in a data folder are only suspended."""
@@ -145,15 +161,20 @@ class TournamentRegistry:
         self, plan: Plan, store: TournamentStore, *, operator_seen: bool = True
     ) -> Tournament:
         name = plan.contents.settings.name
-        self._tournaments[name] = tournament = Tournament(
+        kind = Ladder if plan.contents.settings.ladder else Tournament
+        self._tournaments[name] = tournament = kind(
             plan, store, self._pool, lambda: self._reclaim_later(name), operator_seen=operator_seen
         )
+        self._admit(tournament)
+        self._reclaim_later(name)
+        return tournament
+
+    def _admit(self, tournament: Tournament) -> None:
+        """Let its entrants' tickets open it."""
         for entrant in tournament.entrants.values():
             # A copy of a file has the same tickets. They open the one that is under way.
             if not (tournament.end and self.holder(entrant.ticket)):
                 self._entrants[ticket_digest(entrant.ticket)] = entrant
-        self._reclaim_later(name)
-        return tournament
 
     def _drop(self, name: str) -> None:
         for entrant in self._tournaments.pop(name).entrants.values():

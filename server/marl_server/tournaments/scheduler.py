@@ -6,14 +6,17 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from heapq import heappop, heappush
-from itertools import takewhile
+from itertools import count, takewhile
 
 from marl.description import Names
 from marl.ratings.games import Game
 from marl_server.matches.player import derive_seed
-from marl_server.tournaments.formats import Pairing
+from marl_server.tournaments.formats import Pairing, TournamentFormat
+from marl_server.tournaments.matchmaking import Matchmaker
 
 TRIES = 3
+_ONE_ROUND = 2**32
+"""More blocks than a pairing can have, so that games are played in the order of their booking."""
 
 
 @dataclass(eq=False)
@@ -26,6 +29,8 @@ class ScheduledPairing:
     seats: Mapping[str, str]
     blocks: list[int]
     """The blocks that are neither played nor under way, in order."""
+    number: int
+    """Its place in the schedule."""
 
     @cached_property
     def entrants(self) -> set[str]:
@@ -34,6 +39,8 @@ class ScheduledPairing:
 
 _Queued = tuple[int, int, ScheduledPairing]
 """Ordered by the round of its next game, and then by its place among the pairings."""
+_Slot = tuple[Names, int, Names]
+"""A game's pairing, block and seating."""
 
 
 @dataclass(frozen=True)
@@ -63,10 +70,10 @@ class Scheduler:
         self, pairings: Iterable[Pairing], blocks: int, per_match: int, played: Iterable[Game]
     ) -> None:
         """At first nobody is free."""
-        done = Counter((game.pairing, game.block, *game.seats.values()) for game in played)
+        done = _slots(played)
         self._per_match = per_match
-        self._numbers: dict[ScheduledPairing, int] = {}
-        self._series_of = defaultdict[str, list[ScheduledPairing]](list)
+        self._numbers = count()
+        self._series_of = defaultdict[str, set[ScheduledPairing]](set)
         self._voids: Counter[tuple[ScheduledPairing, int]] = Counter()
         self._left, self._left_of = 0, Counter[str]()
         self._free: set[str] = set()
@@ -75,18 +82,7 @@ class Scheduler:
         self._waiting = defaultdict[str, list[_Queued]](list)
         """A heap for each entrant."""
         for pairing in pairings:
-            for number, seats in enumerate(pairing.seatings):
-                series = ScheduledPairing(pairing.names, number, len(pairing.seatings), seats, [])
-                for block in range(blocks):
-                    if done[key := (pairing.names, block, *seats.values())]:
-                        done[key] -= 1
-                    else:
-                        series.blocks.append(block)
-                self._numbers[series] = len(self._numbers)
-                for name in series.entrants:
-                    self._series_of[name].append(series)
-                self._count(series, len(series.blocks))
-                self._enqueue(series)
+            self._schedule(pairing, range(blocks), done)
 
     def __len__(self) -> int:
         return self._left
@@ -120,11 +116,12 @@ class Scheduler:
         """Remove, and return, the games that any of these entrants has left."""
         theirs = {s for name in entrants if self._left_of[name] for s in self._series_of[name]}
         taken = []
-        for series in sorted(theirs, key=self._numbers.__getitem__):
+        for series in sorted(theirs, key=lambda series: series.number):
             if series.blocks and series.entrants.isdisjoint(unless_with):
                 taken.append(ScheduledMatch(series, series.blocks))
                 self._count(series, -len(series.blocks))
                 series.blocks = []
+                self._enqueue(series)
         return taken
 
     def put_back(
@@ -136,6 +133,21 @@ class Scheduler:
         series.blocks[:0] = sorted(again)
         self._count(series, len(again))
         self._enqueue(series)
+
+    def _schedule(self, pairing: Pairing, blocks: Sequence[int], done: Counter[_Slot]) -> None:
+        """Add the games of these blocks, but for those in `done`, which is used up."""
+        size = len(pairing.seatings)
+        for seating, seats in enumerate(pairing.seatings):
+            series = ScheduledPairing(pairing.names, seating, size, seats, [], next(self._numbers))
+            for block in blocks:
+                if done[key := (pairing.names, block, tuple(seats.values()))]:
+                    done[key] -= 1
+                else:
+                    series.blocks.append(block)
+            for name in series.entrants:
+                self._series_of[name].add(series)
+            self._count(series, len(series.blocks))
+            self._enqueue(series)
 
     def _take_earliest(self, series: ScheduledPairing) -> ScheduledMatch:
         first = series.blocks[0]
@@ -151,7 +163,10 @@ class Scheduler:
         if series.blocks:
             awaited = series.entrants - self._free
             heap = self._waiting[min(awaited)] if awaited else self._candidates
-            heappush(heap, (self._end_of_round(series.blocks[0]), self._numbers[series], series))
+            heappush(heap, (self._end_of_round(series.blocks[0]), series.number, series))
+        else:
+            for name in series.entrants:
+                self._series_of[name].discard(series)
 
     def _wake(self, name: str) -> None:
         if self._waiting[name]:
@@ -164,3 +179,51 @@ class Scheduler:
 
     def _end_of_round(self, block: int) -> int:
         return (block // self._per_match + 1) * self._per_match
+
+
+class LadderScheduler(Scheduler):
+    """A schedule that is never complete: its matchmaker books one block at a time."""
+
+    def __init__(self, format: TournamentFormat, most_blocks: int, played: Sequence[Game]) -> None:
+        """At first it has no entrants. A block that was left unfinished is scheduled again."""
+        super().__init__([], 0, _ONE_ROUND, [])
+        self.matchmaker, self._format = Matchmaker(format, most_blocks), format
+        self._rested_with: Set[str] | None = None
+        self.add(played)
+        sizes = Counter((game.pairing, game.block) for game in played)
+        begun = [game for game in played if sizes[game.pairing, game.block] < game.block_size]
+        done = _slots(begun)
+        for names, block in dict.fromkeys((game.pairing, game.block) for game in begun):
+            self._schedule(format.pairing(names), [block], done)
+
+    def set_entrants(self, entrants: Mapping[str, Sequence[str]]) -> None:
+        """Those who may play from now on, each with its `only`. The others' games are dropped."""
+        self.matchmaker.set_entrants(entrants)
+        self.take_all_of(self.entrants() - entrants.keys())
+        self._rested_with = None
+
+    def add(self, games: Iterable[Game]) -> None:
+        for game in games:
+            self.matchmaker.add(game)
+        self._rested_with = None
+
+    def book(self, available: Set[str]) -> bool:
+        """Schedule the best block among these entrants. False if none is worth playing."""
+        if available == self._rested_with or not (chosen := self.matchmaker.choose(available)):
+            self._rested_with = available
+            return False
+        names, block = chosen
+        self._schedule(self._format.pairing(names), [block], Counter())
+        return True
+
+    def put_back(
+        self, series: ScheduledPairing, blocks: Iterable[int], voided: Iterable[int]
+    ) -> None:
+        """A pairing whose game is given up is closed: it would always look worth another try."""
+        super().put_back(series, blocks, voided := list(voided))
+        if any(self._voids[series, block] >= TRIES for block in voided):
+            self.matchmaker.close(series.pairing)
+
+
+def _slots(games: Iterable[Game]) -> Counter[_Slot]:
+    return Counter((game.pairing, game.block, tuple(game.seats.values())) for game in games)

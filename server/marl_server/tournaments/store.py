@@ -101,7 +101,7 @@ class TournamentStore:
         records = []
         with self._database.reading() as db:
             for game in games:
-                records.append(record := db.row("games", game).get("record", ""))
+                records.append(record := _record(db.row("games", game)))
                 if (within_bytes := within_bytes - len(record)) < 0:
                     break
         return records
@@ -112,7 +112,7 @@ class TournamentStore:
             if not self._has_tables(db):
                 return None
             db.check_structure()
-            found = [row.get("record", "") for row in db.rows("games") if row["id"] == game]
+            found = [_record(row) for row in db.rows("games") if row["id"] == game]
             return found[0] if found else None
 
     def enter(
@@ -120,25 +120,28 @@ class TournamentStore:
         settings: pb.TournamentSettings,
         entrants: Iterable[pb.Entrant],
         tickets: Mapping[str, str],
+        remove: Sequence[str] = (),
     ) -> None:
-        """Mark it as under way, and add or replace entrants."""
+        """Mark it as under way, and add, replace or remove entrants."""
         with self._database.writing() as db:
             if rows := list(db.rows("settings")):
                 db.update("settings", rows[0]["rowid"], json=_as_json(settings), ending=None)
             else:
                 db.insert("settings", json=_as_json(settings))
-            known, replaced = {row["name"]: row["rowid"] for row in db.rows("entrants")}, set()
-            for entrant in entrants:
-                values = {"ticket": tickets[entrant.name], "json": _as_json(entrant)}
-                if entrant.name in known:
-                    db.update("entrants", known[entrant.name], **values)
-                    replaced.add(entrant.name)
-                else:
-                    db.insert("entrants", name=entrant.name, **values)
+            replaced = _put_entrants(db, entrants, tickets)
+            for row in [row for row in db.rows("entrants") if row["name"] in remove]:
+                db.delete("entrants", row["rowid"])
+                replaced.add(row["name"])
             games = db.rows("games") if replaced else ()
             for id in [g["id"] for g in games if replaced.intersection(json.loads(g["pairing"]))]:
                 db.update("games", id, replaced=1)
         self._database.sync()  # Games that a power cut takes are played again. This would be lost.
+
+    def update_entrants(self, entrants: Iterable[pb.Entrant], tickets: Mapping[str, str]) -> None:
+        """Add entrants, or change what is stored of them. Their games still count."""
+        with self._database.writing() as db:
+            _put_entrants(db, entrants, tickets)
+        self._database.sync()
 
     def end(self, end: End) -> None:
         with self._database.writing() as db:
@@ -164,6 +167,30 @@ class TournamentStore:
         if (db.version or tables) and not (db.version > 0 and {"settings", "entrants"} & tables):
             raise UnreadableStoreError(f"{self.path} is a database, but not a tournament's")
         return bool(tables)
+
+
+def _put_entrants(
+    db: Transaction, entrants: Iterable[pb.Entrant], tickets: Mapping[str, str]
+) -> set[str]:
+    """Returns those that were there before."""
+    known, replaced = {row["name"]: row["rowid"] for row in db.rows("entrants")}, set()
+    for entrant in entrants:
+        values = {"ticket": tickets[entrant.name], "json": _as_json(entrant)}
+        if entrant.name in known:
+            db.update("entrants", known[entrant.name], **values)
+            replaced.add(entrant.name)
+        else:
+            db.insert("entrants", name=entrant.name, **values)
+    return replaced
+
+
+def _record(row: Row) -> str:
+    """Version 0.1 left forfeits out of a record, so a stand-in would pass for the entrant."""
+    record: str = row.get("record", "")
+    if not record or row["forfeits"] == "{}":
+        return record
+    known = {"entrants": json.loads(row["seats"]), "forfeits": json.loads(row["forfeits"])}
+    return json.dumps(known | json.loads(record))
 
 
 def _row(game: Game) -> Row:

@@ -7,8 +7,8 @@ import secrets
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from marl.errors import ArenaError, NotFoundError, suggestion
-from marl.ratings.games import Forfeit
+from marl.errors import ArenaError
+from marl.ratings.games import Forfeit, Game
 from marl.ratings.sprt import SequentialTest
 from marl.system.processes import cores
 from marl.v1 import tournament_pb2 as pb
@@ -20,7 +20,7 @@ from marl_server.tournaments.database import StoreError
 from marl_server.tournaments.entrant import Entrant
 from marl_server.tournaments.formats import TournamentFormat
 from marl_server.tournaments.match import MatchContext, Results, TournamentMatch, unplayed
-from marl_server.tournaments.plan import Plan
+from marl_server.tournaments.plan import Plan, require_known
 from marl_server.tournaments.scheduler import TRIES
 from marl_server.tournaments.store import TournamentStore
 from marl_server.workers.pool import WorkerPool
@@ -28,6 +28,7 @@ from marl_server.workers.pool import WorkerPool
 log = logging.getLogger(__name__)
 _HOPELESS_VOIDS = 5 * TRIES
 _WAKE_SECONDS = 0.25
+_CAUSE_LENGTH = 1000
 
 
 class Tournament:
@@ -49,16 +50,13 @@ class Tournament:
         self._scheduler = plan.scheduler
         self.settings, self.games, self.end = contents.settings, contents.games, contents.ending
         self._operator_seen, self._epoch = operator_seen, secrets.randbits(32)
+        self.exits_are_reported = False
+        """Whether the operator has promised to call `exited` for each entrant that drops."""
         self._changed = asyncio.Event()
         # When the server wakes, its own pings may have timed out too.
         long_stall = min(LONG_STALL_SECONDS, pool.limits.silence_seconds / 2)
         self._stopwatch = Stopwatch(_WAKE_SECONDS, long_stall)
-        self.entrants = {
-            name: Entrant(
-                entry, contents.tickets[name], self._stopwatch, partial(self._update, name)
-            )
-            for name, entry in contents.entrants.items()
-        }
+        self.entrants = {name: self._new_entrant(name) for name in contents.entrants}
         settings, env = self.settings, plan.env
         start = Start(match=settings.name, env=encode_description(env))
         if settings.HasField("clock"):
@@ -71,6 +69,7 @@ class Tournament:
             self._test.add(self.games)
         self._matches: dict[asyncio.Task[None], TournamentMatch] = {}
         self._busy: set[str] = set()
+        self._concurrency = settings.concurrency or cores()
         self._voids_in_a_row = 0
         self._warnings: dict[str, str] = {}
         self._task = asyncio.create_task(self._run())
@@ -89,16 +88,22 @@ class Tournament:
         return [match for task, match in self._matches.items() if not task.done()]
 
     def withdraw(self, name: str, reason: str) -> None:
-        if name not in self.entrants:
-            raise NotFoundError(f"no entrant {name!r}.{suggestion(name, self.entrants)}")
+        require_known(name, self.entrants)
         self.entrants[name].withdrawn = Forfeit("crashed", reason)
-        self.mark_operator_alive()
+        self.exited(name, "")
         self._update(name)
+
+    def exited(self, name: str, cause: str) -> None:
+        """Note that the operator has seen an entrant's process end."""
+        require_known(name, self.entrants)
+        self.entrants[name].exited(cause[:_CAUSE_LENGTH])
+        self.mark_operator_alive()
 
     def mark_operator_alive(self) -> None:
         """Note that the operator is alive, so that entrants' absences are their own fault."""
         for entrant in self.entrants.values():
-            entrant.accounted_for.set()
+            if not self.exits_are_reported:
+                entrant.accounted_for.set()
             if not self._operator_seen:
                 entrant.absent_since = self._stopwatch.time()
                 self._changed.set()
@@ -121,7 +126,7 @@ class Tournament:
 
     def status(self) -> pb.Tournament:
         under_way = self._matches.values()
-        needed = set() if self.end else self._scheduler.entrants() | self._busy
+        needed = set() if self.end else self._needed()
         left = len(self._scheduler) + sum(len(match.unplayed) for match in under_way)
         self._gather_warnings(under_way)
         return pb.Tournament(
@@ -146,6 +151,13 @@ class Tournament:
             warnings=self._warnings,
         )
 
+    def _new_entrant(self, name: str) -> Entrant:
+        entry, ticket = self._contents.entrants[name], self._contents.tickets[name]
+        return Entrant(entry, ticket, self._stopwatch, partial(self._update, name))
+
+    def _needed(self) -> set[str]:
+        return self._scheduler.entrants() | self._busy
+
     async def _run(self) -> None:
         try:
             await self._play()
@@ -163,18 +175,25 @@ class Tournament:
             for task in [task for task in self._matches if task.done()]:
                 task.result()
                 self._after_match(self._matches.pop(task))
-            if not self._matches and self._test and self._test.verdict().decision:
-                self._scheduler.take_all_of(self.entrants.keys())
             if self._stopwatch.since_stall() < RECOVERY_SECONDS:
                 self._operator_seen = False  # As after a restart, it may have given the server up.
-            self._start_matches()
-            if not self._matches:
-                self._forfeit_the_absent()
-            if not (self._matches or self._scheduler):
+            if not self._advance():
                 return
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_WAKE_SECONDS):
                     await self._changed.wait()
+
+    def _advance(self) -> bool:
+        """Start what can be started. False once nothing is left to play."""
+        if not self._matches and self._test and self._test.verdict().decision:
+            self._scheduler.take_all_of(self.entrants.keys())
+        self._start_matches()
+        # A supervised entrant will soon join or be withdrawn, and may have games to play.
+        expected = (self.entrants[name] for name in self._scheduler.entrants())
+        starting = (e.entry.supervised and not (e.present or e.withdrawn) for e in expected)
+        if not (self._matches or any(starting)):
+            self._forfeit_the_absent()
+        return bool(self._matches or self._scheduler)
 
     def _update(self, name: str) -> None:
         """Tell the scheduler whether the entrant is free."""
@@ -184,7 +203,7 @@ class Tournament:
         self._changed.set()
 
     def _start_matches(self) -> None:
-        while len(self._matches) < (self.settings.concurrency or cores()):
+        while len(self._matches) < self._concurrency:
             if not (scheduled := self._scheduler.next_match()):
                 return
             self._busy |= scheduled.series.entrants
@@ -208,24 +227,27 @@ class Tournament:
             self._contents.voided += len(match.voided)
             self._contents.void_reason = match.void_reason
             self._voids_in_a_row += 1
-            nothing_else = not (self.games or self._matches or self._scheduler)
-            if self._voids_in_a_row >= _HOPELESS_VOIDS or nothing_else:
+            if self._is_hopeless():
                 raise ArenaError(f"the env fails in every game: {match.void_reason}")
+
+    def _is_hopeless(self) -> bool:
+        """Call it after a game was voided."""
+        nothing_else = not (self.games or self._matches or self._scheduler)
+        return self._voids_in_a_row >= _HOPELESS_VOIDS or nothing_else
 
     def _keep(self, results: Results) -> None:
         if results:
             self.games += (games := self.store.add(results))
             self._voids_in_a_row = 0
-            if self._test:
-                self._test.add(games)
+            self._learn(games)
+
+    def _learn(self, games: list[Game]) -> None:
+        if self._test:
+            self._test.add(games)
 
     def _forfeit_the_absent(self) -> None:
-        """Call it when no match can start."""
         if not self._operator_seen:
             return  # Entrants may have given up on the server, through no fault of theirs.
-        expected = (self.entrants[name] for name in self._scheduler.entrants())
-        if any(e.entry.supervised and not (e.present or e.withdrawn) for e in expected):
-            return  # The entrant will soon join or be withdrawn, and may have games to play.
         wait, now = self.settings.wait_seconds, self._stopwatch.time()
         left = {
             name: entrant.absent_since + wait - now
@@ -237,7 +259,7 @@ class Tournament:
         faults |= {name: e.withdrawn for name, e in self.entrants.items() if e.withdrawn}
         awaited = left.keys() - faults.keys()  # These get no wins by forfeit until they join.
         for scheduled in self._scheduler.take_all_of(faults.keys(), unless_with=awaited):
-            self._keep(unplayed(scheduled, faults))
+            self._keep([(game, None) for game in unplayed(scheduled, faults)])
 
     def _finish(self, reason: End.Reason.ValueType, detail: str) -> None:
         if self.end:

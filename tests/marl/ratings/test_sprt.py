@@ -4,7 +4,13 @@ import numpy as np
 import pytest
 
 from marl.ratings.elo import ELO
-from marl.ratings.sprt import SequentialTest, log_likelihood_ratio, sequential_test
+from marl.ratings.sprt import (
+    SequentialTest,
+    chance_undecided,
+    expected_blocks,
+    log_likelihood_ratio,
+    sequential_test,
+)
 from tests.marl.ratings.results import DUEL, duel, game
 
 
@@ -69,3 +75,21 @@ def test_the_wrong_hypothesis_is_accepted_about_one_time_in_twenty(truth):
             llr = log_likelihood_ratio(leads, 0, 80)
         wrong += (llr > 0) != (truth > 0)
     assert 0.01 <= wrong / 400 <= 0.07
+
+
+def test_the_length_of_a_test_is_foretold():
+    generator = np.random.default_rng(0)
+    lengths = []
+    for _ in range(300):
+        leads = Counter()
+        while abs(log_likelihood_ratio(leads, 0, 30)) < np.log(19):
+            leads.update((generator.binomial(2, 0.5, 4) - 1).tolist())
+        lengths.append(leads.total())
+    assert expected_blocks(0, 30) == pytest.approx(np.mean(lengths), rel=0.15)
+    for cap in (1, 150, 300, 600, 10**6):
+        undecided = np.mean(np.array(lengths) > cap)
+        assert chance_undecided(0, 30, cap) == pytest.approx(undecided, abs=0.08)
+
+
+def test_a_test_of_0_against_5_is_undecided_after_10_000_blocks_more_often_than_not():
+    assert chance_undecided(0, 5, 10_000) > 0.5 > 0.05 > chance_undecided(0, 5, 40_000)

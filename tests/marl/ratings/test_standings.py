@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from marl.ratings import bradley_terry
-from marl.ratings.games import side_names
+from marl.ratings.games import side_names, winner
 from marl.ratings.standings import Pairing, assess
 from tests.marl.ratings.results import (
     DUEL,
@@ -90,10 +90,10 @@ def test_a_duel_counts_every_game_and_each_seating():
 
 
 def test_ten_wins_of_ten_are_bounded_on_one_side():
-    winner, loser = duels(duel("b", "a", [1] * 10)).standings
-    assert (winner.name, winner.high, loser.low) == ("b", None, None)
-    assert winner.low - loser.high == pytest.approx(140.2, abs=0.05)
-    assert winner.low < winner.rating
+    first, last = duels(duel("b", "a", [1] * 10)).standings
+    assert (first.name, first.high, last.low) == ("b", None, None)
+    assert first.low - last.high == pytest.approx(140.2, abs=0.05)
+    assert first.low < first.rating
 
 
 def test_perfect_scores_leave_the_others_ratings_as_they_were():
@@ -106,7 +106,44 @@ def test_perfect_scores_leave_the_others_ratings_as_they_were():
     assert best.low > middle[0].high and worst.high < middle[-1].low
     for s in middle:
         old = before[s.name]
-        assert (s.rating, s.low, s.high) == pytest.approx((old.rating, old.low, old.high), abs=3)
+        assert (s.rating, s.low, s.high) == pytest.approx((old.rating, old.low, old.high))
+
+
+@pytest.mark.parametrize("others", [0, 14, 100])
+def test_two_wins_of_two_are_worth_the_same_however_many_others_the_loser_played(others):
+    games = duel("winner", "runs the gauntlet", [1, 1])
+    for number in range(others):
+        games += duel("runs the gauntlet", str(number), [1, number % 3 > 0])
+    standings = by_name(assess("duel", DUEL, [], games, intervals=False))
+    lead = standings["winner"].rating - standings["runs the gauntlet"].rating
+    assert lead == pytest.approx(400 * np.log10(2.5 / 0.5))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_round_robin_with_perfect_scores_is_ranked_by_points_and_ties_share_a_rank(seed):
+    generator = np.random.default_rng(seed)
+    elo = {str(number): generator.normal(0, 1000) for number in range(14)}
+    games = round_robin(elo, 1, generator)
+    standings = assess("duel", DUEL, [], games, intervals=False).standings
+    wins = [standing.wins for standing in standings]
+    assert wins == sorted(wins, reverse=True)
+    assert [standing.rank for standing in standings] == [wins.index(won) + 1 for won in wins]
+
+
+def test_the_retired_are_not_ranked_but_connect_those_who_played_them():
+    games = duel("old", "a", [1, 1, 1, 0]) + duel("old", "b", [1, 0]) + duel("x", "y", [1, 0])
+    assessment = assess("duel", DUEL, ["old", "idle"], games, retired={"old", "x", "y", "idle"})
+    b, a = assessment.standings
+    assert [(s.name, s.rank, s.group) for s in (b, a)] == [("b", 1, 0), ("a", 2, 0)]
+    assert b.rating - a.rating == pytest.approx(190.8485)
+    assert not assessment.warnings
+
+
+def test_in_coop_a_retired_partner_counts_for_nobody():
+    paid = {"aa": 1, "bb": 1, "ab": 1, "ax": -50}
+    games = [game(TEAM, names, (half, half)) for names, half in paid.items()]
+    standings = assess("coop", TEAM, "abx", games, retired={"x"}).standings
+    assert [(s.name, s.mean_return, s.rank) for s in standings] == [("a", 2, 1), ("b", 2, 1)]
 
 
 def test_a_strict_order_is_kept_though_nothing_bounds_its_middle():
@@ -174,7 +211,33 @@ def test_a_forfeit_loses_and_gets_its_seats_lowest_return():
     b, a = assessment.standings
     assert (record(a), a.mean_return) == ((0, 0, 4, 3), -5)
     assert (record(b), b.high) == ((3, 0, 1, 1), None)
-    assert assessment.pairings[0].returns == {"player_0": -5, "player_1": pytest.approx(-1 / 3)}
+    assert assessment.pairings[0].returns == {"player_0": -5, "player_1": 0}
+
+
+def test_a_stand_ins_win_enters_no_mean_return():
+    stood_in = [game(DUEL, "ab", (1, -1), forfeits=[0])]
+    assert [s.mean_return for s in duels(stood_in).standings] == [None, None]
+    standings = by_name(duels([*stood_in, game(DUEL, "bc", (1, -1))]))
+    assert [standings[name].mean_return for name in "abc"] == [-1, 1, -1]
+
+
+@pytest.mark.parametrize(
+    ("format", "sides", "names", "returns", "forfeits", "expected"),
+    [
+        ("duel", DUEL, "ab", (1, -1), [], "a"),
+        ("duel", DUEL, "ab", (0, 0), [], None),
+        ("duel", DUEL, "ab", (1, -1), [0], "b"),
+        ("duel", DUEL, "ab", None, [1], "a"),
+        ("duel", DUEL, "ab", (1, -1), [0, 1], None),
+        ("free-for-all", THREE, "abc", (3, 1, 2), [0], "c"),
+        ("free-for-all", THREE, "abc", (3, 3, 2), [], None),
+        ("free-for-all", THREE, "aba", (3, 2, 3), [], "a"),
+        ("roles", TAG, "aab", (5, 5, -5), [0, 1], "b"),
+        ("coop", TEAM, "ab", (1, 2), [0], None),
+    ],
+)
+def test_the_winner_beat_every_other_side(format, sides, names, returns, forfeits, expected):
+    assert winner(format, sides, game(sides, names, returns, forfeits=forfeits)) == expected
 
 
 def test_every_game_of_an_absent_entrant_counts_against_it():

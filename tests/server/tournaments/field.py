@@ -57,6 +57,7 @@ class Bot:
     """None for one that never joins."""
     supervised: bool = False
     only: tuple[str, ...] = ()
+    sha256: str = ""
     loads: bool = True
     rejoins: bool = True
     received: list[pb.PlayResponse] = field(default_factory=list)
@@ -117,8 +118,11 @@ class Field:
         )
         return self.stage.wait(self.tournaments.create(settings, _entries(bots)))
 
-    def resume(self, bots, blocks=0):
-        return self.stage.wait(self.tournaments.resume("t", _entries(bots), blocks))
+    def resume(self, bots, blocks=0, remove=()):
+        return self.stage.wait(self.tournaments.resume("t", _entries(bots), blocks, remove))
+
+    def update(self, bots, retire=()):
+        return self.stage.wait(self.tournaments.update_ladder("t", _entries(bots), retire))
 
     def play(self, env, bots, kwargs=None, **settings):
         return self.finish(self.create(env, bots, kwargs, **settings), bots)
@@ -144,7 +148,9 @@ class Field:
 
 def _entries(bots):
     return [
-        tournament_pb2.Entrant(name=name, supervised=bot.supervised, only=bot.only)
+        tournament_pb2.Entrant(
+            name=name, supervised=bot.supervised, only=bot.only, sha256=bot.sha256
+        )
         for name, bot in bots.items()
     ]
 

@@ -21,6 +21,7 @@ from tests.server.tournaments.field import (
     highest,
     lowest,
     raising,
+    records,
 )
 
 BRIEF = 0.02
@@ -197,3 +198,34 @@ def test_on_a_full_server_games_wait_for_a_worker_and_a_hung_one_is_dealt_anew()
         status = field.finish(tournament, dict.fromkeys(bots, Bot(None))).status()
     assert (status.games, status.voided, status.end.reason) == (2, 1, pb.End.REASON_FINISHED)
     assert "over the limit step_seconds" in status.void_reason
+
+
+@pytest.mark.parametrize("opening", [0, 1, 2])
+def test_a_record_has_the_winner_and_says_why_and_when_a_stand_in_took_over(field, opening):
+    def wrong_at_second_move(rows):
+        return np.where(rows.move == 1, 99, lowest(rows))
+
+    bots = {"a": Bot(wrong_at_second_move), "b": Bot(highest)}
+    for game, record in records(field.play(TICTACTOE, bots, opening_moves=opening)):
+        ((seat, forfeit),) = game.forfeits.items()
+        first_move = opening + (opening + (seat == "player_2")) % 2
+        assert (record["entrants"], record["winner"]) == (game.seats, "b")
+        assert record["forfeits"] == {
+            seat: {"fault": "illegal", "detail": forfeit.detail, "step": first_move + 2}
+        }
+
+
+@pytest.mark.parametrize(
+    ("cause", "detail"), [("it ran out of memory",) * 2, ("", "it lost its connection")]
+)
+def test_a_dropped_game_waits_for_the_cause_that_the_operator_has_promised(field, cause, detail):
+    bots = {"a": Bot(raising(Drop), supervised=True, rejoins=False), "b": Bot()}
+    tournament = field.create(TICTACTOE, bots)
+    tournament.exits_are_reported = True
+    field.finish(tournament, bots, until=lambda: any(m.ticks.episodes for m in tournament.matches))
+    field.stage.call(tournament.mark_operator_alive)
+    field.stage.call(tournament.exited, "a", cause)
+    ((game, record),) = field.stage.call(
+        records, field.finish(tournament, {}, until=lambda: tournament.games)
+    )
+    assert game.forfeits["player_1"].detail == record["forfeits"]["player_1"]["detail"] == detail

@@ -163,9 +163,48 @@ def test_a_resume_that_is_refused_changes_nothing(field):
         ("ab", {"blocks": 2**31}, "at most 2,000,000 games"),
         ("ab", {"sprt": [5, 0]}, "ELO0 below ELO1"),
         ("abc", {"sprt": [0, 5]}, "exactly two"),
+        ("ab", {"ladder": True, "gauntlet": "a"}, "a ladder chooses its own pairings"),
     ],
 )
 def test_wrong_settings_are_refused_and_nothing_is_stored(field, tmp_path, names, settings, words):
     with pytest.raises(ArenaError, match=words):
         field.create(TICTACTOE, {name: Bot() for name in names}, **settings)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_removed_entrant_loses_its_ticket_and_its_games_count_no_more(field):
+    first = field.play(TICTACTOE, {**two(), "c": Bot()})
+    played = field.finish(field.resume({}, remove=["c"]), {})
+    assert (list(played.entrants), played.games) == (["a", "b"], first.games[:4])
+    assert field.tournaments.holder(first.entrants["c"].ticket) is None
+    stored = field.stage.call(played.store.load)
+    assert (list(stored.entrants), stored.games) == (["a", "b"], played.games)
+
+
+@pytest.mark.parametrize(
+    ("added", "removed", "words"),
+    [
+        ("", "z", "no entrant 'z'"),
+        ("a", "a", "both entered and removed"),
+        ("", "a", "at least two"),
+    ],
+)
+def test_a_wrong_removal_is_refused(field, added, removed, words):
+    field.create(TICTACTOE, two())
+    with pytest.raises(ArenaError, match=words):
+        field.resume({name: Bot() for name in added}, remove=[removed])
+
+
+def test_an_undecided_sequential_test_goes_on_when_its_cap_is_raised(field):
+    rng = np.random.default_rng(0)
+    bots = {"a": Bot(lambda rows: rng.integers(2, 5, len(rows))), "b": Bot(always(2))}
+    assert len(field.play("Bids", bots, {"seats": 2}, blocks=3, sprt=[0, 100]).games) == 6
+    assert 6 < len(field.finish(field.resume({}, blocks=50_000), bots).games) < 200
+
+
+def test_one_who_joins_after_the_end_is_told_that_it_came_too_late(field):
+    played = field.play(TICTACTOE, bots := two())
+    assert not bots["a"].received[-1].end.before_join
+    field.stage.call(lambda: played.entrants["a"].leave("left", at_fault=False))
+    field.finish(played, {"a": (late := Bot())})
+    assert [response.end.before_join for response in late.received] == [True]
