@@ -11,7 +11,10 @@ import marl
 import marl_client
 from marl import spaces
 from marl.agent import RandomAgent
-from marl.errors import NotFoundError
+from marl.errors import ArenaError, NotFoundError
+from marl.v1.tournament_pb2 import Entrant, TournamentSettings
+from marl.wire.envs import encode_env
+from marl_client.services import TournamentClient
 from tests.toy_envs import SPACES
 
 
@@ -178,3 +181,13 @@ def test_absent_server_is_named():
         closed.bind(("127.0.0.1", 0))
         with pytest.raises(marl.InputError, match="no server answers"):
             marl_client.connect(f"127.0.0.1:{closed.getsockname()[1]}")
+
+
+def test_a_ticket_for_a_tournament_that_has_ended_says_so(server):
+    settings = TournamentSettings(env=encode_env("classic/tictactoe-v3", {}), blocks=1)
+    with marl_client.connect(server.address) as client:
+        hosted = TournamentClient(client._connection, "over")
+        first, _ = hosted.create(settings, [Entrant(name="a"), Entrant(name="b")]).entrants
+        hosted.stop()
+        with pytest.raises(ArenaError, match="the ticket's tournament has already ended"):
+            client.play(lambda observation, mask: 0, ticket=first.ticket)

@@ -35,12 +35,15 @@ class FunctionAgent(Agent):
         masks = [None] * len(rows) if rows.mask is None else rows.mask
         actions = list(map(self._function, observations, masks))
         if any(action is None for action in actions):
-            raise no_action(seat.name)
+            raise no_action(seat)
         return stack_actions(seat, actions)
 
 
-def no_action(seat: str) -> ActionError:
-    return ActionError(f"seat {seat}: act returned None, not an action. Does it lack a `return`?")
+def no_action(seat: Seat) -> ActionError:
+    return ActionError(
+        f"seat {seat.name}: act returned None, not an action of "
+        f"{spaces.brief(seat.action_space)}. Does it lack a `return`?"
+    )
 
 
 def stack_actions(seat: Seat, actions: Sequence[Any]) -> Batch:

@@ -187,6 +187,8 @@ def play(
         raise
     finally:
         stream.close()
+    if agent is None and response.end.before_join:
+        raise EndedEarlyError(f"the ticket's tournament has already ended: {response.end.detail}")
     if response.end.reason != pb.End.REASON_FINISHED:
         raise EndedEarlyError(f"match {match!r} ended early: {response.end.detail}")
     return agent
@@ -250,7 +252,7 @@ class _PlayLoop:
         for rows in filter(None, map(Rows.acting, given)):
             decision = self._agent.act(rows)
             if decision is None:
-                raise no_action(rows.seat)
+                raise no_action(seats[rows.seat])
             if not isinstance(decision, Decision):
                 decision = Decision(decision)
             write_decision(actions := act.actions.add(), decision, seats[rows.seat])

@@ -63,6 +63,9 @@ class RestartPolicy(Protocol):
     def should_kill(self, child: Child, process: Process, exited: bool) -> bool:
         """Whether the process has failed, and must make way for a new one."""
 
+    def on_killed(self, child: Child, process: Process) -> None:
+        """That process is gone, and the next has yet to start."""
+
     def due(self, children: Sequence[Child]) -> Sequence[Child]:
         """The children to start now."""
 
@@ -88,6 +91,7 @@ class Supervisor:
             for child, process, exited in running:
                 if self._policy.should_kill(child, process, exited):
                     child.kill()
+                    self._policy.on_killed(child, process)
             for child in self._policy.due(self.children):
                 try:
                     child.start()
@@ -167,6 +171,9 @@ class PlayerRestarts:
             console.say(f"{cause}\nrestarting it from the last snapshot, if there is one ({count})")
         return not self.error
 
+    def on_killed(self, child: Child, process: Process) -> None:
+        pass
+
     def due(self, children: Sequence[Child]) -> Sequence[Child]:
         return [child for child in children if not (child.process or self.is_over)]
 
@@ -196,7 +203,7 @@ class EntrantRestarts:
         return all(p.connected for p in self.status.entrants if p.needed and p.entrant.supervised)
 
     def refresh(self, children: Sequence[Child]) -> None:
-        epoch, self.status = self.status.epoch, self._tournament.status()
+        epoch, self.status = self.status.epoch, self._tournament.status(reports_exits=True)
         now = self._stopwatch.time()
         self._presence = {presence.entrant.name: presence for presence in self.status.entrants}
         for child in children:
@@ -223,8 +230,14 @@ class EntrantRestarts:
         child.failures += not recovering
         if child.failures >= _ENTRANT_TRIES:
             how = "exited before it joined" if exited else f"did not join in {limit:g} s"
-            self.give_up(child, ArenaError(f"it {how}, {_ENTRANT_TRIES} times running"))
+            why = process.breach() or f"it {how}"
+            self.give_up(child, ArenaError(f"{why}, {_ENTRANT_TRIES} times running"))
         return True
+
+    def on_killed(self, child: Child, process: Process) -> None:
+        """The games from which it dropped wait for this, so that their forfeits can say why."""
+        if child.has_joined:
+            self._tournament.report_exit(child.name, process.breach() or "")
 
     def due(self, children: Sequence[Child]) -> Sequence[Child]:
         """One start for each core at a time, so that entrants in play are not made late."""
