@@ -242,8 +242,7 @@ class TeammateModel:
 
     def __init__(self, seat: Seat, actor: DeterministicActor, lr: float) -> None:
         self._seat, self.actor = seat, actor
-        self._weights = actor.network.state_dict()
-        self._shapes = shapes(self._weights)
+        self._shapes = shapes(actor.network.state_dict())
         self._optimiser = Adam(actor.network, lr)
         self.training_state: dict[str, Stateful] = {
             f"teammate.{seat.index}": self,
@@ -267,8 +266,8 @@ class TeammateModel:
         return shapes(weights) == self._shapes and self._seat.index in offered.get(_SEATS, ())
 
     def state(self) -> Mapping[str, Array]:
-        return checkpoints.to_arrays(self._weights) | self.actor.encode.state()
+        return checkpoints.to_arrays(self.actor.network.state_dict()) | self.actor.encode.state()
 
     def restore(self, state: Mapping[str, Array]) -> None:
-        checkpoints.fill(self._weights, state)
+        checkpoints.fill(self.actor.network.state_dict(), state)
         self.actor.encode.restore(state)

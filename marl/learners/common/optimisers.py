@@ -1,9 +1,10 @@
 """Adam, and Polyak-averaged target networks."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping
 from functools import lru_cache
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,7 @@ from marl.batch import Array
 from marl.learners.common import checkpoints
 
 Network = TypeVar("Network", bound=nn.Module)
+Tensors: TypeAlias = tuple[Tensor, ...]
 
 _averager = lru_cache(get_ema_multi_avg_fn)
 
@@ -39,40 +41,45 @@ class Adam:
         self._max_grad_norm = max_grad_norm
         self._means = [torch.zeros_like(parameter) for parameter in self._parameters]
         self._squares = [torch.zeros_like(parameter) for parameter in self._parameters]
-        self._flat, self._gradients = _attach_gradients(self._parameters)
         self._steps = torch.zeros((), device=self._parameters[0].device)
+        by_dtype = defaultdict(list)
+        for tensors in zip(self._parameters, self._means, self._squares, strict=True):
+            by_dtype[tensors[0].dtype].append(tensors)
+        self._groups = [_Group.of(*zip(*each, strict=True)) for each in by_dtype.values()]
 
     def minimise(self, loss: Tensor) -> None:
         """Take one gradient step. Other networks in the loss's graph get no gradients."""
-        for flat in self._flat:
-            flat.zero_()
+        for group in self._groups:
+            group.flat.zero_()
         torch.autograd.backward(loss, inputs=self._parameters)
         self.step()
 
     def step(self) -> None:
         """Move down the gradients that the parameters hold."""
         if self._max_grad_norm is not None:
-            whole = self._flat[0] if len(self._flat) == 1 else torch.cat(self._flat)
+            flats = [group.flat for group in self._groups]
+            whole = flats[0] if len(flats) == 1 else torch.cat(flats)
             excess = torch.linalg.vector_norm(whole).div_(self._max_grad_norm).clamp_(min=1.0)
-            for flat in self._flat:
+            for flat in flats:
                 flat.div_(excess)
         self._steps += 1
         with torch.no_grad():
-            torch._fused_adam_(
-                self._parameters,
-                self._gradients,
-                self._means,
-                self._squares,
-                [],
-                [self._steps] * len(self._parameters),
-                lr=self.lr,
-                beta1=0.9,
-                beta2=0.999,
-                weight_decay=self._weight_decay,
-                eps=1e-8,
-                amsgrad=False,
-                maximize=False,
-            )
+            for group in self._groups:
+                torch._fused_adam_(
+                    group.parameters,
+                    group.gradients,
+                    group.means,
+                    group.squares,
+                    [],
+                    [self._steps] * len(group.parameters),
+                    lr=self.lr,
+                    beta1=0.9,
+                    beta2=0.999,
+                    weight_decay=self._weight_decay,
+                    eps=1e-8,
+                    amsgrad=False,
+                    maximize=False,
+                )
 
     def state(self) -> Mapping[str, Array]:
         return checkpoints.to_arrays(self._tensors())
@@ -86,16 +93,25 @@ class Adam:
         return {"steps": self._steps, **means, **squares}
 
 
-def _attach_gradients(parameters: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-    """Make the parameters' gradients views of a flat buffer for each dtype. Returns both kinds."""
-    buffers, views = [], {}
-    for dtype in dict.fromkeys(parameter.dtype for parameter in parameters):
-        own = [parameter for parameter in parameters if parameter.dtype == dtype]
-        sizes = [parameter.numel() for parameter in own]
-        buffers.append(own[0].new_zeros(sum(sizes)))
-        for parameter, part in zip(own, torch.split(buffers[-1], sizes), strict=True):
-            parameter.grad = views[parameter] = part.view(parameter.shape)
-    return buffers, [views[parameter] for parameter in parameters]
+class _Group(NamedTuple):
+    """The parameters of one dtype. On a GPU, Adam's kernel refuses a mixture."""
+
+    parameters: Tensors
+    gradients: Tensors
+    means: Tensors
+    squares: Tensors
+    flat: Tensor
+    """The buffer of which the gradients are views."""
+
+    @classmethod
+    def of(cls, parameters: Tensors, means: Tensors, squares: Tensors) -> Self:
+        """This sets each parameter's `grad`."""
+        sizes = [parameter.numel() for parameter in parameters]
+        flat, gradients = parameters[0].new_zeros(sum(sizes)), []
+        for parameter, part in zip(parameters, torch.split(flat, sizes), strict=True):
+            parameter.grad = gradient = part.view(parameter.shape)
+            gradients.append(gradient)
+        return cls(parameters, tuple(gradients), means, squares, flat)
 
 
 class TargetNetwork(Generic[Network]):
@@ -107,7 +123,8 @@ class TargetNetwork(Generic[Network]):
     def __init__(self, online: Network) -> None:
         self.network = copy.deepcopy(online).requires_grad_(False)
         self._own: list[Tensor] = list(self.network.parameters())
-        self._online = [parameter.detach() for parameter in online.parameters()]
+        # Not detached: those would keep the old memory if a network gave its weights new.
+        self._online: list[Tensor] = list(online.parameters())
         self._buffered = online if list(online.buffers()) else None
 
     def polyak_update(self, tau: float) -> None:

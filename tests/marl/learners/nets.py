@@ -28,6 +28,14 @@ class Transposed(nn.Linear):
         self.weight = nn.Parameter(self.weight.detach().T.contiguous().T)
 
 
+class Constrained(nn.Linear):
+    """A max-norm constraint, which gives its weights new memory in every pass."""
+
+    def forward(self, features):
+        self.weight.data = self.weight.data.renorm(2, 0, 10.0)
+        return super().forward(features)
+
+
 class Sizeless(nn.Module):
     def __init__(self):
         super().__init__()

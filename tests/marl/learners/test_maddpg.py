@@ -1,6 +1,7 @@
 """MADDPG among teammates. What it does alone is tested with DDPG."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -113,6 +114,20 @@ def test_an_actor_is_taken_for_each_seat_that_shares_it_and_only_if_it_fits():
     assert trained({"twin": offer_of_the_lowest_action([twin])}) == unaided
     assert trained({"mate": offer_of_the_lowest_action([STEERER], hidden=[8])}) == unaided
     assert trained({"mate": {"mood": np.ones(3)}}) == unaided
+
+
+def test_shared_weights_reach_a_network_that_moves_its_own_in_memory():
+    network = f"{Path(toys.__file__).with_name('nets.py')}:Constrained"
+
+    def trained(later_seed):
+        learner = member([ME], [STEERER], network=network)
+        for lesson, seed in enumerate((1, later_seed)):
+            mate = member([STEERER], [], seed=seed, network=network)
+            offer = dict(teach(mate, lambda **_: None, [0])[0].shared)
+            (report,) = teach(learner, paid_by_the_mate, [lesson], shared={"mate": offer})
+        return report.metrics["critic_loss"]
+
+    assert trained(later_seed=1) != trained(later_seed=2)
 
 
 def test_the_critic_sees_what_only_a_teammate_observes():

@@ -44,6 +44,28 @@ def test_adam_clips_the_gradients_of_several_dtypes_together():
     torch.testing.assert_close(flat(layers[1]), flat(network().output).double() - 0.01)
 
 
+def test_adams_kernel_is_given_one_dtype_at_a_time_as_a_gpu_requires(monkeypatch):
+    kernel, given = torch._fused_adam_, []
+
+    def spy(*lists, **options):
+        given.append({each.dtype for tensors in lists[:4] for each in tensors})
+        kernel(*lists, **options)
+
+    monkeypatch.setattr(torch, "_fused_adam_", spy)
+    layers = torch.nn.ModuleList([network().output, network().output.bfloat16(), network().output])
+    Adam(layers, 0.01).minimise(sum(p.sum() for p in layers.parameters()))
+    assert given == [{torch.float32}, {torch.bfloat16}]
+
+
+def test_a_target_follows_weights_that_have_moved_in_memory():
+    """A network moves them if it sets `weight.data`, or calls `flatten_parameters` on a GPU."""
+    leader = network()
+    target = TargetNetwork(leader)
+    leader.output.weight.data = 2 * leader.output.weight.data
+    target.polyak_update(1.0)
+    assert torch.equal(flat(target.network), flat(leader))
+
+
 def test_a_target_moves_only_when_told_and_only_by_tau():
     leader = network()
     target, start = TargetNetwork(leader), flat(leader)
