@@ -1,8 +1,9 @@
 """The `Agent` interface and its arguments. Built-in learners use it as a user's own would."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from functools import cached_property
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from marl.replay.preprocessing import View
 from marl.replay.transitions import Transitions
 from marl.rows import Rows
 from marl.spaces import Space
+
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,6 +117,26 @@ class Lesson:
     """bool [sequences, burn_in + sequence_length]; None for single steps. The lesson's rows are
     these steps, one sequence after another, and the drawn transition is at `burn_in`. A step is not
     valid, and its row is zeros, before and after what the table holds of that trajectory."""
+
+
+class Deferred(Mapping[str, Value]):
+    """A report's metrics or shared tensors, left on a device until they are first looked at."""
+
+    def __init__(self, read: Callable[[], Mapping[str, Value]]) -> None:
+        self._read = read
+
+    @cached_property
+    def _values(self) -> Mapping[str, Value]:
+        return self._read()
+
+    def __getitem__(self, name: str) -> Value:
+        return self._values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
 
 
 @dataclass(frozen=True)

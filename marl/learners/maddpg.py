@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from marl import batch, spaces
-from marl.agent import Lesson, Report, Setup
+from marl.agent import Deferred, Lesson, Report, Setup
 from marl.batch import Array, Batch
 from marl.description import Seat
 from marl.errors import InputError
@@ -22,7 +22,7 @@ from marl.learners.common.encoding import Encoder
 from marl.learners.common.learner import Learner, shapes
 from marl.learners.common.networks import GreedyActor, NetworkFactory
 from marl.learners.common.optimisers import Adam
-from marl.learners.common.transfers import Deferred, padded, send
+from marl.learners.common.transfers import padded, send
 from marl.learners.settings import requirements
 from marl.learners.settings.off_policy import MADDPGSettings
 from marl.replay.transitions import Transitions

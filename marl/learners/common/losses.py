@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from marl.agent import Deferred
 from marl.batch import Array
 from marl.errors import ArenaError
-from marl.learners.common.transfers import Deferred, tensor
+from marl.learners.common.transfers import tensor
 
 # Without this floor, a transition whose TD error was once 0 would never be sampled again.
 _LEAST_PRIORITY = 1e-6

@@ -4,10 +4,9 @@ A copy to a CUDA GPU is made from pinned memory, so the host does not wait for i
 for all the GPU's work, so it is put off until it is needed.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Sequence
 from itertools import accumulate
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -17,7 +16,6 @@ from marl import batch
 from marl.batch import Array, Batch
 
 Device: TypeAlias = str | torch.device
-Value = TypeVar("Value")
 
 _ALIGNMENT = 64
 
@@ -72,26 +70,6 @@ def padded(values: Tensor, found: Tensor | None, rows: int) -> Tensor:
     if found is None:
         return values
     return values.new_zeros(rows, values.shape[1]).index_copy_(0, found, values)
-
-
-class Deferred(Mapping[str, Value]):
-    """A mapping that is read from the device when it is first looked at."""
-
-    def __init__(self, read: Callable[[], Mapping[str, Value]]) -> None:
-        self._read = read
-
-    @cached_property
-    def _values(self) -> Mapping[str, Value]:
-        return self._read()
-
-    def __getitem__(self, name: str) -> Value:
-        return self._values[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
-
-    def __len__(self) -> int:
-        return len(self._values)
 
 
 def _kind(device: Device) -> str:
