@@ -15,6 +15,14 @@ def _no_server_of_the_developers():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_replays_unless_asked():
+    """They would add seconds to every tournament in this process."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("marl_arena.tournaments.game_list.DRAWING_SECONDS", 0)
+        yield
+
+
 @pytest.fixture
 def marl(monkeypatch, capsys, tmp_path):
     """The `marl` command in an empty folder, but in this process, which saves its start-up."""

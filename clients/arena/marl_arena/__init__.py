@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from marl_arena.results import Comparison, Evaluation, Training, Trainings
     from marl_arena.runs.comparison import compare
     from marl_arena.tournaments.command import tournament
-    from marl_arena.tournaments.monitor import Tournament
+    from marl_arena.tournaments.summary import Tournament
     from marl_arena.training.train import train
 
 __all__ = [
@@ -36,7 +36,7 @@ _MODULES = {
     "Evaluation": "results",
     "Film": "gif",
     "Policy": "agents.policy",
-    "Tournament": "tournaments.monitor",
+    "Tournament": "tournaments.summary",
     "Training": "results",
     "Trainings": "results",
     "compare": "runs.comparison",

@@ -145,5 +145,12 @@ def watch(
         output.as_json(film)
         return
     print(f"{film.env}: {film.steps:,} steps")
-    output.table(("seat", "return"), ((seat, output.number(r)) for seat, r in film.returns.items()))
+    if not film.forfeits:
+        returns = ((seat, output.number(r)) for seat, r in film.returns.items())
+        output.table(("seat", "return"), returns)
+    if film.entrants:
+        from marl_arena.tournaments.summary import result_of
+
+        output.table(("seat", "entrant"), film.entrants.items())
+        print(result_of(film.entrants, film.forfeits, film.winner) or "no winner")
     print(f"the picture is in {film.out}")

@@ -10,7 +10,7 @@ import marl_arena
 from marl_arena.cli import options, output
 
 if TYPE_CHECKING:
-    from marl_arena.tournaments.monitor import Tournament
+    from marl_arena.tournaments.summary import Tournament
 
 
 def _number(help: str) -> object:
@@ -27,12 +27,23 @@ def tournament(
         list[str] | None,
         Argument(metavar="ENV NAME=AGENT...", help="With --resume: entrants to add or replace."),
     ] = None,
+    entrants: Annotated[
+        list[Path] | None,
+        Option(metavar="DIR", help="Each folder, zip or file in it is an entrant."),
+    ] = None,
     resume: Annotated[
         Path | None, Option(metavar="DIR", help="Play the games that this tournament lacks.")
     ] = None,
+    remove: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="With --resume: take it and its games out. May be repeated."),
+    ] = None,
     blocks: Annotated[
         int | None,
-        _number("Blocks for each pairing; by default 20. A block is every seating once."),
+        _number(
+            "Blocks for each pairing; by default 20. A block is every seating once. "
+            "With --sprt, the cap."
+        ),
     ] = None,
     format: Annotated[
         str | None,
@@ -60,6 +71,17 @@ def tournament(
     no_fast: options.NoFast = False,
     seed: Annotated[int | None, _number("By default random, and secret.")] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="The folder for the results.")] = None,
+    replays: Annotated[
+        int | None, _number("Games to draw for the report; by default what 3 seconds allow.")
+    ] = None,
+    sandbox: Annotated[
+        bool,
+        Option("--sandbox", help="Keep local entrants from files, the network and each other."),
+    ] = False,
+    memory: Annotated[
+        str | None,
+        Option(metavar="SIZE", help="For each local entrant; in a sandbox 1G by default."),
+    ] = None,
     device: Annotated[str, Option(metavar="D", help="cpu, cuda:N, mps or auto.")] = "cpu",
     trust: options.Trust = False,
     json: options.Json = False,
@@ -68,16 +90,17 @@ def tournament(
     """Find out which agents are better, and how sure that is."""
     given = list(words or ())
     env = given.pop(0) if given and not resume and "=" not in given[0] else None
-    entrants = options.pairs("NAME=AGENT", given)
-    if len(entrants) < len(given):
+    named = options.pairs("NAME=AGENT", given)
+    if len(named) < len(given):
         names = [text.partition("=")[0] for text in given]
         raise typer.BadParameter(
             f"{max(names, key=names.count)!r} is given twice", param_hint="NAME"
         )
     result = marl_arena.tournament(
         env,
-        entrants,
+        [named, *(entrants or ())],
         resume=resume,
+        remove=remove or (),
         blocks=blocks,
         format=format,
         only=options.pairs("--only", only),
@@ -95,6 +118,9 @@ def tournament(
         no_fast=no_fast or None,
         seed=seed,
         out=out,
+        replays=replays,
+        sandbox=sandbox,
+        memory=memory,
         device=device,
         trust=trust,
         **flags,
@@ -110,11 +136,19 @@ def _hypotheses(text: str) -> list[float]:
 
 
 def _show(result: "Tournament") -> None:
-    from marl_arena.tournaments.monitor import standings
+    from marl_arena.console import listed
+    from marl_arena.tournaments.follow import standings
+    from marl_arena.tournaments.summary import cause_of, commonest
 
     print(f"{result.format}: {result.games:,} games, {result.distinct_games:,} of them distinct")
     rows = standings(result, intervals=True)
     output.table(list(rows[0]), (list(row.values()) for row in rows))
+    for name, each in commonest(result.forfeits).items():
+        won = f", won by {listed(list(each.winners))}" if each.winners else ""
+        total = sum(len(other.games) for other in result.forfeits if other.name == name)
+        rest = f"; and {more:,} more for other causes" if (more := total - len(each.games)) else ""
+        games = f"{len(each.games):,} game" + "s" * (len(each.games) > 1)
+        print(f"{name} forfeited {games} ({cause_of(each)}){won}{rest}")
     if test := result.sprt:
         decided = f"accepts {test.decision}" if test.decision else "is undecided"
         print(f"the sequential test {decided} after {test.blocks:,} blocks: LLR {test.llr:.2f}")

@@ -1,18 +1,20 @@
 """Parses a tournament's entrants, and checks them against the env."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from marl.agent import Agent, Setup
 from marl.description import EnvDescription
-from marl.errors import InputError, NotFoundError, suggestion
+from marl.errors import InputError
 from marl.v1 import tournament_pb2 as pb
 from marl_arena.agents import lineup, names
 from marl_arena.agents.lineup import AgentSpec
 from marl_arena.agents.names import AgentName
 from marl_arena.runs.run import Run
+from marl_arena.tournaments.folder import SUBMISSIONS
 from marl_client.agents import as_builder
 from marl_server.tournaments.formats import TournamentFormat
 from marl_server.tournaments.plan import check_name
@@ -29,9 +31,13 @@ class EntrantSpec:
     name: str
     agent: AgentName | Callable[[Setup], Agent]
     only: Sequence[str] = ()
+    sha256: str = ""
+    """Only for one that was handed in, and plays from its copy in the tournament's folder."""
 
     def message(self) -> pb.Entrant:
         text = self.agent.text if isinstance(self.agent, AgentName) else IN_PYTHON
+        if self.sha256:  # Relative, so that the folder can be moved.
+            text = f"{SUBMISSIONS}/{self.sha256}"
         invited = isinstance(self.agent, AgentName) and self.agent.joins_by_itself
         return pb.Entrant(name=self.name, agent=text, only=self.only, supervised=not invited)
 
@@ -40,9 +46,6 @@ def parse_entrants(
     given: Mapping[str, EntrantArgument], only: Mapping[str, str]
 ) -> list[EntrantSpec]:
     """RUN@all becomes an entrant for each checkpoint, named NAME@STEP."""
-    for name in only:
-        if name not in given:
-            raise NotFoundError(f"--only names no entrant {name!r}.{suggestion(name, given)}")
     entrants = []
     for name, agent in given.items():
         check_name(name)
@@ -63,7 +66,13 @@ def parse_entrants(
     return entrants
 
 
-def stored(entrant: pb.Entrant) -> EntrantSpec:
+def handed_in(name: str, sha256: str, folder: Path, only: Sequence[str]) -> EntrantSpec:
+    return EntrantSpec(name, _named(name, str(folder / SUBMISSIONS / sha256)), only, sha256)
+
+
+def stored(entrant: pb.Entrant, folder: Path) -> EntrantSpec:
+    if entrant.agent.startswith(f"{SUBMISSIONS}/"):
+        return handed_in(entrant.name, Path(entrant.agent).name, folder, list(entrant.only))
     if entrant.agent == IN_PYTHON:
         raise InputError(
             f"{entrant.name!r} was {IN_PYTHON}. Resume from Python, and give it again."
@@ -72,7 +81,7 @@ def stored(entrant: pb.Entrant) -> EntrantSpec:
 
 
 def programs(
-    entrants: Sequence[EntrantSpec], env: EnvDescription, format: str, trust: bool, device: str
+    entrants: Iterable[EntrantSpec], env: EnvDescription, format: str, trust: bool, device: str
 ) -> dict[str, Program]:
     """What to start for each local entrant. Raises if an entrant does not fit its seats."""
     rules, found = TournamentFormat.of(env, format), dict[str, Program]()

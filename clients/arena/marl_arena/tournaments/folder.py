@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,7 +17,9 @@ VERSION = 1
 PRIVATE_NAME = "tournament"
 _FILE = "tournament.json"
 _RESULTS = (_FILE, f"{PRIVATE_NAME}.sqlite", "report.html", "results.json", "games.csv")
-_OUTPUTS = (*_RESULTS, "standings.csv", "tickets.csv")
+MANIFESTS = "entrants.json"
+_OUTPUTS = (*_RESULTS, MANIFESTS, "standings.csv", "tickets.csv")
+LOGS, PAGES, SUBMISSIONS = "logs", "report", "submissions"
 
 
 @dataclass(frozen=True)
@@ -31,12 +33,22 @@ class TournamentFile:
     factory: str | None
     format: str
     trust: bool
+    sandbox: bool = False
+    memory: int | None = None
+    """The bytes that each local entrant may take."""
+    handed_in: list[str] = field(default_factory=list)
+    """The folders that `--entrants` has named, which a sandbox hides."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """Why each bot in those that was refused is no entrant, by the name that it would have."""
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / _FILE, VERSION, asdict(self))
 
     @contextmanager
     def written(self, folder: Path) -> Iterator[None]:
         """Write it into a folder that holds no tournament, and take it back if the block fails."""
         _require_unused(folder)
-        write_json(folder / _FILE, VERSION, asdict(self))
+        self.write(folder)
         try:
             yield
         except BaseException:
@@ -74,14 +86,29 @@ def writable(folder: Path) -> Iterator[None]:
         for path in (folder / name for name in _OUTPUTS):
             if path.is_dir():
                 raise InputError(f"cannot write {path}: it is a folder")
-        if (logs := folder / "logs").exists():
-            with writing(logs):
-                tempfile.TemporaryFile(dir=logs).close()
+        for path in (folder / name for name in (LOGS, PAGES)):
+            if path.exists():
+                with writing(path):
+                    tempfile.TemporaryFile(dir=path).close()
         yield
     finally:
         for path in new:
             with suppress(OSError):
                 path.rmdir()
+
+
+def resumed_folder(path: str | os.PathLike[str]) -> Path:
+    if ((folder := Path(path).expanduser()) / "ladder.json").exists():
+        raise InputError(
+            f"{folder} is a ladder. Go on with `marl ladder serve ... --out {folder}`."
+        )
+    return folder
+
+
+def is_output(path: Path, folder: Path) -> bool:
+    """Whether a tournament in `folder` writes this file. Both paths must be resolved."""
+    name = path.relative_to(folder).parts[0] if folder in path.parents else ""
+    return name in (LOGS, PAGES) or name.startswith(_OUTPUTS)
 
 
 def _require_unused(folder: Path) -> None:

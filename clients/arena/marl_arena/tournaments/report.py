@@ -2,54 +2,76 @@
 
 import csv
 import io
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass, fields
-from importlib.resources import files
+from functools import cache, partial
 from itertools import groupby
+from os.path import relpath
 from pathlib import Path
+from urllib.parse import quote
 
-from marl.ratings.games import Fault, Game, Referee, Sides, side_names
-from marl.ratings.sprt import Verdict
+from marl.ratings.games import Fault, Format, Game, Referee, Sides, side_names, winner
 from marl.ratings.standings import Assessment, Standing
 from marl.system.files import replacing
+from marl.v1 import tournament_pb2 as pb
+from marl_arena.launch.process import log_of
 from marl_arena.runs.files import as_cell, write_json
 from marl_arena.tournaments import charts
 from marl_arena.tournaments.charts import CrossTable, returns, scores
+from marl_arena.tournaments.folder import LOGS, PAGES
+from marl_arena.tournaments.game_list import GameList
+from marl_arena.tournaments.summary import Forfeits, Tournament, cause_of, commonest, rules_of
 
 _VERSION = 1
 
 
 def write(
-    folder: Path,
-    env: str,
-    sides: Sides,
-    assessment: Assessment,
+    result: Tournament,
+    status: pb.Tournament,
     games: Sequence[Game],
     *,
-    steps: Mapping[str, tuple[str, int]],
-    verdict: Verdict | None,
+    log: Callable[[str], Path] | None = None,
+    undrawn: str | None = None,
 ) -> None:
-    """`steps` gives the run and the step of each entrant that is a checkpoint."""
-    games = sorted(games, key=lambda game: game.id)
-    columns = [column.name for column in fields(Standing)]
-    _write_csv(folder / "standings.csv", [columns, *map(astuple, assessment.standings)])
-    _write_csv(folder / "games.csv", _game_rows(games, [seat for side in sides for seat in side]))
-    results = {"env": env, **asdict(assessment), "sprt": asdict(verdict) if verdict else None}
+    """Write them all into `result.folder`.
+
+    `log` gives an entrant's log, if that is not in logs/. `undrawn` says why replays are missing.
+    """
+    folder, games = Path(result.folder), sorted(games, key=lambda game: game.id)
+    _write_csv(folder / "standings.csv", _standing_rows(result))
+    _write_csv(folder / "games.csv", _game_rows(*rules_of(status), games))
+    results = {"env": status.settings.env.id, **asdict(result)}
+    del results["folder"]
     write_json(folder / "results.json", _VERSION, results)
-    _write_text(folder / "report.html", render(env, sides, assessment, games, steps, verdict))
+    pages = dict(_pages(result, status, games, log or partial(log_of, folder / LOGS), undrawn))
+    for file, text in pages.items():
+        _write_text(folder / file, text)
+    for stale in set((folder / PAGES).glob("games-*.html")) - {folder / file for file in pages}:
+        stale.unlink()
 
 
-def _game_rows(games: Iterable[Game], seats: Sequence[str]) -> Iterator[Sequence[object]]:
+def _standing_rows(result: Tournament) -> Iterator[Sequence[object]]:
+    causes = {name: cause_of(each) for name, each in commonest(result.forfeits).items()}
+    yield [*(column.name for column in fields(Standing)), "forfeit_cause", "sha256"]
+    for one in result.standings:
+        cause = causes.get(one.name) if one.forfeits else None
+        yield [*astuple(one), cause, result.sha256.get(one.name)]
+
+
+def _game_rows(format: Format, sides: Sides, games: Sequence[Game]) -> Iterator[Sequence[object]]:
+    seats, referee = [seat for side in sides for seat in side], Referee(format, sides, games)
     each = ("entrant", "return", "fault", "detail")
-    yield ["game", "block", *(f"{seat}.{column}" for seat in seats for column in each)]
+    yield ["game", "block", *(f"{seat}.{column}" for seat in seats for column in each), "winner"]
     for game in games:
         row: list[object] = [game.id, game.block]
+        counted = referee.returns(game) if game.forfeits and game.returns else game.returns
         for seat in seats:
             forfeit = game.forfeits.get(seat)
-            row += [game.seats[seat], game.returns.get(seat)]
+            row += [game.seats[seat], counted.get(seat)]
             row += [forfeit.fault, forfeit.detail] if forfeit else [None, None]
-        yield row
+        yield [*row, winner(format, sides, game)]
 
 
 def _write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
@@ -90,35 +112,64 @@ class _Faults:
     name: str
     fault: Fault
     games: int
-    reasons: list[tuple[str, list[int]]]
-    """Each with its games, the commonest first."""
+    winners: list[tuple[str, int]]
+    reasons: list[Forfeits]
 
 
-def render(
-    env: str,
-    sides: Sides,
-    assessment: Assessment,
+def _pages(
+    result: Tournament,
+    status: pb.Tournament,
     games: Sequence[Game],
-    steps: Mapping[str, tuple[str, int]],
-    verdict: Verdict | None,
-) -> str:
-    """The text of report.html: one file, with no scripts and nothing to fetch."""
+    log: Callable[[str], Path],
+    undrawn: str | None,
+) -> Iterator[tuple[str, str]]:
+    """Each page's file and text. They have no scripts, and nothing to fetch."""
     import jinja2  # Slow to import, and needed only at the end.
 
+    folder, (format, sides) = Path(result.folder), rules_of(status)
+    listing = GameList(folder, format, sides, games)
+
+    @cache
+    def log_link(name: str) -> str | None:
+        return quote(relpath(log(name), folder)) if log(name).is_file() else None
+
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
-    environment.filters.update(elo=_elo, amount=_amount, brief=_brief)
-    template = files(__package__).joinpath("report.html.jinja").read_text(encoding="utf-8")
-    return environment.from_string(template).render(
-        env=env,
-        assessment=assessment,
-        coop=assessment.format == "coop",
-        rivals=assessment.format in ("duel", "free-for-all"),
-        sections=list(_sections(sides, assessment, games, steps)),
-        faults=list(_faults(games)),
-        verdict=verdict,
+    environment.filters.update(elo=_elo, amount=_amount, brief=_brief, cause=cause_of)
+    environment.globals.update(
+        env=status.settings.env.id,
+        result=result,
+        coop=format == "coop",
+        rivals=format in ("duel", "free-for-all"),
+        sides=side_names(sides),
+        listing=listing,
+        log_link=log_link,
     )
+    template = environment.get_template("games.html.jinja")
+    for number, page in enumerate(listing.pages):
+        if page.file:
+            yield page.file, template.render(number=number)
+    report = environment.get_template("report.html.jinja").render(
+        sections=list(_sections(sides, result, games, _checkpoints(status))),
+        faults=list(_faults(result.forfeits)),
+        undrawn=undrawn,
+    )
+    yield "report.html", report
+
+
+def _checkpoints(status: pb.Tournament) -> dict[str, tuple[str, int]]:
+    """The run and the step of each entrant that is a checkpoint."""
+    return {
+        entrant.name: (found[1], int(found[2]))
+        for entrant in (presence.entrant for presence in status.entrants)
+        if (found := re.fullmatch(r"(.*)@(\d+)", entrant.name))
+        and entrant.agent.endswith(f"@{found[2]}")
+    }
 
 
 def _sections(
@@ -150,15 +201,16 @@ def _ranking(standings: list[Standing], steps: Mapping[str, tuple[str, int]]) ->
     return _Ranking(standings, axis, marks, charts.progress(marks, steps))
 
 
-def _faults(games: Sequence[Game]) -> Iterator[_Faults]:
-    found: dict[tuple[str, Fault], dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for game in games:
-        charged = {(game.seats[seat], f.fault): f.detail for seat, f in game.forfeits.items()}
-        for key, detail in charged.items():
-            found[key][detail].append(game.id)
-    for (name, fault), reasons in sorted(found.items()):
-        commonest = sorted(reasons.items(), key=lambda reason: -len(reason[1]))
-        yield _Faults(name, fault, sum(map(len, reasons.values())), commonest)
+def _faults(forfeits: Iterable[Forfeits]) -> Iterator[_Faults]:
+    found: dict[tuple[str, Fault], list[Forfeits]] = {}
+    for each in forfeits:
+        found.setdefault((each.name, each.fault), []).append(each)
+    for (name, fault), reasons in found.items():
+        winners = Counter[str]()
+        for reason in reasons:
+            winners.update(reason.winners)
+        games = sum(len(reason.games) for reason in reasons)
+        yield _Faults(name, fault, games, winners.most_common(), reasons)
 
 
 def _elo(value: float) -> str:
