@@ -144,14 +144,13 @@ class Report:
     """The result of an update: metrics, new priorities, and tensors for teammates."""
 
     metrics: Mapping[str, float] = field(default_factory=dict)
-    """Such as losses. Means over a few ticks are logged, and only then is a mapping read that is
-    not a dict. So it may leave them on a GPU until it is asked."""
+    """Such as losses. Means over a few ticks are logged."""
     updates: int = 1
     """The gradient steps taken."""
     priorities: Array | None = None
     """New priorities for the lesson's rows, or one for each of its sequences."""
     shared: Mapping[str, Array] = field(default_factory=dict)
-    """Small tensors for teammates. A mapping that is not a dict is read only when it is sent."""
+    """Small tensors for teammates."""
 
 
 class Agent:

@@ -2,9 +2,11 @@
 
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from types import MappingProxyType
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Discrete
 from gymnasium.utils.env_checker import data_equivalence
 
 import marl
@@ -14,6 +16,7 @@ from marl.agent import RandomAgent
 from marl.errors import ArenaError, NotFoundError
 from marl.v1.tournament_pb2 import Entrant, TournamentSettings
 from marl.wire.envs import encode_env
+from marl_client.play import LearningLoop
 from marl_client.services import TournamentClient
 from tests.toy_envs import SPACES
 
@@ -96,7 +99,8 @@ def test_only_act_is_called_unless_training(client):
     assert client.play(Diarist, "m").calls == ["act"] * 3
 
 
-def test_teammate_gets_tensors_as_they_were_when_reported(client):
+@pytest.mark.parametrize("mapping", [dict, MappingProxyType])
+def test_teammate_gets_tensors_as_they_were_when_reported(client, mapping):
     class Sharer(Diarist):
         weights = np.zeros(1)
 
@@ -106,7 +110,7 @@ def test_teammate_gets_tensors_as_they_were_when_reported(client):
 
         def learn(self, lesson):
             self.weights[0] = 5
-            return marl.Report(shared={"actor": self.weights})
+            return marl.Report(shared=mapping({"actor": self.weights}))
 
     client.create_match("Squads", name="m", steps=6)
     with ThreadPoolExecutor() as pool:
@@ -114,6 +118,15 @@ def test_teammate_gets_tensors_as_they_were_when_reported(client):
         pool.submit(client.play, RandomAgent, "m", "unit_2")
         teammate = client.play(Diarist, "m", "unit_1")
     assert teammate.learned[-1].shared["unit_0"]["actor"].tolist() == [5]
+
+
+def test_metrics_are_logged_as_they_were_when_reported():
+    setup = marl.Setup(seats={"a": marl.Seat("a", 0, Discrete(2), Discrete(2))})
+    loop, reused = LearningLoop(RandomAgent(setup), setup), {}
+    for loss in (1.0, 3.0):
+        reused["loss"] = loss
+        loop._collect(marl.Report(MappingProxyType(reused)))
+    assert loop.progress().metrics == {"loss": 2.0}
 
 
 def test_live_teams_table_can_be_sampled(client):

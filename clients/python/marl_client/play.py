@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from marl.actions import ActionError
-from marl.agent import Agent, Decision, LessonRequest, Report, Setup
+from marl.agent import Agent, Decision, Deferred, LessonRequest, Report, Setup
 from marl.batch import Array
 from marl.errors import ArenaError, InputError
 from marl.replay.buffer import check_priorities
@@ -128,12 +128,12 @@ class LearningLoop:
                 f"an agent returned a {type(report).__name__} from learning. "
                 "Return None or a marl.Report, as in Report(metrics={'loss': loss})."
             )
-        if isinstance(report.metrics, dict):
-            self._add(report.metrics)
-        else:
+        if isinstance(report.metrics, Deferred):
             self._unread.append(report.metrics)
+        else:
+            self._add(report.metrics)
         self._updates += report.updates
-        if not isinstance(report.shared, dict):
+        if isinstance(report.shared, Deferred):
             self._shared = report.shared
         elif report.shared:  # Copied, since the agent goes on learning before they are sent.
             self._shared = {name: np.array(tensor) for name, tensor in report.shared.items()}
