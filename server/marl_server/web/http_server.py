@@ -4,7 +4,7 @@ import ipaddress
 import logging
 import socket
 import ssl
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 from importlib.resources.abc import Traversable
 from pathlib import PurePath
@@ -119,13 +119,13 @@ class HttpServer:
             raise ForbiddenError("this server does not go by that name. Use the one in --web.")
 
 
-def page_routes(files: Iterable[Traversable]) -> list[web.RouteDef]:
-    """A route for each of a page's files. Its index.html is at the root."""
-    return [
-        constant(f"/{file.name}".removesuffix("index.html"), file.read_bytes(), kind)
-        for file in files
-        if (kind := _TYPES.get(PurePath(file.name).suffix))
-    ]
+def page_routes(files: Iterable[Traversable], under: str = "/") -> Iterator[web.RouteDef]:
+    """A route for each of a page's files, and those in its folders. index.html is at the root."""
+    for file in files:
+        if file.is_dir():
+            yield from page_routes(file.iterdir(), f"{under}{file.name}/")
+        elif kind := _TYPES.get(PurePath(file.name).suffix):
+            yield constant(under + file.name.removesuffix("index.html"), file.read_bytes(), kind)
 
 
 def constant(path: str, body: bytes, kind: str) -> web.RouteDef:
