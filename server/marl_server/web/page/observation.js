@@ -2,6 +2,8 @@
 
 import { html } from "./dom.js";
 
+const MOST_CELLS = 2048;
+
 /** Each leaf has a path, and either a picture or its shape and cells in C order. */
 export function observation(leaves) {
   return leaves.map(({ path, picture, shape, cells }) => [
@@ -10,7 +12,8 @@ export function observation(leaves) {
   ]);
 }
 
-function numbers(shape, cells) {
+function numbers(shape, sent) {
+  const cells = [...sent.slice(0, MOST_CELLS)];
   const size = shape.reduce((a, b) => a * b, 1);
   if (size === cells.length && [2, 3].includes(shape.length)) return planes(shape, cells);
   const listed = cells.map((cell, n) => html("span", lit(cell), html("small", {}, n), cell));
