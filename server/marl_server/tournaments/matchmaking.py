@@ -22,7 +22,7 @@ _REPEATS = 3
 _HOPELESS_FORFEITS = 12
 _LEAST_GAIN = 0.002
 """A game is not worth playing if it would narrow the variance of its gap by a smaller share."""
-_REFIT_GAIN = 0.25
+_REFIT_GAIN = 0.5
 """The strengths are fitted again once the games since have gained this much in all."""
 
 
@@ -135,14 +135,15 @@ class _MostInformative:
         free = np.array([name in available for name in self._names], bool)
         # A new opponent also shows whether results run in a circle, and is never a repeat.
         value = self._value / (1 + self._met)
-        wanted = np.triu(np.outer(free, free) & (self._gain > _LEAST_GAIN) & (value > 0), 1)
-        pairs = np.argwhere(wanted)[np.argsort(-value[wanted], kind="stable")]
-        for pair in pairs:
-            for group in self._groups(pair.tolist(), value, free):
+        untried = value * (np.outer(free, free) & (self._gain > _LEAST_GAIN))
+        while (untried > 0).any():
+            i, j = divmod(int(untried.argmax()), len(untried))
+            for group in self._groups([i, j], value, free):
                 if group not in self._closed:
                     return group
+            untried[[i, j], [j, i]] = 0
             if len(self._format.sides) == 2:
-                self._met[*pair] = np.inf  # So that it is not tried again.
+                self._met[[i, j], [j, i]] = np.inf  # So that it is never tried again.
         return None
 
     def _groups(self, chosen: list[int], value: Array, free: Array) -> Iterator[Names]:
@@ -171,17 +172,18 @@ def _worth(points: Array, strength: Array) -> tuple[Array, Array]:
     """Two tables, [n, n], of what one more game between i and j would teach.
 
     The first is its information, relative to what is known of their gap. The second is how much it
-    would lower the variances of all gaps, each weighted by the density at which that gap is 0.
+    would lower the summed variances of all ranks, up to a factor.
     """
     covariance = np.linalg.inv(information(points + points.T, strength) + 1 / len(points))
     gap_variance = _gap_variances(covariance)
     logarithms = log_chances(strength)
     game = np.exp(logarithms + logarithms.T)
+    # [n, n]: how fast i's rank changes with its gap to j, which is that gap's density at 0.
     width = gap_variance + np.eye(len(points))
-    doubt = np.exp(-((strength - strength[:, None]) ** 2) / (2 * width)) / np.sqrt(width)
-    doubt[-1] = doubt[:, -1] = 0  # The last is no entrant.
-    weights = np.diag(doubt.sum(axis=1)) - doubt
-    lowered = _gap_variances(covariance @ weights @ covariance)
+    slopes = np.exp(-((strength - strength[:, None]) ** 2) / (2 * width)) / np.sqrt(width)
+    slopes[-1] = slopes[:, -1] = 0  # The last is no entrant.
+    with_ranks = covariance @ (np.diag(slopes.sum(axis=1)) - slopes)
+    lowered = _gap_variances(with_ranks @ with_ranks.T)
     return game * gap_variance, game * lowered / (1 + game * gap_variance)
 
 

@@ -94,5 +94,5 @@ def compare(spread, seeds, shares, blocks=1):
 
 
 if __name__ == "__main__":
-    for spread in (200, 400, 600, 800):
+    for spread in (200, 400, 600):
         print(spread, *(f"{mean:.4f}" for mean in compare(spread, range(10), (0.25, 0.5, 0.75))))

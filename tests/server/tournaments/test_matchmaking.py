@@ -65,7 +65,7 @@ def test_an_entrant_that_only_crashes_takes_few_games(format, sides):
 
 def test_a_ladder_rests_before_its_cap_once_games_teach_little():
     simulation = Simulation({"a": 0, "b": 0}, blocks=10**6)
-    assert 400 < len(simulation.climb()) < 600
+    assert 498 <= len(simulation.climb()) <= 750  # The fit that it goes by can be a third behind.
 
 
 def test_lopsided_pairings_are_played_least():

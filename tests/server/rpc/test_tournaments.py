@@ -1,0 +1,37 @@
+"""A ladder through its client, on a real socket."""
+
+from contextlib import closing
+
+from marl.v1 import play_pb2
+from marl.v1.tournament_pb2 import Entrant, TournamentSettings
+from marl.wire.envs import encode_env
+from marl_client.services import TournamentClient
+from marl_client.stream import PlayStream
+from tests.e2e.commands import wait_until
+
+
+def test_a_ladder_takes_entrants_and_the_operators_cause_for_a_forfeit(connection):
+    ladder = TournamentClient(connection, "ladder")
+    ladder.create(
+        TournamentSettings(env=encode_env("classic/rps-v2", {}), blocks=1, ladder=True), []
+    )
+    entries = [Entrant(name=name, supervised=True, sha256=name * 64) for name in "abc"]
+    a, b, c = ladder.update_ladder(entries, retire=["c"]).entrants
+    assert [(p.needed, p.entrant.retired) for p in (a, b, c)] == [(1, 0), (1, 0), (0, 1)]
+    assert [p.entrant for p in ladder.preview([], remove=["c"])] == entries[:2]
+
+    ladder.status(reports_exits=True)
+    with closing(PlayStream(connection, a.ticket)) as staying:
+        with closing(PlayStream(connection, b.ticket)) as dying:
+            for stream in (staying, dying):
+                stream.send(play_pb2.PlayRequest(join=play_pb2.Join()))
+            assert dying.receive().HasField("start")
+        staying.send(play_pb2.PlayRequest(ready=play_pb2.Ready()))
+        wait_until(lambda: not ladder.status().entrants[1].connected)
+        ladder.report_exit("b", "it ran out of memory")
+        wait_until(lambda: ladder.status().games)
+    game = next(ladder.games())
+    assert [(f.fault, f.detail) for f in game.forfeits.values()] == [
+        ("crashed", "it ran out of memory")
+    ]
+    ladder.stop()
