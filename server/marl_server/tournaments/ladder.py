@@ -46,11 +46,8 @@ class Ladder(Tournament):
 
     def _changes(self, add: Sequence[pb.Entrant], retire: Sequence[str]) -> dict[str, pb.Entrant]:
         """The entrants that are new or different."""
-        known, format = (
-            self._contents.entrants,
-            TournamentFormat.of(self.plan.env, self.settings.format),
-        )
-        changed = {}
+        format = TournamentFormat.of(self.plan.env, self.settings.format)
+        known, changed = self._contents.entrants, {}
         for name, entry in by_name(add).items():
             format.entered(entry.only)
             if name not in known:
