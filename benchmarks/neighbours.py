@@ -246,6 +246,7 @@ def contest(size: int, row: int, blocks: int) -> Contest:
         clock = {"move_time": MOVE_SECONDS, "reserve": 0}
         with tempfile.TemporaryDirectory() as out:
             options = {"blocks": blocks, "seed": 0, "server": server.address, "out": out}
+            options |= {"replays": 0}
             results.append(marl_arena.tournament("classic/tictactoe-v3", bots, **clock, **options))
 
     with (

@@ -48,7 +48,7 @@ def measure(env: str, entrants: dict[str, Any], **options: Any) -> Reading:
         watcher.start()
         began = time.perf_counter()
         try:
-            result = marl_arena.tournament(env, entrants, out=folder, seed=0, **options)
+            result = marl_arena.tournament(env, entrants, out=folder, seed=0, replays=0, **options)
         finally:
             over.set()
             watcher.join()

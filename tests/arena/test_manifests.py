@@ -101,6 +101,12 @@ def test_an_edit_while_it_plays_is_noticed_in_code_and_in_a_sandbox_in_any_file(
     assert bot.settle() == bot.changes().edited == ["helper.py"]
 
 
+def test_a_command_that_finds_none_of_its_files_is_not_taken_for_a_new_bot(tmp_path, monkeypatch):
+    bot = Entered("cmd:python bot.py", tmp_path / "cup")
+    monkeypatch.chdir("nets")
+    assert bot.changes() == Changes(gone=True)
+
+
 def test_a_new_file_is_named_once_and_then_watched():
     bot = Entered(".")
     append("better.npy")
@@ -140,4 +146,4 @@ def test_a_zip_is_known_by_its_files_and_not_by_how_it_was_packed():
     pack({"again/bot.py": "1"})
     assert bot.changes() == Changes()
     pack({"bot.py": "1", "weights": "1"})
-    assert bot.changes() == Changes(edited=["a.zip"])
+    assert bot.changes() == Changes(edited=["its files"])

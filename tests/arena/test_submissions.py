@@ -129,7 +129,8 @@ def test_a_link_is_followed_only_to_the_bots_own_files(tmp_path, pack):
     [
         ({}, "is empty"),
         ({"main.py": BOT, "util.py": b""}, "needs a bot.py .* has only 'main.py', 'util.py'"),
-        ({"bot.rar": b"Rar!"}, "has only 'bot.rar'"),
+        ({"bot.rar": b"Rar!"}, "only a zip"),
+        ({"bot.ipynb": b"{}"}, "has only 'bot.ipynb'"),
         ({"v1/bot.py": BOT, "v2/bot.py": BOT}, "several bots: in 'v1', 'v2'"),
         ({"bot.py": BOT, "../x": b""}, "leads out"),
         ({"bot.py": BOT, "a\\..\\..\\x": b""}, "leads out"),

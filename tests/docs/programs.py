@@ -28,9 +28,9 @@ def shrink():
     def small_evaluate(*words, episodes=None, **flags):
         return evaluate(*words, episodes=episodes and min(episodes, _EPISODES), **flags)
 
-    def small_tournament(*words, blocks=None, resume=None, **flags):
+    def small_tournament(*words, blocks=None, resume=None, replays=None, **flags):
         blocks = 2 if blocks else None if resume else 1
-        return tournament(*words, blocks=blocks, resume=resume, **flags)
+        return tournament(*words, blocks=blocks, resume=resume, replays=0, **flags)
 
     marl_arena.train, marl_arena.evaluate = small_train, small_evaluate
     marl_arena.tournament, evaluation.EPISODES = small_tournament, _EPISODES

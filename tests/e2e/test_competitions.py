@@ -10,7 +10,10 @@ from PIL import Image, ImageSequence
 from playwright.sync_api import expect
 
 import marl_arena
+from marl.agent import RandomAgent
+from marl_arena.tournaments import game_list
 from tests.e2e import entrants
+from tests.e2e.commands import COUNTER
 from tests.e2e.test_refused_tournaments import assert_refused
 from tests.e2e.test_tournaments import FUNCTIONS, PATIENT, TICTACTOE, by_name, table
 from tests.e2e.test_web import browser  # noqa: F401
@@ -111,8 +114,8 @@ def test_the_sandbox_and_the_memory_are_kept_through_a_resume(tmp_path):
     assert_refused("on a thread", resume="cup", entrants=FUNCTIONS)
     result = marl_arena.tournament(resume="cup", entrants="class", remove="away")
     assert {s.name: s.forfeits for s in result.standings} == {"base": 0, "hog": 2}
-    log = Path("cup/logs/hog.log").read_text()
-    assert "sees: False" in log and "memory" in log.lower()
+    assert "memory" in result.forfeits[0].detail.lower()
+    assert "sees: False" in Path("cup/logs/hog.log").read_text()
 
 
 def test_a_ladder_is_not_resumed_as_a_tournament():
@@ -130,6 +133,12 @@ def test_a_sequential_test_says_beforehand_that_its_cap_may_come_first():
     assert not [text for text in warnings(sprt=(0, 200), opening_moves=4) if "sequential" in text]
 
 
+def test_the_report_of_an_env_that_cannot_draw_says_so():
+    players = dict.fromkeys("ab", RandomAgent)
+    marl_arena.tournament(COUNTER, players, blocks=1, replays=1, out="cup")
+    assert "draws no pictures" in Path("cup/report.html").read_text()
+
+
 def gives_up(observation, mask):
     """Raises in its second move, when it moves first."""
     if mask.sum() == 7:
@@ -141,7 +150,9 @@ def gives_up(observation, mask):
 def cup(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cup")
     players = {LONG: gives_up, "<i>high": entrants.highest}
-    marl_arena.tournament(TICTACTOE, players, blocks=1, seed=0, replays=2, out=folder)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(game_list, "DRAWING_SECONDS", 1000)
+        marl_arena.tournament(TICTACTOE, players, blocks=1, seed=0, out=folder)
     (game,) = [g for g in table(folder / "games.csv") if g["player_1.fault"]]
     return folder, game
 
@@ -168,7 +179,7 @@ def test_the_report_fits_the_screen_and_leads_to_replays_and_logs(browser, cup, 
         page.goto(Path("my copy #2/report.html").absolute().as_uri())
         assert page.evaluate("document.documentElement.scrollWidth") == width
         row = page.locator(f"#game-{game['game']}")
-        expect(row).to_contain_text(f"<i>high won; {LONG} forfeited crashed")
+        expect(row).to_contain_text("<i>high won; Maximiliana …ission_file_ forfeited crashed")
         row.get_by_role("link", name="replay").click()
         expect(page.locator("img")).to_be_visible()
         page.go_back()

@@ -23,7 +23,8 @@ def test_three_languages_meet_in_a_tournament_and_the_search_wins(tmp_path):
         f"search=cmd:{built(BUILD / 'connect_four')}",
     )
     flags = ("--blocks", 3, "--seed", 0, "--move-time", 60, "--out", tmp_path / "cup", "--json")
-    standings = run("tournament", "classic/connect_four-v3", *entrants, *flags).json()["standings"]
+    result = run("tournament", "classic/connect_four-v3", *entrants, *flags, "--replays", 0)
+    standings = result.json()["standings"]
     assert [(row["games"], row["forfeits"]) for row in standings] == [(12, 0)] * 3
     assert (standings[0]["name"], standings[0]["wins"]) == ("search", 12)
 

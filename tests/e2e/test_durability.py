@@ -184,7 +184,7 @@ def unbroken(tmp_path_factory):
     return unbroken_games(tmp_path_factory.mktemp("unbroken"), "lowest")
 
 
-CUP = ("--blocks", 30, "--opening-moves", 2, "--seed", 5, "--move-time", 100)
+CUP = ("--blocks", 30, "--opening-moves", 2, "--seed", 5, "--move-time", 100, "--replays", 0)
 
 
 def test_a_tournament_rides_through_sigkill_and_sigterm_of_its_server(serve, unbroken):

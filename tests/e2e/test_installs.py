@@ -165,7 +165,13 @@ def test_the_light_install_plays_a_tournament_without_the_calls_that_windows_lac
     agents = {"folder": "alice", "file": "lowest.py", "chance": "random"}
     cert, key = self_signed(tmp_path)
     flags = ("--tls-cert", cert, "--tls-key", key, "--blocks", 3, "--move-time", 60, "--json")
-    hosting = ("classic/tictactoe-v3", *(f"{name}=remote" for name in agents), *flags)
+    hosting = (
+        "classic/tictactoe-v3",
+        *(f"{name}=remote" for name in agents),
+        *flags,
+        "--replays",
+        0,
+    )
     windows = {"cwd": tmp_path, "env": UNSET | {"PYTHONPATH": f"{ROOT}/tests/e2e/systems/windows"}}
     with ExitStack() as stack:
         host = stack.enter_context(Command("tournament", *hosting, "--out", tmp_path / "cup"))

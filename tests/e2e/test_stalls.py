@@ -98,7 +98,7 @@ def forfeits(command):
 @pytest.mark.parametrize("shared", [True, False])
 def test_the_game_of_bots_that_gave_up_on_a_stopped_server_is_played_again(server, shared):
     where = ("--server", server.address) if shared else ()
-    options = ("--blocks", 2, *PATIENT, "--json", *where)
+    options = ("--blocks", 2, *PATIENT, "--replays", 0, "--json", *where)
     with hasty("tournament", TICTACTOE, *bots("sleeps", "lowest"), *options) as cup:
         wait_until(Path("sleeps").exists)
         with stopped(server if shared else cup):

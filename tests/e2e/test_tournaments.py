@@ -236,7 +236,9 @@ def test_unknown_sides_need_a_format_and_a_sequential_test_gives_its_verdict(mar
 
 def test_a_run_plays_all_its_seats_through_a_whole_tournament_as_a_remote_entrant(marl, run):
     options = ("--kw", "max_cycles=3", "--blocks", 2, "--out", "cup", *PATIENT, "--json")
-    with Command("tournament", SPEAKER, "near=random", "far=remote", *options) as cup:
+    with Command(
+        "tournament", SPEAKER, "near=random", "far=remote", *options, "--replays", 0
+    ) as cup:
         wait_until(Path("cup/tickets.csv").exists)
         (invitation,) = table("cup/tickets.csv")
         joined = marl("agent", run, *shlex.split(invitation["command"])[3:])

@@ -138,7 +138,7 @@ def walk(folder: Path) -> Iterator[Path]:
         for path in pending.pop().iterdir():
             if is_clutter(path):
                 continue
-            if path.is_symlink() or not path.is_dir():
+            if path.is_symlink() or not (path.is_dir() and os.access(path, os.R_OK | os.X_OK)):
                 yield path
             else:
                 pending.append(path)
@@ -169,7 +169,11 @@ def _names_clutter(name: str) -> bool:
 
 
 def _entries(source: Path) -> list[_Entry]:
-    paths = list(islice(walk(source), MOST_FILES + 1)) if source.is_dir() else [source.resolve()]
+    paths = (
+        list(islice(walk(source), MOST_FILES + 1))
+        if source.is_dir()
+        else [Path(os.path.realpath(source))]
+    )
     if len(paths) == 1 and _is_zip(paths[0]):
         return _tidied(_zipped(paths[0]))
     if source.is_dir():
@@ -276,7 +280,7 @@ def _followed(entry: _Entry, entries: Mapping[str, _Entry]) -> _Entry:
     if target is None or stat.S_ISLNK(target.mode):
         raise InputError(f"{entry.path!r} is a link to none of its files. Put the file there.")
     if stat.S_IFMT(target.mode) not in (0, stat.S_IFREG):
-        raise InputError(f"{entry.path!r} is not a plain file")
+        raise InputError(f"{entry.path!r} is not a plain file that can be read")
     return replace(target, path=entry.path)
 
 
@@ -307,6 +311,8 @@ def _lone_file(entry: _Entry) -> dict[str, bytes]:
         return {"play": data}
     if entry.path.lower().endswith(".py"):
         return {"bot.py": data}
+    if entry.path.lower().endswith((".rar", ".7z", ".tar", ".gz", ".tgz")):
+        raise InputError("only a zip can be unpacked. Zip it instead.")
     raise _no_bot([entry.path])
 
 

@@ -48,7 +48,7 @@ def follow(
         roster.settle(status, may_write=not (monitor.sandbox and monitor.sandbox.isolated))
         result = summarise(status, games, folder, warnings)
         try:
-            undrawn = draw_replays(monitor, result, replays, interrupted.is_set)
+            undrawn = draw_replays(monitor, result, replays, interrupted.is_set, warnings.note)
         finally:
             report.write(result, status, games, undrawn=undrawn)
         return result

@@ -91,17 +91,20 @@ def draw_replays(
     result: Tournament,
     count: int | None,
     interrupted: Callable[[], bool],
+    say: Callable[[str], None],
 ) -> str | None:
     """Draw the first `count` that `GameList` will link to, or those that a few seconds allow.
 
     Returns why the env's games cannot be drawn, if they cannot.
     """
     deadline, (format, sides) = time.monotonic() + DRAWING_SECONDS, rules_of(monitor.status)
-    for game in itertools.islice(_worth_watching(result, format, sides, monitor.games()), count):
+    chosen = itertools.islice(_worth_watching(result, format, sides, monitor.games()), count)
+    paths = ((game, Path(result.folder, PAGES, _replay_name(game))) for game in chosen)
+    for number, (game, path) in enumerate(each for each in paths if not each[1].exists()):
         if interrupted() or (count is None and time.monotonic() >= deadline):
             break
-        if (path := Path(result.folder, PAGES, _replay_name(game))).exists():
-            continue
+        if not number:
+            say("drawing the report's replays; --replays 0 skips that")
         try:
             line = replays.record_of(monitor.tournament, game.id)
             episode = replays.Episode.of_game(line, format, sides, game)

@@ -42,6 +42,8 @@ class Changes:
     """Files that were changed or removed: it is another bot now."""
     added: list[str] = field(default_factory=list)
     """New files, which it may not use, or may have written in another game."""
+    gone: bool = False
+    """Whether a command finds none of its files, as when it is given in another folder."""
     unknown: bool = False
     """Whether it was entered with no hash, by version 0.1."""
 
@@ -74,7 +76,7 @@ class Manifests:
             known.files |= {path: files[path] for path in added}
             return Changes(edited, added)
         if (before := entrant.sha256 or (known.sha256 if known else "")) not in ("", sha256):
-            return Changes(edited=[Path(agent.text).name])
+            return Changes(edited=["its files"]) if sha256 else Changes(gone=True)
         self.enter(entrant.name, agent)
         return Changes(unknown=bool(sha256 and not before))
 

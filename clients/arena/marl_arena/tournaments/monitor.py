@@ -66,6 +66,7 @@ class Monitor:
         for child in [child for child in self._supervisor.children if child.name == name]:
             self._supervisor.children.remove(child)
             child.kill()
+            self.tournament.report_exit(name)  # Or a game that it was in would wait for ever.
 
     def poll(self) -> pb.Tournament:
         """Start and restart entrants. Call it every `pause` seconds."""

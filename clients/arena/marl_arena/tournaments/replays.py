@@ -17,7 +17,7 @@ from marl.batch import Array
 from marl.envs.adapters import EnvAdapter, TupleAdapter, adapt
 from marl.errors import InputError
 from marl.ratings.games import Forfeit, Format, Game, Sides, winner
-from marl_arena.tournaments.summary import result_of
+from marl_arena.tournaments.summary import result_of, shortened
 from marl_client import private
 from marl_client.connection import Connection
 from marl_client.private.remote import EnvError
@@ -29,7 +29,7 @@ _MOST_FRAMES = 600
 _LONGEST_SIDE = 640
 _LAST_FRAME_MS = 1500
 _CAPTION_WIDTH, _LINE_HEIGHT, _MARGIN = 420, 20, 8
-_MOST_NAMES, _NAME_LETTERS, _RESULT_LINES = 6, 24, 3
+_MOST_NAMES, _RESULT_LINES = 6, 3
 _PAPER, _INK, _RESULT_INK = "#14181f", "#e6e9ef", "#ffc46b"
 
 
@@ -83,7 +83,7 @@ class Episode:
 
     def caption(self, step: int) -> Caption:
         """Who made the moves up to this step, and in the last frame the result."""
-        names = {seat: _short(name) for seat, name in self.entrants.items()}
+        names = {seat: shortened(name) for seat, name in self.entrants.items()}
         seats_of: dict[str, list[str]] = {}
         for seat, name in names.items():
             seats_of.setdefault(name, []).append(seat)
@@ -96,7 +96,7 @@ class Episode:
             elif any(first is not None and first < step for first in since):
                 who = f"a stand-in, for {name}"
             players.append(f"{seats[0]}{f' +{len(seats) - 1}' * (len(seats) > 1)}: {who}")
-        result = result_of(names, self.forfeits, self.winner and _short(self.winner))
+        result = result_of(names, self.forfeits, self.winner and shortened(self.winner))
         return Caption(players, (result or "no winner") if step == self.steps else "")
 
 
@@ -175,11 +175,6 @@ def _frame(renderer: Renderer, env: str) -> Array:
         if ":" in env:  # The user's own code, whose traceback helps.
             raise
         raise InputError(f"env {env!r} cannot draw: {str(error).splitlines()[-1]}") from None
-
-
-def _short(name: str) -> str:
-    half = _NAME_LETTERS // 2
-    return name if len(name) <= _NAME_LETTERS else f"{name[:half]}…{name[-half:]}"
 
 
 def _picture(frame: Array, caption: Caption) -> Image.Image:

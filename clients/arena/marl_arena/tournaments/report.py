@@ -22,7 +22,14 @@ from marl_arena.tournaments import charts
 from marl_arena.tournaments.charts import CrossTable, returns, scores
 from marl_arena.tournaments.folder import LOGS, PAGES
 from marl_arena.tournaments.game_list import GameList
-from marl_arena.tournaments.summary import Forfeits, Tournament, cause_of, commonest, rules_of
+from marl_arena.tournaments.summary import (
+    Forfeits,
+    Tournament,
+    cause_of,
+    commonest,
+    rules_of,
+    shortened,
+)
 
 _VERSION = 1
 
@@ -140,7 +147,9 @@ def _pages(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(elo=_elo, amount=_amount, brief=_brief, cause=cause_of)
+    environment.filters.update(
+        elo=_elo, amount=_amount, brief=_brief, cause=cause_of, short=shortened
+    )
     environment.globals.update(
         env=status.settings.env.id,
         result=result,

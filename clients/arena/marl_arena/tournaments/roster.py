@@ -4,6 +4,7 @@ import shutil
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from os.path import realpath
 from pathlib import Path
 
 from marl.errors import InputError, NotFoundError
@@ -76,6 +77,11 @@ class Roster:
             planned = tournament.preview(changes, blocks, remove=remove)
         needed = {p.entrant.name: p.entrant for p in planned if p.needed}
         for name, (_, changed) in found.items():
+            if changed.gone and name in needed:
+                raise NotFoundError(
+                    f"entrant {name!r}: the files of {known[name].agent} are not here. "
+                    "Resume in the folder where the tournament began, or name it again."
+                )
             self._notes += _notes(name, changed, plays=name in needed, replaced=replacing)
         self.playing = {
             name: self._given.get(name)
@@ -149,7 +155,11 @@ def _candidates(source: Path, tournament: Path) -> list[Path]:
     found = sorted(
         path
         for path in source.iterdir()
-        if not (path.name.startswith(".") or submissions.is_clutter(path) or path.resolve() in ours)
+        if not (
+            path.name.startswith(".")
+            or submissions.is_clutter(path)
+            or Path(realpath(path)) in ours
+        )
     )
     if not found:
         raise NotFoundError(f"{source} holds nothing to enter")

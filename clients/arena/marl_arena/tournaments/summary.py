@@ -14,7 +14,7 @@ from marl.v1.play_pb2 import End
 from marl.wire.envs import decode_groups
 from marl_arena import console
 
-_CAUSE_LETTERS = 200
+_CAUSE_LETTERS, _NAME_LETTERS = 200, 24
 
 
 @dataclass(frozen=True)
@@ -131,6 +131,12 @@ def result_of(seats: Mapping[str, str], forfeits: Mapping[str, Forfeit], won: st
     charged = by_entrant(seats, forfeits).items()
     parts = [f"{won} won"] if won else []
     return "; ".join(parts + [f"{name} forfeited ({cause_of(why)})" for name, why in charged])
+
+
+def shortened(name: str) -> str:
+    """Without its middle, if it is long: names in a class often differ only at one end."""
+    half = _NAME_LETTERS // 2
+    return name if len(name) <= _NAME_LETTERS else f"{name[:half]}…{name[-half:]}"
 
 
 def commonest(forfeits: Iterable[Forfeits]) -> dict[str, Forfeits]:
