@@ -74,6 +74,7 @@ class Shell(contextlib.ExitStack):
             script = f'#!/bin/sh\nexec {shlex.join(launcher(forks, name))} "$@"\n'
             (programs / name).write_text(script)
             (programs / name).chmod(0o755)
+        (programs / "bwrap").symlink_to(shutil.which("bwrap") or "none")  # For `--sandbox`.
         shutil.copytree(ROOT / "examples", self.folder / "examples")
         (self.folder / "clients").symlink_to(ROOT / "clients")
         (self.folder / "node_modules").mkdir()  # As after `npm install clients/node`.

@@ -104,11 +104,11 @@ def test_what_is_hidden_stays_so_within_a_folder_that_the_bot_sees(
     monkeypatch.syspath_prepend(site if around == "site-packages" else Path("elsewhere"))
     monkeypatch.setenv("HOME", str(site / "home"))
     monkeypatch.setattr(connection, "secrets", [site / "token", site / "ladder"])
-    inside = ("library", "token", "home/key", "ladder/store", "bob/rival", "carol.py")
+    inside = ("library", "token", "home/key", "ladder/store", "bob/rival", "c/carol.py", "c/notes")
     paths = files(*(site / name for name in inside))
     script = f"cat {paths} {paths.replace('site-packages', 'real')} 2>/dev/null | sort -u"
     own = folder(site / "ladder/alice" if around == "site-packages" else site, script)
-    rivals = folder(site / "bob", ""), site / "carol.py"
+    rivals = folder(site / "bob", ""), site / "c/carol.py"
     assert output(start(own, rivals=rivals)) == ["library"]
 
 
@@ -126,6 +126,11 @@ def test_a_lone_file_and_a_command_bring_only_what_is_named(start):
     assert names.files_of(names.parse("bots/a.py")) == [Path("bots/a.py").absolute()]
     command = "cmd:sh -c 'cat bots/* $* 2>/dev/null' . bots/a.py weights cup/store"
     assert output(start(command)) == ["a.py", "a.py", "weights"]
+
+
+def test_a_folder_keeps_an_entry_point_that_is_entered_by_itself_too(start):
+    own = folder("alice", "echo ran")
+    assert output(start(own, rivals=["cmd:alice/run --fast"])) == ["ran"]
 
 
 def test_the_tournaments_own_folder_is_refused_as_a_bot(start):

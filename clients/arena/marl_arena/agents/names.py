@@ -67,7 +67,7 @@ def files_of(agent: AgentName) -> list[Path]:
         files = [*run.path.absolute().glob("run.json"), checkpoint.path.absolute()]
         for code in {code for saved in checkpoint.agents for code in saved.code}:
             with suppress(InputError):  # It may be the code of a seat that is not played.
-                files += files_of(bot) if (bot := parse(code)).kind == "code" else []
+                files += files_of(parse(code))
         return files
     if words := agent.words:
         # The `.` of `jq .` is no folder of the bot's, and nor is /dev/stdin a file.

@@ -232,12 +232,11 @@ def _hold_more(tasks: list[Task], limit: int) -> bool:
     """A page that processes share counts once. That is slow to find, so it is left until last."""
 
     def share(task: Task) -> int:
-        with suppress(OSError):
-            if found := re.search(
-                r"Pss: +(\d+)", Path(f"/proc/{task.id}/smaps_rollup").read_text()
-            ):
-                return 1024 * int(found[1])
-        return task.resident_bytes
+        try:
+            usage = Path(f"/proc/{task.id}/smaps_rollup").read_text()
+        except OSError as error:  # It may have made itself unreadable, or have ended.
+            return task.resident_bytes if isinstance(error, PermissionError) else 0
+        return 1024 * sum(map(int, re.findall(r"\nPss: +(\d+)", usage)))
 
     processes = [task for task in tasks if task.resident_bytes]
     return sum(p.resident_bytes for p in processes) > limit and sum(map(share, processes)) > limit

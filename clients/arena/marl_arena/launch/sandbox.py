@@ -39,6 +39,12 @@ _SYSTEM = (
     # Of /etc, only what loads a library or starts an interpreter.
     *("etc/ld.so.*", "etc/alternatives", "etc/localtime", "etc/java*", "etc/mono", "etc/R"),
 )
+_READ_ONLY_DEVICES = (
+    *("unshare", "--map-root-user", "--mount"),
+    *("sh", "-c", 'mount -n -o remount,bind,ro /dev && exec "$@"', "-"),
+)
+"""Runs a command so. Root's bot owns /dev/null, and could change its mode for the whole machine."""
+_ENTRY_POINTS = ("bot.py", "run", "play")
 _PACKAGES = ("marl", "marl_client", "marl_server", "marl_arena")
 _REMEDY = (
     "It needs Linux with bubblewrap 0.8 or later (`apt install bubblewrap`), and user namespaces, "
@@ -110,6 +116,7 @@ class Sandbox:
                 raise InputError(f"a sandbox has no GPU, so it cannot have --device {spec.device}")
             # One may name an interpreter or an engine that others start too.
             entered.update(at for at in files_of(spec.agent) if str(at.parent) not in _PATH)
+            entered.update([Path(spec.agent.folder)] if spec.agent.folder else [])
         return replace(self, hidden=_real(hidden), entered=_real(entered))
 
     def start(
@@ -136,9 +143,8 @@ class Sandbox:
         if self.isolated:
             host, port = addresses.split(variables["MARL_SERVER"])
             own, path = self._own_files(agent)
-            here = Path(folder).resolve()
-            private = {Path.cwd(), *_private_folders()} - _real(map(Path, _PATH))
-            view = _view([*_system(), *_python(), *own], self.hidden | self.entered | private, here)
+            shown = [*_system(), *_python(), *own]
+            view = _view(shown, self._hidden_from(own), Path(folder).resolve())
             view += ["--ro-bind", str(scratch / guard.SOCKET), _SOCKET]
             inside = {
                 "PATH": os.pathsep.join(path),
@@ -168,6 +174,12 @@ class Sandbox:
         for whole in _real(own) & (self.hidden | _private_folders()):
             raise InputError(f"a sandbox hides {whole}, so give {agent.text} a folder of its own")
         return own, path
+
+    def _hidden_from(self, own: Iterable[Path]) -> set[Path]:
+        # A folder keeps its bot.py, even if that file has also been entered by itself.
+        needed = {at / name for at in _real(own) for name in _ENTRY_POINTS}
+        needed |= _real(map(Path, _PATH))
+        return {Path.cwd(), *_private_folders(), *self.entered} - needed | self.hidden
 
 
 class GuardedProcess(subprocess.Popen[bytes]):
@@ -216,7 +228,7 @@ def _require_bubblewrap(program: str | None) -> None:
 
 
 def _bubblewrap(view: Sequence[str], command: Sequence[str]) -> list[str]:
-    words = [os.path.abspath(shutil.which("bwrap") or "bwrap")]  # noqa: PTH100
+    words = [str(Path(shutil.which("bwrap") or "bwrap").absolute())]
     words += ["--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"]
     words += ["--die-with-parent", "--new-session", "--hostname", "sandbox"]
     words += ["--proc", "/proc", "--dev", "/dev"]
@@ -227,20 +239,7 @@ def _bubblewrap(view: Sequence[str], command: Sequence[str]) -> list[str]:
         words += ["--remount-ro", mounted]
     # Set inside, where it counts only the sandbox's processes, and not all of the user's.
     words += ["--", "prlimit", f"--nproc={guard.TASKS}", "--", *command]
-    if os.getuid() == 0:
-        # Root's bot owns /dev/null, and could change its mode for the whole machine.
-        script = 'mount -n -o remount,bind,ro /dev && exec "$@"'
-        words[:0] = [
-            "/usr/bin/env",
-            "unshare",
-            "--map-root-user",
-            "--mount",
-            "sh",
-            "-c",
-            script,
-            "-",
-        ]
-    return words
+    return [*_READ_ONLY_DEVICES, *words] if os.getuid() == 0 else words
 
 
 def _view(shown: Sequence[Path], hidden: Iterable[Path], folder: Path) -> list[str]:
