@@ -5,7 +5,6 @@ alternate with spells in which none does, and each is compared with the two arou
 """
 
 import argparse
-import http.client
 import json
 import shutil
 import statistics
@@ -13,9 +12,8 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
-from urllib.parse import urlsplit
 
 from scipy import stats
 
@@ -24,6 +22,7 @@ from benchmarks.speed.work.servers import MARL
 from marl.wire.envs import encode_env
 from marl_client.connection import Connection
 from marl_client.services import MatchClient, match_settings
+from tests.server.web.visits import streamed
 
 SET_HIDDEN = """(value) => {
   Object.defineProperty(document, "hidden", { value, configurable: true });
@@ -38,10 +37,9 @@ def reading(url: str) -> Iterator[None]:
     leaving, drawn = threading.Event(), threading.Event()
 
     def read(path: str) -> None:
-        with closing(http.client.HTTPConnection(urlsplit(url).netloc)) as connection:
-            connection.request("GET", f"/api/{path}?of=match/watched")
-            for line in connection.getresponse():
-                if line.startswith(b'{"picture"'):
+        with streamed(url, f"{path}?of=match/watched") as items:
+            for item in items:
+                if "picture" in item:
                     drawn.set()
                 if leaving.is_set():
                     return

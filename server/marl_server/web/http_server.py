@@ -102,7 +102,7 @@ class HttpServer:
             _check_origin(request)
             return await handler(request)
         except ArenaError as error:
-            status = next(status for kind, status in _STATUSES if isinstance(error, kind))
+            status = status_of(error)
             headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
             text = f"{error}\n".encode(errors="replace").decode()
             return web.Response(status=status, text=text, headers=headers)
@@ -117,6 +117,10 @@ class HttpServer:
             known = name in self._names
         if not known:
             raise ForbiddenError("this server does not go by that name. Use the one in --web.")
+
+
+def status_of(error: ArenaError) -> int:
+    return next(status for kind, status in _STATUSES if isinstance(error, kind))
 
 
 def page_routes(files: Iterable[Traversable], under: str = "/") -> Iterator[web.RouteDef]:

@@ -1,6 +1,7 @@
 """The routes of the live page and the metrics."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
 from functools import partial
 from importlib.resources import files
 
@@ -16,6 +17,7 @@ from marl_server.web.frames import WorkerRenderer
 from marl_server.web.http_server import HttpServer, constant, page_routes
 from marl_server.web.human import HumanPlayers
 from marl_server.web.overview import Overview
+from marl_server.web.streaming import Json, Viewer
 
 
 class _HumanMove(BaseModel):
@@ -46,9 +48,9 @@ class WebServer:
                 web.get("/metrics", self._scrape),
                 # The rest are the page's own, and may change with it.
                 web.get("/api/role", self._role),
-                web.get("/api/reports", self._reports, allow_head=False),
-                web.get("/api/frames", self._frames, allow_head=False),
-                web.post("/api/seat", self._seat),
+                web.get("/api/reports", partial(self._stream, self._reports)),
+                web.get("/api/frames", partial(self._stream, self._frames)),
+                web.get("/api/seat", partial(self._stream, self._seat)),
                 web.post("/api/answer", self._answer),
             ]
         )
@@ -67,16 +69,16 @@ class WebServer:
     async def _role(self, request: web.Request) -> web.Response:
         return web.json_response("player" if self._access.holder(request) else "operator")
 
-    async def _reports(self, request: web.Request) -> web.StreamResponse:
-        self._access.require_operator(request)
-        return await self._stream(request, self._overview.reports(request.query.get("of", "")))
+    def _reports(self, viewer: Viewer) -> AsyncGenerator[Json, None]:
+        self._access.require_operator(viewer.request)
+        return self._overview.reports(viewer.request.query.get("of", ""))
 
-    async def _frames(self, request: web.Request) -> web.StreamResponse:
-        self._access.require_operator(request)
-        return await self._stream(request, self._overview.frames(request.query.get("of", "")))
+    def _frames(self, viewer: Viewer) -> AsyncGenerator[Json, None]:
+        self._access.require_operator(viewer.request)
+        return self._overview.frames(viewer.request.query.get("of", ""))
 
-    async def _seat(self, request: web.Request) -> web.StreamResponse:
-        return await self._stream(request, self._humans.views(self._access.participant(request)))
+    def _seat(self, viewer: Viewer) -> AsyncGenerator[Json, None]:
+        return self._humans.views(self._access.participant(viewer.request))
 
     async def _answer(self, request: web.Request) -> web.Response:
         participant = self._access.participant(request)
@@ -88,11 +90,16 @@ class WebServer:
         return web.Response(status=204)
 
     async def _stream(
-        self, request: web.Request, items: AsyncGenerator[streaming.Json, None]
+        self, subscribe: Callable[[Viewer], AsyncGenerator[Json, None]], request: web.Request
     ) -> web.StreamResponse:
-        self._limits.require("streams", self._streams + 1, "one more open page is")
-        self._streams += 1
-        try:
-            return await streaming.stream(request, items)
-        finally:
-            self._streams -= 1
+        async def counted(viewer: Viewer) -> AsyncGenerator[Json, None]:
+            async with aclosing(subscribe(viewer)) as items:
+                self._limits.require("streams", self._streams + 1, "one more open page is")
+                self._streams += 1
+                try:
+                    async for item in items:
+                        yield item
+                finally:
+                    self._streams -= 1
+
+        return await streaming.stream(request, counted)

@@ -15,21 +15,20 @@ import marl_client
 from marl import ArenaError
 from tests.e2e.commands import wait_until
 from tests.server.web.conftest import TOKEN
-from tests.server.web.visits import ask, opened
+from tests.server.web.visits import ask, streamed
 
 TICTACTOE, LEDUC = "classic/tictactoe-v3", "classic/leduc_holdem-v4"
 
 
 @contextmanager
-def page(server, path, secret, **options):
+def page(server, path, secret):
     """Gives a function that waits for the next item of which a condition holds."""
-    with opened(server.web_url, f"/api/{path}", secret, **options) as response:
-        assert response.status == 200, response.read()
-        yield lambda holds=lambda _: True: next(filter(holds, map(json.loads, response)))
+    with streamed(server.web_url, path, secret) as items:
+        yield lambda holds=lambda _: True: next(filter(holds, items))
 
 
 def seat(server, ticket):
-    return page(server, "seat", ticket, body=b"")
+    return page(server, "seat", ticket)
 
 
 def answer(server, ticket, view, action=None):
@@ -67,14 +66,20 @@ def shows(url, moves):
 
 def test_a_ticket_opens_only_its_seat_and_the_token_takes_none(server, reserve):
     ticket, _ = reserve(TICTACTOE, "player_1", "player_2")
-    for path, body, wrong in [
-        ("reports?of=match/m", None, ticket),
-        ("frames?of=match/m", None, ticket),
-        ("seat", b"", TOKEN),
-        ("answer", {"scene": 1}, TOKEN),
+
+    def refusal(path, secret):
+        if path == "answer":
+            return ask(server.web_url, "/api/answer", secret, body={"scene": 1}).status
+        with page(server, path, secret) as until:
+            return until()["status"]
+
+    for path, wrong in [
+        ("reports?of=match/m", ticket),
+        ("frames?of=match/m", ticket),
+        ("seat", TOKEN),
+        ("answer", TOKEN),
     ]:
-        replies = [ask(server.web_url, f"/api/{path}", s, body=body) for s in (None, "x", wrong)]
-        assert [reply.status for reply in replies] == [401, 401, 403], path
+        assert [refusal(path, s) for s in (None, "x", wrong)] == [401, 401, 403], path
 
 
 def test_a_report_has_seats_and_curves_but_no_ticket_or_seed(server, reserve):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from urllib.parse import urlsplit
 
+import aiohttp
 import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -15,7 +16,7 @@ import marl_server
 from marl.errors import InputError, TakenError
 from tests.e2e.certificates import self_signed
 from tests.server.web.conftest import TOKEN
-from tests.server.web.visits import ask
+from tests.server.web.visits import ask, streamed
 
 
 def scrape(server):
@@ -72,6 +73,11 @@ def test_metrics_need_the_token_and_health_needs_nothing(server, reserve):
 )
 def test_other_origins_and_host_names_are_refused_even_with_the_token(server, headers):
     assert ask(server.web_url, "/metrics", TOKEN, headers=headers).status == 403
+    with (
+        pytest.raises(aiohttp.WSServerHandshakeError, match="403"),
+        streamed(server.web_url, "reports", TOKEN, headers=headers),
+    ):
+        pass
 
 
 def test_a_tunnel_to_another_local_port_is_served(server):

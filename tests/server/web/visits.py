@@ -1,10 +1,14 @@
 """Asking a server's web address, as a program does."""
 
+import asyncio
 import http.client
+import itertools
 import json
 from contextlib import contextmanager
 from typing import NamedTuple
 from urllib.parse import urlsplit
+
+import aiohttp
 
 
 class Reply(NamedTuple):
@@ -29,6 +33,33 @@ def opened(url, path, secret=None, *, body=None, headers=(), tls=None):
             yield response
     finally:
         connection.close()
+
+
+@contextmanager
+def streamed(url, path, secret=None, *, hidden=False, headers=None):
+    """Gives an iterator of the items of a stream in /api. A refusal is {refusal, status}."""
+
+    async def items():
+        async with (
+            aiohttp.ClientSession() as session,
+            session.ws_connect(f"{url}api/{path}", headers=headers) as socket,
+        ):
+            await socket.send_str(f"Bearer {secret}" if secret else "")
+            await socket.send_str("hidden" if hidden else "shown")
+            async for message in socket:
+                if content := message.json():
+                    yield content.get("item", content)
+
+    async def following():
+        return await asyncio.wait_for(anext(stream, None), 120)
+
+    stream = items()
+    with asyncio.Runner() as runner:
+        rest = iter(lambda: runner.run(following()), None)
+        try:
+            yield itertools.chain([next(rest)], rest)  # So it is open when the block begins.
+        finally:
+            runner.get_loop().run_until_complete(stream.aclose())
 
 
 def ask(url, path, secret=None, **options):

@@ -6,11 +6,13 @@ import { openSeat } from "./seat.js";
 import { Refusal, ask, forgetSecret, keepSecret, showLink } from "./server.js";
 
 const entry = document.getElementById("entry");
+let opened = false;
 
 async function enter() {
   try {
     const role = await (await ask("role")).json();
-    entry.hidden = true;
+    if (opened) return location.reload(); // This is another server, or another role.
+    [opened, entry.hidden] = [true, true];
     (role === "operator" ? openOverview : openSeat)();
   } catch (error) {
     if (!(error instanceof Refusal)) return showLink("the server is gone");
@@ -19,6 +21,7 @@ async function enter() {
       document.getElementById("refusal").textContent = `${sentence(error.message)}.`;
       return enter();
     }
+    showLink("the server needs a secret");
     entry.hidden = false;
     entry.secret.select();
   }
@@ -36,4 +39,5 @@ if (location.hash.length > 1) {
   history.replaceState(null, "", location.pathname);
 }
 addEventListener("hashchange", () => location.reload());
+addEventListener("refused", enter, { once: true });
 enter();

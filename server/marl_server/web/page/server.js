@@ -1,6 +1,7 @@
-// Talking to the server. The secret travels in a header, and never in a URL.
+// Talking to the server. The secret never travels in a URL.
 
 const RETRY_MS = 1500;
+const SILENCE_MS = 5000; // The server sends a heartbeat every second.
 
 export class Refusal extends Error {}
 
@@ -16,28 +17,69 @@ export function forgetSecret() {
 }
 
 export async function ask(path, options = {}) {
-  const secret = sessionStorage.getItem("secret");
-  if (secret && !/^[ -~]+$/.test(secret)) throw new Refusal("a secret is one line of ASCII");
-  const headers = secret ? { Authorization: `Bearer ${secret}` } : {};
+  const headers = authorization() ? { Authorization: authorization() } : {};
   const response = await fetch(`api/${path}`, { ...options, headers });
   if (!response.ok) throw new Refusal((await response.text()).trim());
   return response;
 }
 
-/** Hands on each line of a stream, and opens it again if it breaks, until `signal` aborts. */
-export async function follow(path, { onItem, onBreak, ...options }) {
-  while (!options.signal.aborted) {
-    let reason = "the server is gone";
-    try {
-      for await (const line of lines(await ask(path, options))) {
-        if (!options.signal.aborted) onItem(JSON.parse(line));
-      }
-    } catch (error) {
-      if (error instanceof Refusal) reason = error.message;
-    }
-    if (!options.signal.aborted) onBreak?.(reason);
-    await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+/**
+ * Hands on each item of a stream, and opens it again if it breaks, until `signal` aborts.
+ * `onBreak` gets the reason, also when the server falls silent. An item follows once it is back.
+ * If the server no longer knows the secret, the window gets the event "refused".
+ */
+export function follow(path, { signal, onItem, onBreak }) {
+  if (signal.aborted) return;
+  const socket = new WebSocket(new URL(`api/${path}`, location).href.replace("http", "ws"));
+  const over = new AbortController();
+  const listen = (target, event, handle) =>
+    target.addEventListener(event, handle, { signal: over.signal });
+  let latest; // The last item.
+  let silent = false;
+  let timer;
+
+  function tellVisibility() {
+    if (socket.readyState === WebSocket.OPEN) socket.send(document.hidden ? "hidden" : "shown");
   }
+
+  function expectHeartbeat() {
+    clearTimeout(timer);
+    timer = setTimeout(() => {
+      silent = true;
+      tellVisibility(); // Only by sending does one learn that a connection is dead.
+      onBreak?.("the server does not answer");
+    }, SILENCE_MS);
+  }
+
+  function end() {
+    clearTimeout(timer);
+    over.abort();
+    socket.close();
+  }
+
+  function lose(reason, status) {
+    end();
+    onBreak?.(reason);
+    if (status === 401) dispatchEvent(new Event("refused"));
+    else setTimeout(() => follow(path, { signal, onItem, onBreak }), RETRY_MS);
+  }
+
+  listen(socket, "open", () => {
+    socket.send(authorization());
+    tellVisibility();
+  });
+  listen(socket, "message", ({ data }) => {
+    const { item, refusal, status } = JSON.parse(data);
+    if (refusal) return lose(refusal, status);
+    const isNews = item || (silent && latest);
+    [latest, silent] = [item ?? latest, false];
+    expectHeartbeat();
+    if (isNews) onItem(latest);
+  });
+  listen(socket, "close", () => lose("the server is gone"));
+  listen(document, "visibilitychange", tellVisibility);
+  listen(signal, "abort", end);
+  expectHeartbeat();
 }
 
 /** Says in the header how the page stands with the server. */
@@ -47,12 +89,8 @@ export function showLink(text, live = false) {
   link.classList.toggle("live", live);
 }
 
-async function* lines(response) {
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  let rest = "";
-  for (let read; !(read = await reader.read()).done; ) {
-    const parts = (rest + read.value).split("\n");
-    rest = parts.pop();
-    yield* parts;
-  }
+function authorization() {
+  const secret = sessionStorage.getItem("secret");
+  if (secret && !/^[ -~]+$/.test(secret)) throw new Refusal("a secret is one line of ASCII");
+  return secret ? `Bearer ${secret}` : "";
 }
