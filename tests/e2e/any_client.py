@@ -81,6 +81,16 @@ class AnyClient:
             assert len(servers) == 2
             assert [len(game.forfeits) for game in cup.games()] == [0, 0]
 
+    def test_a_ticket_for_a_tournament_that_has_ended_says_so(self, command):
+        settings = TournamentSettings(env=encode_env("classic/tictactoe-v3", {}), blocks=1)
+        with marl_server.serve() as server, marl_client.connect(server.address) as client:
+            cup = TournamentClient(client._connection, "cup")
+            first, _ = cup.create(settings, [Entrant(name="a"), Entrant(name="b")]).entrants
+            cup.stop()
+            with started(command, server.address, first.ticket) as agent:
+                result = agent.result()
+        assert result.status == 1 and "the ticket's tournament has already ended" in result.err
+
 
 def started(command, server, ticket, ca=""):
     program, *arguments = shlex.split(command)

@@ -132,6 +132,9 @@ class Player {
         case v1::PlayResponse::kRejected:
           throw Rejected(response.rejected().reason());
         case v1::PlayResponse::kEnd:
+          if (response.end().before_join() && !has_played_) {
+            throw Error("the ticket's tournament has already ended: " + response.end().detail());
+          }
           if (!response.end().more()) return response.end();
           sitting_.reset();
           break;

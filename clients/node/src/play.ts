@@ -4,7 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { CreateAgent, Ending } from "./agent.js";
 import { Channels, DEFAULT_SERVER } from "./channel.js";
 import { ArenaError, WrongAction } from "./errors.js";
-import type { Start } from "./gen/marl/v1/play_pb.js";
+import type { End, Start } from "./gen/marl/v1/play_pb.js";
 import { decodeEnd } from "./messages.js";
 import { PLAY, type Request, type Response } from "./methods.js";
 import { Player } from "./player.js";
@@ -114,7 +114,7 @@ class Session {
       await stream.send(join);
       for await (const response of stream.responses()) {
         this.signal?.throwIfAborted();
-        if (response.case === "end" && !response.value.more) return decodeEnd(response.value);
+        if (response.case === "end" && !response.value.more) return this.#ending(response.value);
         await this.#answer(response, stream);
       }
       throw new Dropped(this.channels.server, "it closed the stream");
@@ -149,6 +149,13 @@ class Session {
       case "end":
         this.#player = undefined;
     }
+  }
+
+  #ending(end: End): Ending {
+    if (end.beforeJoin && !this.#hasPlayed) {
+      throw new ArenaError(`the ticket's tournament has already ended: ${end.detail}`);
+    }
+    return decodeEnd(end);
   }
 
   #seated(): Player {
