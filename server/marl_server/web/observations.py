@@ -24,8 +24,9 @@ def shown_leaves(space: spaces.Space, observations: Any) -> list[Json]:
 
 
 def moves_remembered(space: spaces.Space) -> int:
-    """How many earlier observations a page gets: a whole hand of poker, but no images."""
-    return _MOST_NUMBERS // max(1, sum(int(np.prod(leaf.shape)) for leaf in spaces.leaves(space)))
+    """How many earlier observations a page gets: a whole hand of poker, but one board of go."""
+    size = sum(int(np.prod(leaf.shape)) for leaf in spaces.leaves(space))
+    return max(1, _MOST_NUMBERS // max(1, size))
 
 
 def _leaf(value: Array) -> Json:
