@@ -12,8 +12,12 @@ from pettingzoo import ParallelEnv
 
 
 class Meet(ParallelEnv):
-    # Seats that win together. Those of one role on one side share their experience.
-    metadata: ClassVar = {"name": "meet", "sides": [["walker_0", "walker_1"]]}
+    metadata: ClassVar = {
+        "name": "meet",
+        # Seats that win together. Those of one role on one side share their experience.
+        "sides": [["walker_0", "walker_1"]],
+        "action_names": ["left", "stay", "right"],  # For a person who plays it.
+    }
 
     def __init__(self, size=7, max_steps=10):
         self.possible_agents = ["walker_0", "walker_1"]
@@ -24,7 +28,7 @@ class Meet(ParallelEnv):
         return Box(0, 1, (2,))  # My place, then the other walker's.
 
     def action_space(self, agent):
-        return Discrete(3)  # Left, stay, right.
+        return Discrete(3)
 
     def reset(self, seed=None, options=None):
         self.agents = list(self.possible_agents)

@@ -1,7 +1,7 @@
 """An env's description: its seats, their spaces, and their roles and sides."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any, Literal, TypeAlias
 
@@ -25,6 +25,8 @@ class Seat:
     """Whether its rows have a mask of legal actions."""
     advisory_mask: bool = False
     """Whether that mask is only advice, as Taxi's is: an action outside it is still legal."""
+    action_names: Names = field(default=(), compare=False)
+    """What a person calls each Discrete action, in order. Empty if the env does not name them."""
 
 
 def alike(one: Seat, other: Seat) -> bool:

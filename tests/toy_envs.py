@@ -166,6 +166,16 @@ class Relay(_Seats, ParallelEnv):
         return dict.fromkeys(present, self.steps), rewards, terminations, truncations, infos
 
 
+class Named(Relay):
+    """Its metadata has these names for its actions."""
+
+    def __init__(self, names, continuous=False):
+        super().__init__()
+        self.metadata = {"action_names": names}
+        if continuous:
+            self.action_space = lambda agent: Box(0, 1)
+
+
 class Turns(_Seats, AECEnv):
     """The moves go a, a, b, a, and the last ends the game, in which c has never moved.
 

@@ -48,7 +48,7 @@ class BatchedEnv:
     action_spaces: Mapping[str, Space]
     state_space: Space | None = None
     metadata: Mapping[str, Any] = {}
-    """As in PettingZoo. "sides", "advisory_mask" and "render_fps" are read."""
+    """As in PettingZoo. "sides", "action_names", "advisory_mask" and "render_fps" are read."""
     turn_based: bool = False
     """Whether one agent moves at a time, as `TimeStep.acting` says."""
     hides_information: bool = True

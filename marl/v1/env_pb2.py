@@ -26,7 +26,7 @@ from marl.v1 import space_pb2 as marl_dot_v1_dot_space__pb2
 from marl.v1 import tensor_pb2 as marl_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x11marl/v1/env.proto\x12\x07marl.v1\x1a\x13marl/v1/space.proto\x1a\x14marl/v1/tensor.proto\"^\n\x03\x45nv\x12\n\n\x02id\x18\x01 \x01(\t\x12\x13\n\x0bkwargs_json\x18\x02 \x01(\t\x12\x19\n\x11max_episode_steps\x18\x03 \x01(\r\x12\x1b\n\x13ignore_action_masks\x18\x04 \x01(\x08\"\xec\x01\n\x04Seat\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05index\x18\x02 \x01(\r\x12)\n\x11observation_space\x18\x03 \x01(\x0b\x32\x0e.marl.v1.Space\x12$\n\x0c\x61\x63tion_space\x18\x04 \x01(\x0b\x32\x0e.marl.v1.Space\x12)\n\x12observation_leaves\x18\x05 \x03(\x0b\x32\r.marl.v1.Leaf\x12$\n\raction_leaves\x18\x06 \x03(\x0b\x32\r.marl.v1.Leaf\x12\x0e\n\x06masked\x18\x07 \x01(\x08\x12\x15\n\radvisory_mask\x18\x08 \x01(\x08\"\x1a\n\tSeatNames\x12\r\n\x05names\x18\x01 \x03(\t\"\xde\x02\n\x0e\x45nvDescription\x12\x19\n\x03\x65nv\x18\x01 \x01(\x0b\x32\x0c.marl.v1.Env\x12\x19\n\x03\x61pi\x18\x02 \x01(\x0e\x32\x0c.marl.v1.Api\x12\x1c\n\x05seats\x18\x03 \x03(\x0b\x32\r.marl.v1.Seat\x12!\n\x05roles\x18\x04 \x03(\x0b\x32\x12.marl.v1.SeatNames\x12!\n\x05sides\x18\x05 \x03(\x0b\x32\x12.marl.v1.SeatNames\x12\x13\n\x0bsides_known\x18\x06 \x01(\x08\x12\x19\n\x11hides_information\x18\x07 \x01(\x08\x12#\n\x0bstate_space\x18\x08 \x01(\x0b\x32\x0e.marl.v1.Space\x12\x0c\n\x04\x66\x61st\x18\t \x01(\x08\x12\x16\n\x0ehas_time_limit\x18\n \x01(\x08\x12\x0f\n\x07\x62\x61tched\x18\x0b \x01(\x08\x12\x12\n\nweak_seeds\x18\x0c \x01(\x08\x12\x12\n\nmax_copies\x18\r \x01(\r\"\x11\n\x0fListEnvsRequest\"\x80\x01\n\x10ListEnvsResponse\x12-\n\x04\x65nvs\x18\x01 \x03(\x0b\x32\x1f.marl.v1.ListEnvsResponse.Entry\x1a=\n\x05\x45ntry\x12\n\n\x02id\x18\x01 \x01(\t\x12\x19\n\x03\x61pi\x18\x02 \x01(\x0e\x32\x0c.marl.v1.Api\x12\r\n\x05needs\x18\x03 \x01(\t\"/\n\x12\x44\x65scribeEnvRequest\x12\x19\n\x03\x65nv\x18\x01 \x01(\x0b\x32\x0c.marl.v1.Env\"C\n\x13\x44\x65scribeEnvResponse\x12,\n\x0b\x64\x65scription\x18\x01 \x01(\x0b\x32\x17.marl.v1.EnvDescription\"\xe4\x04\n\x05Value\x12\x0e\n\x04\x66lag\x18\x01 \x01(\x08H\x00\x12\x11\n\x07integer\x18\x02 \x01(\x12H\x00\x12\x15\n\x0b\x62ig_integer\x18\x03 \x01(\tH\x00\x12\x0e\n\x04real\x18\x04 \x01(\x01H\x00\x12\x0e\n\x04text\x18\x05 \x01(\tH\x00\x12\x0e\n\x04\x64\x61ta\x18\x06 \x01(\x0cH\x00\x12 \n\x05\x61rray\x18\x07 \x01(\x0b\x32\x0f.marl.v1.TensorH\x00\x12!\n\x06scalar\x18\x08 \x01(\x0b\x32\x0f.marl.v1.TensorH\x00\x12+\n\x08\x65lements\x18\t \x01(\x0b\x32\x17.marl.v1.Value.ElementsH\x00\x12$\n\x04list\x18\n \x01(\x0b\x32\x14.marl.v1.Value.ItemsH\x00\x12%\n\x05tuple\x18\x0b \x01(\x0b\x32\x14.marl.v1.Value.ItemsH\x00\x12#\n\x03set\x18\x0c \x01(\x0b\x32\x14.marl.v1.Value.ItemsH\x00\x12&\n\x04\x64ict\x18\r \x01(\x0b\x32\x16.marl.v1.Value.EntriesH\x00\x1a&\n\x05Items\x12\x1d\n\x05items\x18\x01 \x03(\x0b\x32\x0e.marl.v1.Value\x1am\n\x07\x45ntries\x12\x1c\n\x04keys\x18\x01 \x03(\x0b\x32\x0e.marl.v1.Value\x12\x1e\n\x06values\x18\x02 \x03(\x0b\x32\x0e.marl.v1.Value\x12\x0f\n\x07ordered\x18\x03 \x01(\x08\x12\x13\n\x0b\x64\x65\x66\x61ults_to\x18\x04 \x01(\t\x1a\x46\n\x08\x45lements\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\r\x12\x1d\n\x05items\x18\x03 \x03(\x0b\x32\x0e.marl.v1.ValueB\x06\n\x04kind\"\xc8\x03\n\x0eOpenEnvRequest\x12,\n\x04open\x18\x01 \x01(\x0b\x32\x1c.marl.v1.OpenEnvRequest.OpenH\x00\x12.\n\x05reset\x18\x02 \x01(\x0b\x32\x1d.marl.v1.OpenEnvRequest.ResetH\x00\x12\x1e\n\x04step\x18\x03 \x01(\x0b\x32\x0e.marl.v1.ValueH\x00\x12!\n\x07observe\x18\x04 \x01(\x0b\x32\x0e.marl.v1.ValueH\x00\x12.\n\x05state\x18\x05 \x01(\x0b\x32\x1d.marl.v1.OpenEnvRequest.PlainH\x00\x12/\n\x06render\x18\x06 \x01(\x0b\x32\x1d.marl.v1.OpenEnvRequest.PlainH\x00\x12\x1d\n\x04part\x18\x0f \x01(\x0b\x32\r.marl.v1.PartH\x00\x1a<\n\x04Open\x12\x19\n\x03\x65nv\x18\x01 \x01(\x0b\x32\x0c.marl.v1.Env\x12\x19\n\x03\x61pi\x18\x02 \x01(\x0e\x32\x0c.marl.v1.Api\x1a\x46\n\x05Reset\x12\x1c\n\x04seed\x18\x01 \x01(\x0b\x32\x0e.marl.v1.Value\x12\x1f\n\x07options\x18\x02 \x01(\x0b\x32\x0e.marl.v1.Value\x1a\x07\n\x05PlainB\x06\n\x04\x62ody\"\xa8\x05\n\x0fOpenEnvResponse\x12\x31\n\x06opened\x18\x01 \x01(\x0b\x32\x1f.marl.v1.OpenEnvResponse.OpenedH\x00\x12\"\n\x08returned\x18\x02 \x01(\x0b\x32\x0e.marl.v1.ValueH\x00\x12\x31\n\x06raised\x18\x03 \x01(\x0b\x32\x1f.marl.v1.OpenEnvResponse.RaisedH\x00\x12\x1d\n\x04part\x18\x0f \x01(\x0b\x32\r.marl.v1.PartH\x00\x12<\n\nattributes\x18\x04 \x03(\x0b\x32(.marl.v1.OpenEnvResponse.AttributesEntry\x1at\n\x05\x41gent\x12\x1a\n\x02id\x18\x01 \x01(\x0b\x32\x0e.marl.v1.Value\x12)\n\x11observation_space\x18\x02 \x01(\x0b\x32\x0e.marl.v1.Space\x12$\n\x0c\x61\x63tion_space\x18\x03 \x01(\x0b\x32\x0e.marl.v1.Space\x1a\xc2\x01\n\x06Opened\x12.\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x1e.marl.v1.OpenEnvResponse.Agent\x12#\n\x0bstate_space\x18\x02 \x01(\x0b\x32\x0e.marl.v1.Space\x12 \n\x08metadata\x18\x03 \x01(\x0b\x32\x0e.marl.v1.Value\x12#\n\x0brender_mode\x18\x04 \x01(\x0b\x32\x0e.marl.v1.Value\x12\x1c\n\x04spec\x18\x05 \x01(\x0b\x32\x0e.marl.v1.Value\x1a(\n\x06Raised\x12\r\n\x05types\x18\x01 \x03(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x1a\x41\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1d\n\x05value\x18\x02 \x01(\x0b\x32\x0e.marl.v1.Value:\x02\x38\x01\x42\x06\n\x04\x62ody*L\n\x03\x41pi\x12\x13\n\x0f\x41PI_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x41PI_PARALLEL\x10\x01\x12\x0b\n\x07\x41PI_AEC\x10\x02\x12\x11\n\rAPI_GYMNASIUM\x10\x03\x32\xd9\x01\n\nEnvService\x12?\n\x08ListEnvs\x12\x18.marl.v1.ListEnvsRequest\x1a\x19.marl.v1.ListEnvsResponse\x12H\n\x0b\x44\x65scribeEnv\x12\x1b.marl.v1.DescribeEnvRequest\x1a\x1c.marl.v1.DescribeEnvResponse\x12@\n\x07OpenEnv\x12\x17.marl.v1.OpenEnvRequest\x1a\x18.marl.v1.OpenEnvResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x11marl/v1/env.proto\x12\x07marl.v1\x1a\x13marl/v1/space.proto\x1a\x14marl/v1/tensor.proto\"^\n\x03\x45nv\x12\n\n\x02id\x18\x01 \x01(\t\x12\x13\n\x0bkwargs_json\x18\x02 \x01(\t\x12\x19\n\x11max_episode_steps\x18\x03 \x01(\r\x12\x1b\n\x13ignore_action_masks\x18\x04 \x01(\x08\"\x82\x02\n\x04Seat\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05index\x18\x02 \x01(\r\x12)\n\x11observation_space\x18\x03 \x01(\x0b\x32\x0e.marl.v1.Space\x12$\n\x0c\x61\x63tion_space\x18\x04 \x01(\x0b\x32\x0e.marl.v1.Space\x12)\n\x12observation_leaves\x18\x05 \x03(\x0b\x32\r.marl.v1.Leaf\x12$\n\raction_leaves\x18\x06 \x03(\x0b\x32\r.marl.v1.Leaf\x12\x0e\n\x06masked\x18\x07 \x01(\x08\x12\x15\n\radvisory_mask\x18\x08 \x01(\x08\x12\x14\n\x0c\x61\x63tion_names\x18\t \x03(\t\"\x1a\n\tSeatNames\x12\r\n\x05names\x18\x01 \x03(\t\"\xde\x02\n\x0e\x45nvDescription\x12\x19\n\x03\x65nv\x18\x01 \x01(\x0b\x32\x0c.marl.v1.Env\x12\x19\n\x03\x61pi\x18\x02 \x01(\x0e\x32\x0c.marl.v1.Api\x12\x1c\n\x05seats\x18\x03 \x03(\x0b\x32\r.marl.v1.Seat\x12!\n\x05roles\x18\x04 \x03(\x0b\x32\x12.marl.v1.SeatNames\x12!\n\x05sides\x18\x05 \x03(\x0b\x32\x12.marl.v1.SeatNames\x12\x13\n\x0bsides_known\x18\x06 \x01(\x08\x12\x19\n\x11hides_information\x18\x07 \x01(\x08\x12#\n\x0bstate_space\x18\x08 \x01(\x0b\x32\x0e.marl.v1.Space\x12\x0c\n\x04\x66\x61st\x18\t \x01(\x08\x12\x16\n\x0ehas_time_limit\x18\n \x01(\x08\x12\x0f\n\x07\x62\x61tched\x18\x0b \x01(\x08\x12\x12\n\nweak_seeds\x18\x0c \x01(\x08\x12\x12\n\nmax_copies\x18\r \x01(\r\"\x11\n\x0fListEnvsRequest\"\x80\x01\n\x10ListEnvsResponse\x12-\n\x04\x65nvs\x18\x01 \x03(\x0b\x32\x1f.marl.v1.ListEnvsResponse.Entry\x1a=\n\x05\x45ntry\x12\n\n\x02id\x18\x01 \x01(\t\x12\x19\n\x03\x61pi\x18\x02 \x01(\x0e\x32\x0c.marl.v1.Api\x12\r\n\x05needs\x18\x03 \x01(\t\"/\n\x12\x44\x65scribeEnvRequest\x12\x19\n\x03\x65nv\x18\x01 \x01(\x0b\x32\x0c.marl.v1.Env\"C\n\x13\x44\x65scribeEnvResponse\x12,\n\x0b\x64\x65scription\x18\x01 \x01(\x0b\x32\x17.marl.v1.EnvDescription\"\xe4\x04\n\x05Value\x12\x0e\n\x04\x66lag\x18\x01 \x01(\x08H\x00\x12\x11\n\x07integer\x18\x02 \x01(\x12H\x00\x12\x15\n\x0b\x62ig_integer\x18\x03 \x01(\tH\x00\x12\x0e\n\x04real\x18\x04 \x01(\x01H\x00\x12\x0e\n\x04text\x18\x05 \x01(\tH\x00\x12\x0e\n\x04\x64\x61ta\x18\x06 \x01(\x0cH\x00\x12 \n\x05\x61rray\x18\x07 \x01(\x0b\x32\x0f.marl.v1.TensorH\x00\x12!\n\x06scalar\x18\x08 \x01(\x0b\x32\x0f.marl.v1.TensorH\x00\x12+\n\x08\x65lements\x18\t \x01(\x0b\x32\x17.marl.v1.Value.ElementsH\x00\x12$\n\x04list\x18\n \x01(\x0b\x32\x14.marl.v1.Value.ItemsH\x00\x12%\n\x05tuple\x18\x0b \x01(\x0b\x32\x14.marl.v1.Value.ItemsH\x00\x12#\n\x03set\x18\x0c \x01(\x0b\x32\x14.marl.v1.Value.ItemsH\x00\x12&\n\x04\x64ict\x18\r \x01(\x0b\x32\x16.marl.v1.Value.EntriesH\x00\x1a&\n\x05Items\x12\x1d\n\x05items\x18\x01 \x03(\x0b\x32\x0e.marl.v1.Value\x1am\n\x07\x45ntries\x12\x1c\n\x04keys\x18\x01 \x03(\x0b\x32\x0e.marl.v1.Value\x12\x1e\n\x06values\x18\x02 \x03(\x0b\x32\x0e.marl.v1.Value\x12\x0f\n\x07ordered\x18\x03 \x01(\x08\x12\x13\n\x0b\x64\x65\x66\x61ults_to\x18\x04 \x01(\t\x1a\x46\n\x08\x45lements\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\r\x12\x1d\n\x05items\x18\x03 \x03(\x0b\x32\x0e.marl.v1.ValueB\x06\n\x04kind\"\xc8\x03\n\x0eOpenEnvRequest\x12,\n\x04open\x18\x01 \x01(\x0b\x32\x1c.marl.v1.OpenEnvRequest.OpenH\x00\x12.\n\x05reset\x18\x02 \x01(\x0b\x32\x1d.marl.v1.OpenEnvRequest.ResetH\x00\x12\x1e\n\x04step\x18\x03 \x01(\x0b\x32\x0e.marl.v1.ValueH\x00\x12!\n\x07observe\x18\x04 \x01(\x0b\x32\x0e.marl.v1.ValueH\x00\x12.\n\x05state\x18\x05 \x01(\x0b\x32\x1d.marl.v1.OpenEnvRequest.PlainH\x00\x12/\n\x06render\x18\x06 \x01(\x0b\x32\x1d.marl.v1.OpenEnvRequest.PlainH\x00\x12\x1d\n\x04part\x18\x0f \x01(\x0b\x32\r.marl.v1.PartH\x00\x1a<\n\x04Open\x12\x19\n\x03\x65nv\x18\x01 \x01(\x0b\x32\x0c.marl.v1.Env\x12\x19\n\x03\x61pi\x18\x02 \x01(\x0e\x32\x0c.marl.v1.Api\x1a\x46\n\x05Reset\x12\x1c\n\x04seed\x18\x01 \x01(\x0b\x32\x0e.marl.v1.Value\x12\x1f\n\x07options\x18\x02 \x01(\x0b\x32\x0e.marl.v1.Value\x1a\x07\n\x05PlainB\x06\n\x04\x62ody\"\xa8\x05\n\x0fOpenEnvResponse\x12\x31\n\x06opened\x18\x01 \x01(\x0b\x32\x1f.marl.v1.OpenEnvResponse.OpenedH\x00\x12\"\n\x08returned\x18\x02 \x01(\x0b\x32\x0e.marl.v1.ValueH\x00\x12\x31\n\x06raised\x18\x03 \x01(\x0b\x32\x1f.marl.v1.OpenEnvResponse.RaisedH\x00\x12\x1d\n\x04part\x18\x0f \x01(\x0b\x32\r.marl.v1.PartH\x00\x12<\n\nattributes\x18\x04 \x03(\x0b\x32(.marl.v1.OpenEnvResponse.AttributesEntry\x1at\n\x05\x41gent\x12\x1a\n\x02id\x18\x01 \x01(\x0b\x32\x0e.marl.v1.Value\x12)\n\x11observation_space\x18\x02 \x01(\x0b\x32\x0e.marl.v1.Space\x12$\n\x0c\x61\x63tion_space\x18\x03 \x01(\x0b\x32\x0e.marl.v1.Space\x1a\xc2\x01\n\x06Opened\x12.\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x1e.marl.v1.OpenEnvResponse.Agent\x12#\n\x0bstate_space\x18\x02 \x01(\x0b\x32\x0e.marl.v1.Space\x12 \n\x08metadata\x18\x03 \x01(\x0b\x32\x0e.marl.v1.Value\x12#\n\x0brender_mode\x18\x04 \x01(\x0b\x32\x0e.marl.v1.Value\x12\x1c\n\x04spec\x18\x05 \x01(\x0b\x32\x0e.marl.v1.Value\x1a(\n\x06Raised\x12\r\n\x05types\x18\x01 \x03(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x1a\x41\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1d\n\x05value\x18\x02 \x01(\x0b\x32\x0e.marl.v1.Value:\x02\x38\x01\x42\x06\n\x04\x62ody*L\n\x03\x41pi\x12\x13\n\x0f\x41PI_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x41PI_PARALLEL\x10\x01\x12\x0b\n\x07\x41PI_AEC\x10\x02\x12\x11\n\rAPI_GYMNASIUM\x10\x03\x32\xd9\x01\n\nEnvService\x12?\n\x08ListEnvs\x12\x18.marl.v1.ListEnvsRequest\x1a\x19.marl.v1.ListEnvsResponse\x12H\n\x0b\x44\x65scribeEnv\x12\x1b.marl.v1.DescribeEnvRequest\x1a\x1c.marl.v1.DescribeEnvResponse\x12@\n\x07OpenEnv\x12\x17.marl.v1.OpenEnvRequest\x1a\x18.marl.v1.OpenEnvResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,52 +35,52 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_OPENENVRESPONSE_ATTRIBUTESENTRY']._loaded_options = None
   _globals['_OPENENVRESPONSE_ATTRIBUTESENTRY']._serialized_options = b'8\001'
-  _globals['_API']._serialized_start=2814
-  _globals['_API']._serialized_end=2890
+  _globals['_API']._serialized_start=2836
+  _globals['_API']._serialized_end=2912
   _globals['_ENV']._serialized_start=73
   _globals['_ENV']._serialized_end=167
   _globals['_SEAT']._serialized_start=170
-  _globals['_SEAT']._serialized_end=406
-  _globals['_SEATNAMES']._serialized_start=408
-  _globals['_SEATNAMES']._serialized_end=434
-  _globals['_ENVDESCRIPTION']._serialized_start=437
-  _globals['_ENVDESCRIPTION']._serialized_end=787
-  _globals['_LISTENVSREQUEST']._serialized_start=789
-  _globals['_LISTENVSREQUEST']._serialized_end=806
-  _globals['_LISTENVSRESPONSE']._serialized_start=809
-  _globals['_LISTENVSRESPONSE']._serialized_end=937
-  _globals['_LISTENVSRESPONSE_ENTRY']._serialized_start=876
-  _globals['_LISTENVSRESPONSE_ENTRY']._serialized_end=937
-  _globals['_DESCRIBEENVREQUEST']._serialized_start=939
-  _globals['_DESCRIBEENVREQUEST']._serialized_end=986
-  _globals['_DESCRIBEENVRESPONSE']._serialized_start=988
-  _globals['_DESCRIBEENVRESPONSE']._serialized_end=1055
-  _globals['_VALUE']._serialized_start=1058
-  _globals['_VALUE']._serialized_end=1670
-  _globals['_VALUE_ITEMS']._serialized_start=1441
-  _globals['_VALUE_ITEMS']._serialized_end=1479
-  _globals['_VALUE_ENTRIES']._serialized_start=1481
-  _globals['_VALUE_ENTRIES']._serialized_end=1590
-  _globals['_VALUE_ELEMENTS']._serialized_start=1592
-  _globals['_VALUE_ELEMENTS']._serialized_end=1662
-  _globals['_OPENENVREQUEST']._serialized_start=1673
-  _globals['_OPENENVREQUEST']._serialized_end=2129
-  _globals['_OPENENVREQUEST_OPEN']._serialized_start=1980
-  _globals['_OPENENVREQUEST_OPEN']._serialized_end=2040
-  _globals['_OPENENVREQUEST_RESET']._serialized_start=2042
-  _globals['_OPENENVREQUEST_RESET']._serialized_end=2112
-  _globals['_OPENENVREQUEST_PLAIN']._serialized_start=2114
-  _globals['_OPENENVREQUEST_PLAIN']._serialized_end=2121
-  _globals['_OPENENVRESPONSE']._serialized_start=2132
-  _globals['_OPENENVRESPONSE']._serialized_end=2812
-  _globals['_OPENENVRESPONSE_AGENT']._serialized_start=2382
-  _globals['_OPENENVRESPONSE_AGENT']._serialized_end=2498
-  _globals['_OPENENVRESPONSE_OPENED']._serialized_start=2501
-  _globals['_OPENENVRESPONSE_OPENED']._serialized_end=2695
-  _globals['_OPENENVRESPONSE_RAISED']._serialized_start=2697
-  _globals['_OPENENVRESPONSE_RAISED']._serialized_end=2737
-  _globals['_OPENENVRESPONSE_ATTRIBUTESENTRY']._serialized_start=2739
-  _globals['_OPENENVRESPONSE_ATTRIBUTESENTRY']._serialized_end=2804
-  _globals['_ENVSERVICE']._serialized_start=2893
-  _globals['_ENVSERVICE']._serialized_end=3110
+  _globals['_SEAT']._serialized_end=428
+  _globals['_SEATNAMES']._serialized_start=430
+  _globals['_SEATNAMES']._serialized_end=456
+  _globals['_ENVDESCRIPTION']._serialized_start=459
+  _globals['_ENVDESCRIPTION']._serialized_end=809
+  _globals['_LISTENVSREQUEST']._serialized_start=811
+  _globals['_LISTENVSREQUEST']._serialized_end=828
+  _globals['_LISTENVSRESPONSE']._serialized_start=831
+  _globals['_LISTENVSRESPONSE']._serialized_end=959
+  _globals['_LISTENVSRESPONSE_ENTRY']._serialized_start=898
+  _globals['_LISTENVSRESPONSE_ENTRY']._serialized_end=959
+  _globals['_DESCRIBEENVREQUEST']._serialized_start=961
+  _globals['_DESCRIBEENVREQUEST']._serialized_end=1008
+  _globals['_DESCRIBEENVRESPONSE']._serialized_start=1010
+  _globals['_DESCRIBEENVRESPONSE']._serialized_end=1077
+  _globals['_VALUE']._serialized_start=1080
+  _globals['_VALUE']._serialized_end=1692
+  _globals['_VALUE_ITEMS']._serialized_start=1463
+  _globals['_VALUE_ITEMS']._serialized_end=1501
+  _globals['_VALUE_ENTRIES']._serialized_start=1503
+  _globals['_VALUE_ENTRIES']._serialized_end=1612
+  _globals['_VALUE_ELEMENTS']._serialized_start=1614
+  _globals['_VALUE_ELEMENTS']._serialized_end=1684
+  _globals['_OPENENVREQUEST']._serialized_start=1695
+  _globals['_OPENENVREQUEST']._serialized_end=2151
+  _globals['_OPENENVREQUEST_OPEN']._serialized_start=2002
+  _globals['_OPENENVREQUEST_OPEN']._serialized_end=2062
+  _globals['_OPENENVREQUEST_RESET']._serialized_start=2064
+  _globals['_OPENENVREQUEST_RESET']._serialized_end=2134
+  _globals['_OPENENVREQUEST_PLAIN']._serialized_start=2136
+  _globals['_OPENENVREQUEST_PLAIN']._serialized_end=2143
+  _globals['_OPENENVRESPONSE']._serialized_start=2154
+  _globals['_OPENENVRESPONSE']._serialized_end=2834
+  _globals['_OPENENVRESPONSE_AGENT']._serialized_start=2404
+  _globals['_OPENENVRESPONSE_AGENT']._serialized_end=2520
+  _globals['_OPENENVRESPONSE_OPENED']._serialized_start=2523
+  _globals['_OPENENVRESPONSE_OPENED']._serialized_end=2717
+  _globals['_OPENENVRESPONSE_RAISED']._serialized_start=2719
+  _globals['_OPENENVRESPONSE_RAISED']._serialized_end=2759
+  _globals['_OPENENVRESPONSE_ATTRIBUTESENTRY']._serialized_start=2761
+  _globals['_OPENENVRESPONSE_ATTRIBUTESENTRY']._serialized_end=2826
+  _globals['_ENVSERVICE']._serialized_start=2915
+  _globals['_ENVSERVICE']._serialized_end=3132
 # @@protoc_insertion_point(module_scope)

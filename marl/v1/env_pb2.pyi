@@ -105,6 +105,7 @@ class Seat(google.protobuf.message.Message):
     ACTION_LEAVES_FIELD_NUMBER: builtins.int
     MASKED_FIELD_NUMBER: builtins.int
     ADVISORY_MASK_FIELD_NUMBER: builtins.int
+    ACTION_NAMES_FIELD_NUMBER: builtins.int
     name: builtins.str
     index: builtins.int
     """The seat's position among the env's seats."""
@@ -120,6 +121,10 @@ class Seat(google.protobuf.message.Message):
     def observation_leaves(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[marl.v1.space_pb2.Leaf]: ...
     @property
     def action_leaves(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[marl.v1.space_pb2.Leaf]: ...
+    @property
+    def action_names(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """What a person calls each Discrete action, in order. Empty if the env does not name them."""
+
     def __init__(
         self,
         *,
@@ -131,9 +136,10 @@ class Seat(google.protobuf.message.Message):
         action_leaves: collections.abc.Iterable[marl.v1.space_pb2.Leaf] | None = ...,
         masked: builtins.bool = ...,
         advisory_mask: builtins.bool = ...,
+        action_names: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["action_space", b"action_space", "observation_space", b"observation_space"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["action_leaves", b"action_leaves", "action_space", b"action_space", "advisory_mask", b"advisory_mask", "index", b"index", "masked", b"masked", "name", b"name", "observation_leaves", b"observation_leaves", "observation_space", b"observation_space"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["action_leaves", b"action_leaves", "action_names", b"action_names", "action_space", b"action_space", "advisory_mask", b"advisory_mask", "index", b"index", "masked", b"masked", "name", b"name", "observation_leaves", b"observation_leaves", "observation_space", b"observation_space"]) -> None: ...
 
 global___Seat = Seat
 

@@ -201,6 +201,7 @@ class Declaration(google.protobuf.message.Message):
         OBSERVATION_SPACE_FIELD_NUMBER: builtins.int
         ACTION_SPACE_FIELD_NUMBER: builtins.int
         MASKED_FIELD_NUMBER: builtins.int
+        ACTION_NAMES_FIELD_NUMBER: builtins.int
         name: builtins.str
         masked: builtins.bool
         """Whether its time steps have a `mask`. Only for Discrete and MultiDiscrete actions."""
@@ -210,6 +211,10 @@ class Declaration(google.protobuf.message.Message):
 
         @property
         def action_space(self) -> marl.v1.space_pb2.Space: ...
+        @property
+        def action_names(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+            """What a person calls each Discrete action, in order: all of them, or none."""
+
         def __init__(
             self,
             *,
@@ -217,9 +222,10 @@ class Declaration(google.protobuf.message.Message):
             observation_space: marl.v1.space_pb2.Space | None = ...,
             action_space: marl.v1.space_pb2.Space | None = ...,
             masked: builtins.bool = ...,
+            action_names: collections.abc.Iterable[builtins.str] | None = ...,
         ) -> None: ...
         def HasField(self, field_name: typing.Literal["action_space", b"action_space", "observation_space", b"observation_space"]) -> builtins.bool: ...
-        def ClearField(self, field_name: typing.Literal["action_space", b"action_space", "masked", b"masked", "name", b"name", "observation_space", b"observation_space"]) -> None: ...
+        def ClearField(self, field_name: typing.Literal["action_names", b"action_names", "action_space", b"action_space", "masked", b"masked", "name", b"name", "observation_space", b"observation_space"]) -> None: ...
 
     AGENTS_FIELD_NUMBER: builtins.int
     COPIES_FIELD_NUMBER: builtins.int

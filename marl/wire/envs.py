@@ -63,6 +63,7 @@ def encode_seat(seat: Seat) -> pb.Seat:
         action_leaves=encode_leaves(seat.action_space),
         masked=seat.masked,
         advisory_mask=seat.advisory_mask,
+        action_names=seat.action_names,
     )
 
 
@@ -75,6 +76,7 @@ def decode_seats(messages: Iterable[pb.Seat]) -> dict[str, Seat]:
             decode_space(seat.action_space),
             seat.masked,
             seat.advisory_mask,
+            tuple(seat.action_names),
         )
         for seat in messages
     }

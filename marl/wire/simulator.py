@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from marl.batch import Array
+from marl.envs.action_names import action_names
 from marl.envs.batched import BatchedEnv, TimeStep
 from marl.errors import InputError
 from marl.v1 import simulator_pb2 as pb
@@ -15,12 +16,14 @@ from marl.wire.tensors import decode_tensor, decode_tensors, write_tensor
 
 
 def encode_declaration(env: BatchedEnv, masked: Collection[str]) -> pb.Declaration:
+    named = action_names(env.metadata, {a: env.action_spaces[a] for a in env.possible_agents})
     agents = [
         pb.Declaration.Agent(
             name=agent,
             observation_space=encode_space(env.observation_spaces[agent]),
             action_space=encode_space(env.action_spaces[agent]),
             masked=agent in masked,
+            action_names=named.get(agent),
         )
         for agent in env.possible_agents
     ]

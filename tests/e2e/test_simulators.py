@@ -195,10 +195,13 @@ def test_a_simulators_ticket_opens_nothing_else(remote):
                 call()
 
 
-def declaration(copies=1, space=None, names=("a",), **more):
+def declaration(copies=1, space=None, names=("a",), actions=(), **more):
     space = space or encode_space(Discrete(2))
     agents = [
-        pb.Declaration.Agent(name=n, observation_space=space, action_space=space) for n in names
+        pb.Declaration.Agent(
+            name=n, observation_space=space, action_space=space, action_names=actions
+        )
+        for n in names
     ]
     return pb.SimulateRequest(declaration=pb.Declaration(agents=agents, copies=copies, **more))
 
@@ -230,6 +233,7 @@ HUGE = space_pb2.Space(box=space_pb2.Box(shape=[2**20, 2**20]))
         ([declaration(names="aa")], "the same name"),
         ([declaration(sides=[{"names": ["b"]}])], "names 'b', which is no agent"),
         ([declaration(space=space_pb2.Space(discrete={"n": 0, "dtype": 5}))], "is not valid"),
+        ([declaration(actions=["left"])], "names 1 actions, and a has 2"),
         ([declaration(space=HUGE)], "over the limit message_bytes"),
         ([declaration(), declaration()], "one message for each command"),
     ],

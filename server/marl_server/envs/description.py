@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from marl import spaces
 from marl.description import Api, EnvDescription, Names, Seat, alike
+from marl.envs.action_names import action_names
 from marl.envs.adapters import (
     Agent,
     ApiViolation,
@@ -138,10 +139,18 @@ def _mask_is_advice(env: Any) -> bool:
     return bool(_metadata(env).get("advisory_mask", known))
 
 
+def _action_names(env: Any, own: Spaces) -> dict[str, Names]:
+    try:
+        return action_names(_metadata(env), {str(agent): both[1] for agent, both in own.items()})
+    except InputError as error:
+        raise ApiViolation(str(error)) from None
+
+
 def _seats(env: Any, own: Spaces, masked: Collection[Agent]) -> dict[Agent, Seat]:
     """`masked` is the agents that have masks besides any in the observations."""
     seats: dict[Agent, Seat] = {}
     is_advice = _mask_is_advice(env)
+    named = _action_names(env, own)
     for index, (agent, (observation_space, action_space)) in enumerate(own.items()):
         require_hostable(observation_space, f"{agent}'s observation")
         require_hostable(action_space, f"{agent}'s action")
@@ -149,7 +158,7 @@ def _seats(env: Any, own: Spaces, masked: Collection[Agent]) -> dict[Agent, Seat
         has_mask = is_given and spaces.mask_size(action_space) > 0
         both = _portable(observation_space), _portable(action_space)
         seats[agent] = Seat(
-            str(agent), index, *both, has_mask, advisory_mask=has_mask and is_advice
+            str(agent), index, *both, has_mask, has_mask and is_advice, named.get(str(agent), ())
         )
     for name in (seat.name for seat in seats.values()):
         if name.encode(errors="replace").decode() != name:

@@ -75,6 +75,7 @@ class RemoteBatchedEnv(BatchedEnv):
         self.hides_information = not declared.perfect_information
         self.metadata = {
             "sides": decode_groups(declared.sides) or None,
+            "action_names": {n: [*a.action_names] for n, a in agents.items() if a.action_names},
             "advisory_mask": declared.advisory_mask,
             "render_fps": declared.render_fps if 0 < declared.render_fps < math.inf else None,
         }
