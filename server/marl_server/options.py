@@ -64,23 +64,28 @@ class Options:
 
     def tls(self) -> ssl.SSLContext | None:
         """Load the certificate and key. gRPC reads them itself, but its errors name no cause."""
-        cert, key = self.tls_cert, self.tls_key
-        if not (cert or key):
-            return None
-        if not (cert and key):
-            raise InputError("TLS needs both --tls-cert and --tls-key")
-        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        try:
-            context.load_cert_chain(cert, key, password="")
-        except ssl.SSLError:
-            raise InputError(
-                f"{cert} and {key} are not a certificate and its own unencrypted key, in PEM form"
-            ) from None
-        except OSError as error:
-            raise InputError(f"cannot read {cert} or {key}: {error.strerror}") from None
-        if unusable := certificates.unusable_key(cert.read_bytes()):
+        context = tls_context(cert := self.tls_cert, self.tls_key)
+        if cert and (unusable := certificates.unusable_key(cert.read_bytes())):
             raise InputError(
                 f"{cert} has {unusable}, which gRPC cannot use. Make a certificate with "
                 f"{certificates.USABLE}, as `openssl req -newkey rsa:3072` does."
             )
         return context
+
+
+def tls_context(cert: Path | None, key: Path | None) -> ssl.SSLContext | None:
+    """For a server. None if neither is given."""
+    if not (cert or key):
+        return None
+    if not (cert and key):
+        raise InputError("TLS needs both --tls-cert and --tls-key")
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(cert, key, password="")
+    except ssl.SSLError:
+        raise InputError(
+            f"{cert} and {key} are not a certificate and its own unencrypted key, in PEM form"
+        ) from None
+    except OSError as error:
+        raise InputError(f"cannot read {cert} or {key}: {error.strerror}") from None
+    return context

@@ -12,13 +12,14 @@ import marl_client
 import marl_server
 from marl import blocks
 from marl.learners import ALGORITHMS
+from marl_arena import ladder
 from marl_arena.cli import app
 from marl_server.limits import Limits
 
 PROMISED = Path(__file__).with_name("surface.txt")
 _EXPORTED = {
     f"{package.__name__}.{name}": getattr(package, name)
-    for package in (marl, blocks, marl.ratings, marl_client, marl_server, marl_arena)
+    for package in (marl, blocks, marl.ratings, marl_client, marl_server, marl_arena, ladder)
     for name in package.__all__
 }
 _BUILT_BY_USERS = (marl.Agent, marl.Decision, marl.LessonRequest, marl.Report, marl.View)

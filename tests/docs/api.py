@@ -9,6 +9,7 @@ from tests.e2e.commands import ROOT
 PAGE = ROOT / "docs/api.md"
 PACKAGES = {
     "marl_arena": "clients/arena",
+    "marl_arena.ladder": "clients/arena",
     "marl_client": "clients/python",
     "marl_server": "server",
     "marl": ".",

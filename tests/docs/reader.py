@@ -25,6 +25,8 @@ _PRINTS = {
     "describe": r"^(seat|setting) ",
     "envs": r"^\S+-v\d+ ",
     "eval": r"^seat +mean return",
+    "ladder final": r"^duel: [1-9]",
+    "ladder submit": r"^accepted",
     "match create": r"^created ",
     "tournament": r"^\S+: [1-9]\d* games",
     "train": r"^trained for .* [1-9][\d,]* steps",
@@ -36,6 +38,7 @@ class Reader(ExitStack):
     def __init__(self, home, forks):
         super().__init__()
         self._ports, self._server, self._ticket = {}, None, "TICKET"
+        self._links = []
         self._shell = self.enter_context(Shell(home, forks, self._fitted(addresses.DEFAULT)))
 
     def follow(self, block):
@@ -100,7 +103,9 @@ class Reader(ExitStack):
         waiting = []
         for command in commands(script):
             command = re.sub(r"\bTICKET\b", self._ticket, command)
-            if _is("serve", command):
+            if re.search(r"\bLINK\b", command):
+                command = command.replace("LINK", self._next_link())
+            if _is("(ladder )?serve", command):
                 self.stop_serving()
                 self._server = self._shell.start(command, alone=True)
                 self._server.expect(r"^listening on 127\.0\.0\.1:\d+$")
@@ -110,11 +115,17 @@ class Reader(ExitStack):
                 waiting.append(host := self._shell.start(command, alone=True))
                 self._ticket = host.expect(r"--ticket (\w+)\s")[1]
             else:
-                _finish(self._shell.start(command))
+                _finish(job := self._shell.start(command))
+                self._links += re.findall(r"http://\S+#\w+", job.output)
         while waiting:  # In the order in which they end, since one that fails holds up the rest.
             wait_until(lambda: any(job.over for job in waiting))
             waiting.remove(first := next(job for job in waiting if job.over))
             _finish(first)
+
+    def _next_link(self):
+        if not self._links:
+            self.follow(pages.blocks("docs/hosting.md")[0])
+        return self._links.pop(0)
 
     def _run_script(self, text):
         (self._shell.folder / "snippet.py").write_text(text, "utf-8")

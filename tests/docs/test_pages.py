@@ -3,6 +3,7 @@
 - `sh` goes to bash, which finds only the programs of `programs.py`. `marl serve` runs until the
   next one or the page's end. `marl agent`, and a command that waits for a `remote` player, run
   beside the rest of their block; TICKET stands for the last ticket that was shown.
+- `marl ladder serve` is like `marl serve`, and each LINK is the next that `invite` has shown.
 - `python` is a whole script. In `print(x)  # 1.5...` the comment must match what is printed.
 - A first line such as `# bot.py` or `# bot.py, played by: COMMAND` writes the file, and runs that.
 - `text` is for output, diagrams and signatures. `reader.py` has the other kinds; a new one fails.

@@ -1,8 +1,18 @@
+import os
+import re
+import shutil
 from contextlib import ExitStack
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 from tests.e2e.commands import COUNTER, Command, listening
+
+KEEP_TO_ITSELF = (
+    "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
+    "--disable-component-update --disable-sync"
+)
+PATIENCE_MS = 120_000
 
 
 @pytest.fixture(scope="session")
@@ -36,3 +46,26 @@ def serve(marl, monkeypatch):
 
     with ExitStack() as stack:
         yield start
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
+    expect.set_options(timeout=PATIENCE_MS)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=KEEP_TO_ITSELF.split())
+
+
+@pytest.fixture
+def page(browser):
+    """It must raise nothing, keep its own policy, and send no secret in a URL."""
+    faults, urls = [], []
+    with browser.new_page() as page:
+        page.set_default_timeout(PATIENCE_MS)
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
+        page.on("request", lambda request: urls.append(request.url))
+        yield page
+    assert not faults
+    assert all(re.match(r"http://127\.0\.0\.1:\d+/(?!.*\w{32})|data:", url) for url in urls)

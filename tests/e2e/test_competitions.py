@@ -16,7 +16,6 @@ from tests.e2e import entrants
 from tests.e2e.commands import COUNTER
 from tests.e2e.test_refused_tournaments import assert_refused
 from tests.e2e.test_tournaments import FUNCTIONS, PATIENT, TICTACTOE, by_name, table
-from tests.e2e.test_web import browser  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("marl")
 
@@ -172,7 +171,7 @@ def test_a_replay_stops_at_the_forfeit_and_names_its_cause_and_the_winner(marl, 
 
 
 @pytest.mark.parametrize("width", [360, 1280])
-def test_the_report_fits_the_screen_and_leads_to_replays_and_logs(browser, cup, width):  # noqa: F811
+def test_the_report_fits_the_screen_and_leads_to_replays_and_logs(browser, cup, width):
     folder, game = cup
     shutil.copytree(folder, "my copy #2")
     with browser.new_page(viewport={"width": width, "height": 800}) as page:

@@ -1,52 +1,21 @@
 """The live page, in headless Chromium."""
 
-import os
 import re
-import shutil
 import signal
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.e2e.commands import ROOT, Command, wait_until
 
 LOWEST = ROOT / "examples/bots/lowest.py"
 TICTACTOE = "classic/tictactoe-v3"
 SOME_POINTS = re.compile(r"([\d.]+,[\d.]+ ){2}")
-KEEP_TO_ITSELF = (
-    "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync"
-)
-PATIENCE_MS = 120_000
 DASHES_OF_TWO_EQUAL_LINES_AND_ANOTHER = """async () => {
     const { chart } = await import("./chart.js");
     const lines = [1, 1, 2].map((y, colour) => ({ name: "", colour, points: [[0, y], [9, y]] }));
     const drawn = chart({ name: "", lines }, 9).querySelectorAll("polyline");
     return [...drawn].map((line) => line.getAttribute("stroke-dasharray"));
 }"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
-    expect.set_options(timeout=PATIENCE_MS)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=KEEP_TO_ITSELF.split())
-
-
-@pytest.fixture
-def page(browser):
-    """It must raise nothing, keep its own policy, and send no secret in a URL."""
-    faults, urls = [], []
-    with browser.new_page() as page:
-        page.set_default_timeout(PATIENCE_MS)
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
-        page.on("request", lambda request: urls.append(request.url))
-        yield page
-    assert not faults
-    assert all(re.match(r"http://127\.0\.0\.1:\d+/(?!.*\w{32})|data:", url) for url in urls)
 
 
 def link(command):

@@ -9,7 +9,7 @@ import sys
 
 import typer
 
-from marl_arena.cli import check, envs, export, matches, serve, tournaments, train
+from marl_arena.cli import check, envs, export, ladder, matches, serve, tournaments, train
 from marl_arena.cli.play import agent, evaluate, watch
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ app.command("compare")(train.compare)
 app.command("watch")(watch)
 app.command("export")(export.export)
 app.command("tournament")(tournaments.tournament)
+app.add_typer(ladder.app, name="ladder")
 app.command("check")(check.check)
 app.command("serve")(serve.serve)
 app.add_typer(matches.app, name="match")

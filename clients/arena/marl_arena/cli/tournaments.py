@@ -13,12 +13,26 @@ if TYPE_CHECKING:
     from marl_arena.tournaments.summary import Tournament
 
 
-def _number(help: str) -> object:
+def number(help: str) -> object:
     return Option(metavar="N", help=help)
 
 
 def _seconds(help: str) -> object:
     return Option(metavar="S", help=help)
+
+
+Format = Annotated[
+    str | None,
+    Option(metavar="F", help="duel, roles, free-for-all or coop; by the env's sides."),
+]
+Reserve = Annotated[float | None, _seconds("For each game, beyond the move time.")]
+StartupTime = Annotated[float | None, _seconds("To join, and to load; by default 60.")]
+OpeningMoves = Annotated[int | None, number("Random steps that open each block.")]
+Concurrency = Annotated[int | None, number("Matches at once; by default one per core.")]
+SecretSeed = Annotated[int | None, number("By default random, and secret.")]
+Replays = Annotated[
+    int | None, number("Games to draw for the report; by default what 3 seconds allow.")
+]
 
 
 @options.all_server_flags
@@ -40,40 +54,35 @@ def tournament(
     ] = None,
     blocks: Annotated[
         int | None,
-        _number(
+        number(
             "Blocks for each pairing; by default 20. A block is every seating once. "
             "With --sprt, the cap."
         ),
     ] = None,
-    format: Annotated[
-        str | None,
-        Option(metavar="F", help="duel, roles, free-for-all or coop; by the env's sides."),
-    ] = None,
+    format: Format = None,
     only: Annotated[
         list[str] | None,
         Option(metavar="NAME=GLOB", help="In roles: it enters only the side with these seats."),
     ] = None,
     move_time: Annotated[float | None, _seconds("For a move; by default 10. 0: no clock.")] = None,
-    reserve: Annotated[float | None, _seconds("For each game, beyond the move time.")] = None,
-    startup_time: Annotated[float | None, _seconds("To join, and to load; by default 60.")] = None,
+    reserve: Reserve = None,
+    startup_time: StartupTime = None,
     wait: Annotated[float | None, _seconds("For an absent remote entrant; by default 300.")] = None,
-    opening_moves: Annotated[int | None, _number("Random steps that open each block.")] = None,
+    opening_moves: OpeningMoves = None,
     sprt: Annotated[
         str | None, Option(metavar="ELO0,ELO1", help="Stop once the first of two has been tested.")
     ] = None,
     gauntlet: Annotated[
         str | None, Option(metavar="NAME", help="Play it against the rest.")
     ] = None,
-    concurrency: Annotated[int | None, _number("Matches at once; by default one per core.")] = None,
-    copies: Annotated[int | None, _number("Games at once in a match; needs --move-time 0.")] = None,
+    concurrency: Concurrency = None,
+    copies: Annotated[int | None, number("Games at once in a match; needs --move-time 0.")] = None,
     kw: options.Kw = None,
     max_episode_steps: options.MaxEpisodeSteps = None,
     no_fast: options.NoFast = False,
-    seed: Annotated[int | None, _number("By default random, and secret.")] = None,
+    seed: SecretSeed = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="The folder for the results.")] = None,
-    replays: Annotated[
-        int | None, _number("Games to draw for the report; by default what 3 seconds allow.")
-    ] = None,
+    replays: Replays = None,
     sandbox: Annotated[
         bool,
         Option("--sandbox", help="Keep local entrants from files, the network and each other."),
@@ -88,14 +97,7 @@ def tournament(
     **flags: Any,
 ) -> None:
     """Find out which agents are better, and how sure that is."""
-    given = list(words or ())
-    env = given.pop(0) if given and not resume and "=" not in given[0] else None
-    named = options.pairs("NAME=AGENT", given)
-    if len(named) < len(given):
-        names = [text.partition("=")[0] for text in given]
-        raise typer.BadParameter(
-            f"{max(names, key=names.count)!r} is given twice", param_hint="NAME"
-        )
+    env, named = env_and_entrants(words, has_env=not resume)
     result = marl_arena.tournament(
         env,
         [named, *(entrants or ())],
@@ -125,7 +127,21 @@ def tournament(
         trust=trust,
         **flags,
     )
-    (output.as_json if json else _show)(result)
+    (output.as_json if json else show)(result)
+
+
+def env_and_entrants(
+    words: list[str] | None, *, has_env: bool = True
+) -> tuple[str | None, dict[str, str]]:
+    given = list(words or ())
+    env = given.pop(0) if given and has_env and "=" not in given[0] else None
+    named = options.pairs("NAME=AGENT", given)
+    if len(named) < len(given):
+        names = [text.partition("=")[0] for text in given]
+        raise typer.BadParameter(
+            f"{max(names, key=names.count)!r} is given twice", param_hint="NAME"
+        )
+    return env, named
 
 
 def _hypotheses(text: str) -> list[float]:
@@ -135,7 +151,7 @@ def _hypotheses(text: str) -> list[float]:
         raise typer.BadParameter(f"{text!r} is not two numbers", param_hint="--sprt") from None
 
 
-def _show(result: "Tournament") -> None:
+def show(result: "Tournament") -> None:
     from marl_arena.console import listed
     from marl_arena.tournaments.follow import standings
     from marl_arena.tournaments.summary import cause_of, commonest

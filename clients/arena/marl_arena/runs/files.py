@@ -10,12 +10,14 @@ from marl.errors import InputError
 from marl.system.files import replacing
 
 
-def write_json(path: Path, version: int, fields: Mapping[str, Any]) -> None:
+def write_json(
+    path: Path, version: int, fields: Mapping[str, Any], *, secret: bool = False
+) -> None:
     try:
         text = json.dumps({"version": version, **fields}, indent=1)
     except TypeError as error:
         raise InputError(f"settings must be plain data, to be kept in {path}: {error}") from None
-    with replacing(path) as file:
+    with replacing(path, secret=secret) as file:
         file.write(text.encode() + b"\n")
 
 

@@ -31,12 +31,12 @@ from marl_arena.tournaments.folder import (
 )
 from marl_arena.tournaments.follow import follow
 from marl_arena.tournaments.monitor import Monitor, stop
-from marl_arena.tournaments.roster import Roster, taking_back_copies
+from marl_arena.tournaments.roster import HandIns, Roster, taking_back_copies
 from marl_arena.tournaments.summary import Tournament
 from marl_client.services import TournamentClient, describe, require_whole
 from marl_server.tournaments.plan import MAX_GAMES
 
-Entrants: TypeAlias = Mapping[str, EntrantArgument] | str | os.PathLike[str]
+Entrants: TypeAlias = Mapping[str, EntrantArgument] | str | os.PathLike[str] | HandIns
 """Agents by their names, or a folder of bots that were handed in."""
 
 _BLOCKS, _SPRT_BLOCKS = 20, 10_000
@@ -129,7 +129,7 @@ def tournament(
         where = "in its folder: give no" if saved.name == PRIVATE_NAME else "on a server: give"
         raise InputError(f"the tournament {folder} is kept {where} --server or MARL_SERVER")
     limits, before = _limits(saved, sandbox, memory), saved
-    hidden = sorted({*saved.handed_in, *(str(source.absolute()) for source in sources)})
+    hidden = sorted({*saved.handed_in, *(str(source.folder.absolute()) for source in sources)})
     saved = replace(saved, handed_in=hidden, left_out=dict(saved.left_out))
     saved = replace(saved, sandbox=limits.isolated, memory=limits.memory) if limits else saved
     warnings = console.Warnings(progress)
@@ -185,14 +185,16 @@ def tournament(
 
 def _split(
     entrants: Entrants | Sequence[Entrants],
-) -> tuple[dict[str, EntrantArgument], list[Path]]:
+) -> tuple[dict[str, EntrantArgument], list[HandIns]]:
     """Those that are named, and the folders of hand-ins."""
     named, folders = dict[str, EntrantArgument](), []
     for part in entrants if isinstance(entrants, list | tuple) else [entrants]:
         if isinstance(part, Mapping):
             named |= part
+        elif isinstance(part, HandIns):
+            folders.append(part)
         elif isinstance(part, str | os.PathLike):
-            folders.append(Path(part).expanduser())
+            folders.append(HandIns(Path(part).expanduser()))
         else:
             raise InputError(f"give the entrants as a dict by name, or a folder, not as {part!r}")
     return named, folders

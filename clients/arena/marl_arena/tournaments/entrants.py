@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from marl.agent import Agent, Setup
 from marl.description import EnvDescription
-from marl.errors import InputError
+from marl.errors import InputError, NotFoundError
 from marl.v1 import tournament_pb2 as pb
 from marl_arena.agents import lineup, names
 from marl_arena.agents.lineup import AgentSpec
@@ -16,6 +16,7 @@ from marl_arena.agents.names import AgentName
 from marl_arena.runs.run import Run
 from marl_arena.tournaments.folder import SUBMISSIONS
 from marl_client.agents import as_builder
+from marl_client.names import parse_bot
 from marl_server.tournaments.formats import TournamentFormat
 from marl_server.tournaments.plan import check_name
 
@@ -67,7 +68,11 @@ def parse_entrants(
 
 
 def handed_in(name: str, sha256: str, folder: Path, only: Sequence[str]) -> EntrantSpec:
-    return EntrantSpec(name, _named(name, str(folder / SUBMISSIONS / sha256)), only, sha256)
+    """It is a program, even if it also has the files of a run."""
+    copy = folder / SUBMISSIONS / sha256
+    if not (copy.is_dir() and (agent := parse_bot(str(copy)))):
+        raise NotFoundError(f"entrant {name!r}: its copy {copy} is missing, or may not run there")
+    return EntrantSpec(name, agent, only, sha256)
 
 
 def stored(entrant: pb.Entrant, folder: Path) -> EntrantSpec:

@@ -4,6 +4,7 @@ import shutil
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from os.path import realpath
 from pathlib import Path
 
@@ -20,6 +21,15 @@ from marl_client.services import TournamentClient
 _NAME_LETTERS = 100
 
 
+@dataclass(frozen=True)
+class HandIns:
+    """A folder of bots that were handed in."""
+
+    folder: Path
+    bots: Mapping[str, Path] | None = None
+    """By name. By default all that are in it, named after their files."""
+
+
 class Roster:
     """The entrants that one command gives, and those that it finds in the tournament."""
 
@@ -32,17 +42,19 @@ class Roster:
         self.playing = self._given
         """Those that have games to play."""
 
-    def take_in(self, source: Path, only: Mapping[str, str], but: Sequence[str]) -> dict[str, str]:
+    def take_in(
+        self, source: HandIns, only: Mapping[str, str], but: Sequence[str]
+    ) -> dict[str, str]:
         """Copy each bot in `source` into the tournament's folder, unless its name is taken.
 
         Returns why each of the others is left out.
         """
-        if not source.is_dir():
-            raise NotFoundError(f"--entrants needs a folder, and {source} is none")
         named = {*but, *(name for name, entrant in self._given.items() if not entrant.sha256)}
         left_out = {}
-        for path in _candidates(source, self._folder):
-            if (name := _printable(path.name if path.is_dir() else path.stem)) in named:
+        for name, path in (
+            source.bots.items() if source.bots else _candidates(source.folder, self._folder)
+        ):
+            if name in named:
                 continue
             try:
                 sha256 = submissions.unpack(path, self._folder / SUBMISSIONS).sha256
@@ -150,7 +162,9 @@ def taking_back_copies(folder: Path) -> Iterator[None]:
         raise
 
 
-def _candidates(source: Path, tournament: Path) -> list[Path]:
+def _candidates(source: Path, tournament: Path) -> list[tuple[str, Path]]:
+    if not source.is_dir():
+        raise NotFoundError(f"--entrants needs a folder, and {source} is none")
     ours = {tournament.resolve(), *tournament.resolve().parents}
     found = sorted(
         path
@@ -163,7 +177,7 @@ def _candidates(source: Path, tournament: Path) -> list[Path]:
     )
     if not found:
         raise NotFoundError(f"{source} holds nothing to enter")
-    return found
+    return [(_printable(path.name if path.is_dir() else path.stem), path) for path in found]
 
 
 def _printable(name: str) -> str:
