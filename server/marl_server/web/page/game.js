@@ -68,13 +68,13 @@ const group = (name) => ({ role: "group", "aria-label": name });
 function board({ rows, files, ranks }) {
   const label = (text) => html("span", { "aria-hidden": "true" }, text);
   // Tab stops once on the board, and the arrow keys go on from there.
-  const square = ({ name, holds, content, marks = [], ...choice }, isFirst) =>
+  const square = ({ name, holds, content, marks = [], ...choice }, tabindex) =>
     html(
       ["button", ...marks.filter(Boolean)].join("."),
-      { ...wiring(choice), "aria-label": holds ? `${name}, ${holds}` : name, tabindex: isFirst ? 0 : -1 },
+      { ...wiring(choice), "aria-label": holds ? `${name}, ${holds}` : name, tabindex },
       content,
     );
-  const line = (row, y) => row.map((choice, x) => square(choice, x + y === 0));
+  const line = (row, y) => row.map((choice, x) => square(choice, x + y === 0 ? 0 : -1));
   return html(
     "div.board",
     group("Board"),
@@ -85,7 +85,8 @@ function board({ rows, files, ranks }) {
 
 function button({ name, key, pressed, ...choice }) {
   const attributes = { ...wiring(choice), "aria-pressed": pressed?.toString() };
-  return html("button", attributes, name, key && html("kbd", {}, SYMBOLS[key] ?? key));
+  const cap = key && html(name ? "kbd.shortcut" : "kbd", {}, SYMBOLS[key] ?? key);
+  return html("button", attributes, name, cap);
 }
 
 function wiring({ action, pick }) {
@@ -104,8 +105,9 @@ export function listen(root, play, redraw) {
 
   root.addEventListener("click", ({ target, detail }) => {
     const chosen = target.closest(".game button");
-    // The second click of a double click may finish a move, but not make another.
-    if (chosen && (detail < 2 || draft.picked || drawing.steered)) choose(chosen.dataset);
+    // The second click of a double click may begin or finish a move, but not make a whole one.
+    const isWhole = chosen?.dataset.action && !draft.picked;
+    if (chosen && !(detail > 1 && isWhole && !drawing.steered)) choose(chosen.dataset);
   });
 
   addEventListener("keydown", (event) => {
@@ -113,9 +115,9 @@ export function listen(root, play, redraw) {
     if (over || ctrlKey || metaKey || altKey || event.target.matches("input")) return;
     const choices = [drawing.buttons ?? [], drawing.grid?.rows ?? []].flat(2);
     const named = choices.find((choice) => choice.key === key);
-    if (repeat && !drawing.steered && (named || ["Enter", " "].includes(key))) {
-      // A held key plays once.
-    } else if (named) choose(named);
+    const plays = named || key === "Enter" || key === " ";
+    if (plays && repeat && !drawing.steered) return event.preventDefault(); // A held key plays once.
+    if (named) choose(named);
     else if (drawing.grid && key in STEPS) moveFocus(root, STEPS[key]);
     else if (legal.size > 0 && type(key, choose)) redraw();
     else return;

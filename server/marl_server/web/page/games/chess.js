@@ -5,7 +5,7 @@ import { gained, hasShape, plane, range } from "./planes.js";
 
 const KINDS = "PNBRQKpnbrqk"; // In the order of their planes.
 const NAMES = { p: "pawn", n: "knight", b: "bishop", r: "rook", q: "queen", k: "king" };
-const GLYPHS = { p: "♟\ufe0e", n: "♞", b: "♝", r: "♜", q: "♛", k: "♚" }; // The pawn is no emoji.
+const GLYPHS = { p: "♟\ufe0e", n: "♞", b: "♝", r: "♜", q: "♛", k: "♚" }; // FE0E: not as an emoji.
 const START = [..."RNBQKBNRPPPPPPPP", ...Array(32).fill(""), ..."pppppppprnbqkbnr"];
 // Steps as [x, y], in the order in which actions count them.
 const LINES = [[-1, -1], [-1, 0], [-1, 1], [0, -1], [0, 1], [1, -1], [1, 0], [1, 1]];

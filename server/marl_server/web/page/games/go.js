@@ -37,6 +37,7 @@ export function go(turn) {
     marks: [n === last && "last", turn.picked === names[n] && "picked"],
   });
   const begun = mover === own || own === "white" || turn.earlier.length > 0;
+  const player = mover === own ? "You" : "They";
   const move = last === pass ? "passed" : `played ${names[last]}`;
   return {
     layout: `go.as-${own}`,
@@ -48,7 +49,7 @@ export function go(turn) {
     buttons: [{ name: "Pass", action: pass }],
     parse: (typed) => ({ action: [...names, "PASS"].indexOf(typed.toUpperCase()) }),
     colour: own,
-    last: begun && !(turn.over && bothPassed) ? `${mover === own ? "You" : "They"} ${move}.` : undefined,
+    last: begun && !(turn.over && bothPassed) ? `${player} ${move}.` : undefined,
     outcome: bothPassed ? count(stones, size, turn.kwargs.komi ?? 7.5) : undefined,
     hint: aims
       ? "Tap a point, and again to play it."

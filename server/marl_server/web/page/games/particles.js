@@ -6,6 +6,7 @@ import { range } from "./planes.js";
 const MOVES = { stay: " ", left: "ArrowLeft", right: "ArrowRight", down: "ArrowDown", up: "ArrowUp" };
 const COLOURS = ["red", "green", "blue"];
 const WORDS = [..."ABCDEFGHIJ"];
+const ZOOM_STEP = 0.4; // So that the picture seldom changes its scale.
 
 const many = (count, kind, radius) => Array(count).fill({ kind, radius });
 const MARKED = COLOURS.map((colour) => ({ kind: `${colour} landmark`, radius: 0.05 }));
@@ -94,13 +95,17 @@ const SCENARIOS = {
     return { aim: own ? `Bring your treasure to the ${own} deposit.` : "Pick up a treasure." };
   },
   simple_world_comm(read, kwargs, isAdversary) {
-    const { num_good = 2, num_adversaries = 4, num_obstacles = 1, num_food = 2, num_forests = 2 } = kwargs;
-    const fixed = [[num_obstacles, "obstacle", 0.2], [num_food, "food", 0.03], [num_forests, "forest", 0.3]];
-    read.velocity().place().landmarks(fixed.flatMap((each) => many(...each)));
+    const { num_good = 2, num_adversaries = 4 } = kwargs;
+    read.velocity().place().landmarks([
+      ...many(kwargs.num_obstacles ?? 1, "obstacle", 0.2),
+      ...many(kwargs.num_food ?? 2, "food", 0.03),
+      ...many(kwargs.num_forests ?? 2, "forest", 0.3),
+    ]);
     if (read.sorted) read.numbers(3 * read.slots);
     read.agents([...many(num_adversaries, "adversary", 0.075), ...many(num_good, "agent", 0.045)]);
     if (!isAdversary) return { aim: "Reach food, and flee the adversaries. Forests hide you." };
-    return { aim: "Catch an agent. Forests hide them.", last: heard(read.numbers(Infinity).slice(-4)) };
+    const last = read.seat.startsWith("lead") ? undefined : heard(read.rest.slice(-4));
+    return { aim: "Catch an agent. Forests hide them.", last };
   },
 };
 
@@ -137,7 +142,8 @@ class Reader {
   landmarks(all) {
     const before = this.things.length;
     this.group(all, "num_landmark_neighbors", "landmark");
-    if (!this.sorted && this.things.length - before === all.length) this.anchors = this.things.slice(before);
+    const seen = this.things.slice(before);
+    this.anchors = !this.sorted && seen.length === all.length ? seen : [];
     return this;
   }
 
@@ -173,10 +179,10 @@ export function particles(turn) {
   return {
     layout: "particles",
     figure: [html("p", {}, aim), !still && world(read)],
-    buttons: still ? range(turn.actions[1]).map((action) => ({ ...word(action), action })) : pad(turn),
+    buttons: still ? range(turn.actions[1]).map((n) => ({ ...word(n), action: n })) : pad(turn),
     steered: true,
     last,
-    hint: still ? "Each word is one step." : "Each arrow key, or button, is one step. Hold a key to go on.",
+    hint: still ? "Each word is one step." : "Each button or arrow key is one step.",
   };
 }
 
@@ -190,21 +196,23 @@ function pad({ actions: [, count], picked, played, earlier }) {
   return [...moves, ...words.map((n) => ({ ...word(n), pick: n, pressed: n === said }))];
 }
 
-function world({ things, at, anchors = [], heading = [0, 0], radius = 0.05 }) {
+function world({ things, at, anchors, heading = [0, 0], radius = 0.05 }) {
   // A seat that is not told its own place is drawn by the landmarks, which stand still.
   const mean = (axis) => anchors.reduce((sum, each) => sum + each[axis] / anchors.length, 0);
   const [x, y] = at ?? [-mean("x"), -mean("y")];
   const placed = things.map((each) => ({ ...each, x: x + each.x, y: y + each.y }));
   const all = [...placed, { kind: "you", radius, x, y }];
-  const far = Math.max(1, ...all.flatMap((each) => [each.x, each.y].map((v) => Math.abs(v) + each.radius)));
-  const edge = Math.ceil(2 * far + 0.01) / 2; // In steps, so that the picture seldom changes scale.
+  const far = ({ x, y, radius }) => Math.max(1.1, Math.abs(x) + radius, Math.abs(y) + radius);
+  const edge = Math.ceil(Math.max(...all.map(far)) / ZOOM_STEP) * ZOOM_STEP;
+  const viewBox = [-edge, -edge, 2 * edge, 2 * edge].join(" ");
   const classes = (kind) => kind.replace(" ", ".");
-  const circle = ({ kind, x, y, radius }) => svg(`circle.${classes(kind)}`, { cx: x, cy: -y, r: radius });
+  const circle = ({ kind, x, y, radius }) =>
+    svg(`circle.${classes(kind)}`, { cx: x, cy: -y, r: radius });
   const kinds = [...new Set(all.map(({ kind }) => kind))].reverse();
   return [
     svg(
       "svg",
-      { viewBox: [-edge, -edge, 2 * edge, 2 * edge].join(" "), role: "img", "aria-label": "The world" },
+      { viewBox, role: "img", "aria-label": "The world" },
       at && svg("path.track", { d: "M-1 -1H1V1H-1Z" }),
       all.map(circle),
       svg("path.heading", { d: `M${x} ${-y}l${0.3 * heading[0]} ${-0.3 * heading[1]}` }),

@@ -13,7 +13,7 @@ const [bigBlinds, chips] = [counted("big blind"), counted("chip")];
 const shown = (cards, cells, first = 0) => cards.filter((_, n) => cells[first + n] === "1");
 const buttons = (keys, ...names) => names.map((name, action) => ({ name, action, key: keys[action] }));
 const LIMIT = buttons("crfk", "Call", "Raise", "Fold", "Check");
-const NO_LIMIT = buttons("fchpa", "Fold", "Check or call", "Raise half the pot", "Raise the pot", "All in");
+const NO_LIMIT = buttons("fchpa", "Fold", "Check or call", "Raise half pot", "Raise pot", "All in");
 
 /** The seat's first observation of the hand. */
 const opening = (turn) => (turn.earlier[0] ?? turn).observation[0].cells;
@@ -93,13 +93,14 @@ function headsUp(turn, isSmallBlind, raises) {
 }
 
 function table(hand, common, places, { stakes, last, outcome }) {
+  const dealt = range(places).map((n) => common[n]);
   const card = (name) => html(name ? (/[♥♦]/.test(name) ? "b.red" : "b") : "i", {}, name);
   const row = (name, cards) =>
     html("section", { "aria-label": name }, html("h2", {}, name), cards.map(card));
   return {
     layout: "poker",
     figure: [
-      html("div.felt", {}, row("On the table", range(places).map((n) => common[n])), row("Your hand", hand)),
+      html("div.felt", {}, row("On the table", dealt), row("Your hand", hand)),
       stakes && html("p.stakes", {}, stakes),
     ],
     buttons: LIMIT,

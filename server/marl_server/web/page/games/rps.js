@@ -10,7 +10,8 @@ export function rps({ cells, actions: [, count], earlier }) {
   const begun = mine !== undefined && theirs < count;
   // Of two throws an odd number apart the later wins, and otherwise the earlier.
   const wins = mine > theirs === ((mine + theirs) % 2 === 1);
-  const verdict = mine === theirs ? "That round was a tie." : `${wins ? "You" : "They"} won that round.`;
+  const winner = wins ? "You" : "They";
+  const verdict = mine === theirs ? "That round was a tie." : `${winner} won that round.`;
   return {
     layout: "plain",
     figure: html("p", {}, begun ? verdict : "You both throw at once."),
