@@ -1,6 +1,8 @@
 """`marl ladder`, as a host and a class use it."""
 
 import csv
+import gc
+import http.client
 import json
 import os
 import re
@@ -11,7 +13,7 @@ import subprocess
 import urllib.error
 import urllib.request
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import psutil
@@ -20,11 +22,12 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import marl_arena
-from marl.errors import AccessError, InputError, NotFoundError, TakenError
+from marl.errors import AccessError, ArenaError, InputError, NotFoundError, TakenError
 from marl_arena import ladder
 from marl_arena.ladder import intake
 from marl_server.tournaments.store import TournamentStore
 from tests.e2e import classroom
+from tests.e2e.certificates import self_signed
 from tests.e2e.classroom import REFUSED, UNRELIABLE, python, shell, zipped
 from tests.e2e.commands import Command, alive, wait_until
 
@@ -260,6 +263,19 @@ def test_the_same_files_again_or_no_bot_at_all_use_up_no_upload(club):
     assert own(links["bob"])["uploads_left"] == 2 and len(own(links["bob"])["submissions"]) == 1
 
 
+def test_an_upload_that_breaks_off_leaves_nothing_and_can_be_sent_again(club, caplog):
+    folder, links = club
+    address, secret = re.search(r"//(.*)/#(.*)", links["cy"]).groups()
+    with closing(http.client.HTTPConnection(address)) as connection:
+        headers = {"Authorization": f"Bearer {secret}", "Content-Length": "9999"}
+        connection.request("POST", "/api/submissions?file=bot.zip", b"PK", headers)
+        wait_until(lambda: any((folder / "submissions").glob(".*")))
+        assert b"still under way" in ask(links["cy"], "submissions", b"x")[1]
+    wait_until(lambda: b"needs a bot.py" in ask(links["cy"], "submissions", b"x")[1])
+    gc.collect()
+    assert not any((folder / "submissions").glob(".*")) and not caplog.records
+
+
 def test_a_person_who_is_invited_again_keeps_their_link(club):
     folder, links = club
     assert links_of(folder, " bob", "ann") == {"bob": links["bob"], "ann": links["ann"]}
@@ -296,6 +312,15 @@ def test_a_ladder_keeps_its_rules_and_cannot_be_played_outside_the_sandbox(club)
         ladder.serve(TICTACTOE, out=folder, move_time=10)
     with pytest.raises(InputError, match="ladder"):
         marl_arena.tournament(resume=folder)
+
+
+def test_with_a_certificate_links_are_https_and_the_command_checks_it(tmp_path):
+    cert, key = self_signed(tmp_path)
+    with ladder.serve(TICTACTOE, out=tmp_path / "ladder", uploads=0, tls_cert=cert, tls_key=key):
+        link, bot = links_of(tmp_path / "ladder", "ann")["ann"], zipped(shell(), tmp_path / "b.zip")
+        assert "closed this ladder" in ladder.submit(bot, link=link, tls_ca=cert).reason
+        with pytest.raises(ArenaError, match="certificate verify failed"):
+            ladder.submit(bot, link=link)
 
 
 def test_a_ladder_that_cannot_begin_leaves_no_folder(club, tmp_path):

@@ -101,7 +101,9 @@ class LadderSite:
             raise InputError("an upload is the file as it is, with a Content-Length")
         self._intake.check(name, request.content_length)
         # Once the file is here it is taken in, even if its sender has gone.
-        return await asyncio.shield(self._receive(name, request))
+        receiving = asyncio.create_task(self._receive(name, request))
+        receiving.add_done_callback(asyncio.Task.exception)  # Or asyncio would log a refusal.
+        return await asyncio.shield(receiving)
 
     async def _receive(self, name: str, request: web.Request) -> web.Response:
         plain = re.sub(r"[^\w .()+-]", "_", request.query.get("file", ""))[-60:].lstrip(". ")

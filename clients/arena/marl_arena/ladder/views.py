@@ -49,13 +49,18 @@ class Leaderboard:
             standings = [replace(each, name=owner_of(each.name)) for each in assessed.standings]
             groups = groupby(standings, key=lambda each: (each.role, each.group))
             self._board = {
-                "env": status.settings.env.id,
+                "env": _title(status.settings.env.id),
                 "format": assessed.format,
                 "games": assessed.games,
                 "rankings": [_ranking(list(members)) for _, members in groups],
             }
             self._rated, self._due = state, began + (time.monotonic() - began) / _SHARE_OF_TIME
         return self._board
+
+
+def _title(env: str) -> str:
+    """An env of the host's own goes by its file's name, without the path."""
+    return env.rpartition("/")[2] if ":" in env else env
 
 
 def _ranking(standings: list[Standing]) -> Json:
@@ -135,8 +140,10 @@ class OwnGames:
             result = "forfeited"
         elif format == "coop" or len(totals) == 1:
             result = "played"
+        elif won:
+            result = "won" if won == own else "lost"
         else:
-            result = "won" if won == own else "lost" if won else "no winner"
+            result = "drawn" if len(totals) == 2 else "no winner"
         players = []
         for name, total in totals.items():
             seats = console.listed([seat for seat in game.seats if game.seats[seat] == name])
