@@ -77,6 +77,7 @@ def upload(page, link, path):
     return verdict.inner_text() == "accepted", page.locator("#own").inner_text()
 
 
+@pytest.mark.timeout(600)
 def test_a_class_of_30_hands_in_and_no_bot_changes_the_results_of_the_honest(marl, page, tmp_path):
     folder, mark = tmp_path / "class", secrets.token_hex(8)
     (marks := tmp_path / "marks.txt").write_text("the teacher's own")

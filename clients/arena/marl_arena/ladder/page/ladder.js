@@ -65,7 +65,8 @@ async function upload(event) {
     if (unchanged) show(element("refusal"), "These files are in play already, so nothing changes.");
     event.target.reset();
   } catch (error) {
-    show(element("refusal"), error instanceof Refusal ? error.message : cause(error));
+    const why = error instanceof Refusal ? `Refused: ${error.message}` : cause(error);
+    show(element("refusal"), why);
   }
   element("send").disabled = false;
   refresh();
