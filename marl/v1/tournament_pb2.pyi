@@ -35,6 +35,7 @@ class TournamentSettings(google.protobuf.message.Message):
     SPRT_FIELD_NUMBER: builtins.int
     NO_FAST_FIELD_NUMBER: builtins.int
     LADDER_FIELD_NUMBER: builtins.int
+    HUMAN_MOVE_SECONDS_FIELD_NUMBER: builtins.int
     name: builtins.str
     """At most 100 letters, digits, '_', '-' and '.'."""
     format: builtins.str
@@ -68,6 +69,8 @@ class TournamentSettings(google.protobuf.message.Message):
     idle supervised ones connected, and sends the rest an End without `more`: start them again when
     they are `needed`.
     """
+    human_move_seconds: builtins.float
+    """In place of the clock's `move_seconds`, for an entrant whose `agent` is "human". 0 for the same."""
     @property
     def env(self) -> marl.v1.env_pb2.Env: ...
     @property
@@ -98,9 +101,10 @@ class TournamentSettings(google.protobuf.message.Message):
         sprt: collections.abc.Iterable[builtins.float] | None = ...,
         no_fast: builtins.bool = ...,
         ladder: builtins.bool = ...,
+        human_move_seconds: builtins.float = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_seed", b"_seed", "clock", b"clock", "env", b"env", "seed", b"seed"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_seed", b"_seed", "blocks", b"blocks", "clock", b"clock", "concurrency", b"concurrency", "copies", b"copies", "env", b"env", "format", b"format", "gauntlet", b"gauntlet", "ladder", b"ladder", "name", b"name", "no_fast", b"no_fast", "opening_moves", b"opening_moves", "seed", b"seed", "sprt", b"sprt", "startup_seconds", b"startup_seconds", "wait_seconds", b"wait_seconds"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_seed", b"_seed", "blocks", b"blocks", "clock", b"clock", "concurrency", b"concurrency", "copies", b"copies", "env", b"env", "format", b"format", "gauntlet", b"gauntlet", "human_move_seconds", b"human_move_seconds", "ladder", b"ladder", "name", b"name", "no_fast", b"no_fast", "opening_moves", b"opening_moves", "seed", b"seed", "sprt", b"sprt", "startup_seconds", b"startup_seconds", "wait_seconds", b"wait_seconds"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_seed", b"_seed"]) -> typing.Literal["seed"] | None: ...
 
 global___TournamentSettings = TournamentSettings

@@ -84,6 +84,12 @@ class Entrant:
             self._player.cause = self._player.cause or cause
         self.accounted_for.set()
 
+    def heard_from(self) -> None:
+        """If it was late, it can be scheduled again."""
+        if self._overdue:
+            self._overdue = False
+            self._changed()
+
     def check_join(self, join: pb.Join) -> None:
         """A Join's seats are ignored: the scheduler chooses them."""
 
@@ -103,9 +109,7 @@ class Entrant:
     def receive(self, request: pb.PlayRequest) -> None:
         if request.HasField("saved"):
             raise OutOfOrderError("a Saved came, but no Save is open")
-        if self._overdue:
-            self._overdue = False
-            self._changed()
+        self.heard_from()
         if (player := self._player) and not player.out:
             if request.HasField("ready"):
                 player.set_ready()

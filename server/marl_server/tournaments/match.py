@@ -50,6 +50,14 @@ class MatchContext:
     pool: WorkerPool
     keep: Callable[[Results], None]
 
+    def clock_for(self, entrant: Entrant) -> pb.Clock | None:
+        if not self.settings.HasField("clock"):
+            return None
+        clock, slower = self.settings.clock, self.settings.human_move_seconds
+        if slower and entrant.entry.agent == "human":
+            return pb.Clock(move_seconds=slower, reserve_seconds=clock.reserve_seconds)
+        return clock
+
 
 class TournamentMatch:
     def __init__(
@@ -60,12 +68,15 @@ class TournamentMatch:
         self.unplayed = list(scheduled.blocks)
         self.voided: list[int] = []
         self.void_reason = ""
-        self._context, self._cursor = context, 0
+        self.counted: dict[int, Game] = {}
+        """The games that have been kept, by episode."""
+        self._context, self._cursor, self._ended = context, 0, False
         settings, env, seats = context.settings, context.env, scheduled.series.seats
         self._entrants = {name: entrants[name] for name in dict.fromkeys(seats.values())}
-        clock = settings.clock if settings.HasField("clock") else None
-        self._players = {
-            name: entrant.join_match({s: env.seats[s] for s in seats if seats[s] == name}, clock)
+        self.players = {
+            name: entrant.join_match(
+                {s: env.seats[s] for s in seats if seats[s] == name}, context.clock_for(entrant)
+            )
             for name, entrant in self._entrants.items()
         }
         self._copies = copies = min(settings.copies, len(scheduled.blocks))
@@ -97,9 +108,18 @@ class TournamentMatch:
             # The env's traceback could tell an entrant what the env hides.
             end.reason, end.detail = pb.End.REASON_FAILED, "the env failed, and the game is void"
         finally:
+            self._ended = True
             self._runner.close()
             for entrant in self._entrants.values():
                 entrant.leave_match(end)
+
+    def game(self, episode: int) -> Game | None:
+        """An episode as it stands: while it is under way, without returns. None if it is void."""
+        if episode in self.counted:
+            return self.counted[episode]
+        block = self.scheduled.blocks[episode]
+        game = _game(self.scheduled.series, block, {}, self._forfeits(episode), ())
+        return None if self._ended or self._is_excused(game) else game
 
     def _opening(self) -> RandomOpening | None:
         settings = self._context.settings
@@ -112,19 +132,21 @@ class TournamentMatch:
         """Whether all got ready. One that fails forfeits a game; after three tries, the match."""
         settings = self._context.settings
         first = replace(self.scheduled, blocks=self.scheduled.blocks[:1])
-        for name, player in self._players.items():
-            start = pb.Start(copies=self._copies, ticket=self._entrants[name].ticket)
+        for name, player in self.players.items():
+            entrant = self._entrants[name]
+            clock = self._context.clock_for(entrant)
+            start = pb.Start(copies=self._copies, ticket=entrant.ticket, clock=clock)
             start.MergeFrom(self._context.start)
             start.match += f"/{secrets.token_hex(4)}"
-            start.grace_seconds = grace_for(start.clock if start.HasField("clock") else None)
+            start.grace_seconds = grace_for(clock)
             start.seats.extend(map(encode_seat, player.seats.values()))
             (start.seed,) = first.seeds(settings.seed, f"player {name}", by_block=False)
             player.start(start, settings.startup_seconds)
-        for player in self._players.values():
+        for player in self.players.values():
             await player.started()
 
-        failed = {name: c.out for name, c in self._players.items() if c.out and not c.ready}
-        if any(self._players[name].excused for name in failed):
+        failed = {name: c.out for name, c in self.players.items() if c.out and not c.ready}
+        if any(self.players[name].excused for name in failed):
             return False
         for name, entrant in self._entrants.items():
             entrant.failed_starts = entrant.failed_starts + 1 if name in failed else 0
@@ -139,7 +161,7 @@ class TournamentMatch:
         return self._entrants[name].failed_starts >= _FAILED_STARTS
 
     async def _play(self) -> None:
-        ticks, players = self.ticks, list(self._players.values())
+        ticks, players = self.ticks, list(self.players.values())
         first = await self._open()
         env, limits = self._context.env, self._context.pool.limits
         teams = [TeamReplay(env, tuple(p.seats), [p], self._match, limits) for p in players]
@@ -175,17 +197,18 @@ class TournamentMatch:
         games = [(self._explained(g), record) for g, record in ended if not self._is_excused(g)]
         results = [(game, self._line(game, record) if record else None) for game, record in games]
         self._context.keep(results)
+        self.counted |= {record["episode"]: game for game, record in games if record}
         played = {game.block for game, _ in results}
         self.unplayed = [block for block in self.unplayed if block not in played]
 
     def _is_excused(self, game: Game) -> bool:
         """Whether somebody forfeited it only because the server had stalled."""
-        players = {seat: self._players[name] for seat, name in game.seats.items()}
+        players = {seat: self.players[name] for seat, name in game.seats.items()}
         return any(players[s].excused and why is players[s].out for s, why in game.forfeits.items())
 
     def _explained(self, game: Game) -> Game:
         """With the operator's cause for each process that ended."""
-        players = {seat: self._players[game.seats[seat]] for seat in game.forfeits}
+        players = {seat: self.players[game.seats[seat]] for seat in game.forfeits}
         explained = {
             seat: replace(player.out, detail=player.cause)
             for seat, player in players.items()
@@ -210,7 +233,7 @@ class TournamentMatch:
         """The index of the first step that a stand-in played for the entrant."""
         # A player's moves are counted from the end of the opening.
         steps = list(enumerate(record["actions"]))[self._context.settings.opening_moves :]
-        moves = self._players[name].forfeited_moves[record["episode"]]
+        moves = self.players[name].forfeited_moves[record["episode"]]
         return min([n for n, step in steps if seat in step][move] for seat, move in moves.items())
 
     def _finished(self, episodes: Episodes) -> list[tuple[Game, _Record]]:
@@ -225,17 +248,19 @@ class TournamentMatch:
 
     def _game(self, record: _Record, rounding: Mapping[int, float]) -> Game:
         episode, returns = record["episode"], record["returns"]
-        forfeits = {
+        block, forfeits = self.scheduled.blocks[episode], self._forfeits(episode)
+        game = _game(self.scheduled.series, block, returns, forfeits, record["actions"])
+        return replace(game, rounding=rounding[episode])
+
+    def _forfeits(self, episode: int) -> dict[str, Forfeit]:
+        return {
             mate: why
-            for player in self._players.values()
+            for player in self.players.values()
             for seat, why in player.forfeits.get(episode, {}).items()
             for side in self._context.sides
             for mate in side
             if seat in side and mate in player.seats
         }
-        block = self.scheduled.blocks[episode]
-        game = _game(self.scheduled.series, block, returns, forfeits, record["actions"])
-        return replace(game, rounding=rounding[episode])
 
 
 def unplayed(scheduled: ScheduledMatch, faults: Mapping[str, Forfeit]) -> list[Game]:

@@ -144,6 +144,7 @@ def _check_numbers(settings: pb.TournamentSettings) -> None:
     clock = settings.clock
     times = {
         "move time": clock.move_seconds,
+        "move time of a person": settings.human_move_seconds,
         "reserve": clock.reserve_seconds,
         "start-up time": settings.startup_seconds,
         "wait": settings.wait_seconds,

@@ -32,6 +32,9 @@ class Clock:
         self._rule, self._loop, self._on_late = rule, loop, on_late
         self._timer: Timer | None = None
         self._episode, self._reserve = -1, 0.0
+        self.show_within: float | None = None
+        """If set, a move's time runs only from `show`, which must come within so many seconds."""
+        self.is_unshown = False
 
     def time_loading(self, seconds: float) -> None:
         if seconds:
@@ -39,19 +42,36 @@ class Clock:
             self._timer = Timer(seconds, late, loop=self._loop)
 
     def time_move(self, episode: int) -> None:
-        if self._rule:
-            if episode != self._episode:
-                self._episode, self._reserve = episode, self._rule.reserve_seconds
-            allowed = self._rule.move_seconds + self._reserve
-            late = partial(self._on_late, f"no move in {allowed:.3g} s")
-            # However long the time allowed, many short stalls must not use up the reserve.
-            self._timer = Timer(allowed, late, interval=FINEST_SECONDS, loop=self._loop)
+        if not self._rule:
+            return
+        if episode != self._episode:
+            self._episode, self._reserve = episode, self._rule.reserve_seconds
+        if self.show_within is None:
+            self._run()
+        else:
+            away = partial(self._on_late, f"it was away for over {self.show_within:g} s")
+            self._timer, self.is_unshown = Timer(self.show_within, away, loop=self._loop), True
+
+    def show(self) -> float | None:
+        """Note that a person sees the open move. Returns the seconds left, if it is timed."""
+        if self.is_unshown:
+            self.stop()
+            self._run()
+        return self._timer.left() if self._timer else None
 
     def stop(self) -> None:
         if self._timer:
             self._timer.cancel()
-            self._reserve = min(self._reserve, self._timer.left())
-            self._timer = None
+            if not self.is_unshown:
+                self._reserve = min(self._reserve, self._timer.left())
+            self._timer, self.is_unshown = None, False
+
+    def _run(self) -> None:
+        assert self._rule
+        allowed = self._rule.move_seconds + self._reserve
+        late = partial(self._on_late, f"no move in {allowed:.3g} s")
+        # However long the time allowed, many short stalls must not use up the reserve.
+        self._timer = Timer(allowed, late, interval=FINEST_SECONDS, loop=self._loop)
 
 
 class ClockedPlayer(Player):
@@ -75,8 +95,11 @@ class ClockedPlayer(Player):
         """Why its process ended, if the operator knows better than `out`."""
         self.excused = False
         """Whether the server is to blame if it is `out`. Those games are then played again."""
-        loop = asyncio.get_running_loop()
-        self.clock = Clock(clock, loop, lambda detail: on_late(Forfeit("late", detail)))
+        self.clock: Clock = Clock(
+            clock,
+            asyncio.get_running_loop(),
+            lambda detail: on_late(Forfeit("absent" if self.clock.is_unshown else "late", detail)),
+        )
         self._started = asyncio.Event()
         self._open: tuple[int, Mapping[str, Rows], asyncio.Future[Answer]] | None = None
 

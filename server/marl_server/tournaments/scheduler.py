@@ -91,6 +91,9 @@ class Scheduler:
         """The entrants that have games left."""
         return {name for name, games in self._left_of.items() if games}
 
+    def left_of(self, name: str) -> int:
+        return self._left_of[name]
+
     def set_free(self, name: str, free: bool) -> None:
         if not free:
             self._free.discard(name)

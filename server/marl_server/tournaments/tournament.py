@@ -52,6 +52,8 @@ class Tournament:
         self._operator_seen, self._epoch = operator_seen, secrets.randbits(32)
         self.exits_are_reported = False
         """Whether the operator has promised to call `exited` for each entrant that drops."""
+        self.listeners: list[Callable[[list[Game]], None]] = []
+        """Each is called with the games that have just been kept."""
         self._changed = asyncio.Event()
         # When the server wakes, its own pings may have timed out too.
         long_stall = min(LONG_STALL_SECONDS, pool.limits.silence_seconds / 2)
@@ -59,9 +61,7 @@ class Tournament:
         self.entrants = {name: self._new_entrant(name) for name in contents.entrants}
         settings, env = self.settings, plan.env
         start = Start(match=settings.name, env=encode_description(env))
-        if settings.HasField("clock"):
-            start.clock.CopyFrom(settings.clock)
-        sides = TournamentFormat.of(env, settings.format).sides
+        self.sides = sides = TournamentFormat.of(env, settings.format).sides
         self._context = MatchContext(settings, env, sides, plan.config, start, pool, self._keep)
         self._test: SequentialTest | None = None
         if settings.sprt:
@@ -86,6 +86,10 @@ class Tournament:
     def matches(self) -> list[TournamentMatch]:
         """The running matches, oldest first."""
         return [match for task, match in self._matches.items() if not task.done()]
+
+    def games_left_of(self, name: str) -> int:
+        own = (match for match in self._matches.values() if name in match.players)
+        return self._scheduler.left_of(name) + sum(len(match.unplayed) for match in own)
 
     def withdraw(self, name: str, reason: str) -> None:
         require_known(name, self.entrants)
@@ -131,7 +135,7 @@ class Tournament:
         self._gather_warnings(under_way)
         return pb.Tournament(
             settings=self.settings,
-            sides=encode_groups(self._context.sides),
+            sides=encode_groups(self.sides),
             entrants=[
                 pb.Tournament.Presence(
                     entrant=entrant.entry,
@@ -240,6 +244,8 @@ class Tournament:
             self.games += (games := self.store.add(results))
             self._voids_in_a_row = 0
             self._learn(games)
+            for listener in self.listeners:
+                listener(games)
 
     def _learn(self, games: list[Game]) -> None:
         if self._test:

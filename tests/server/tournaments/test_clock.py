@@ -98,3 +98,16 @@ def test_a_stall_is_not_counted_as_start_up_time():
     watch.elapse(59, stalled=True)
     watch.elapse(59)
     assert not watch.late
+
+
+def test_a_persons_time_runs_from_when_the_move_is_shown_which_must_not_take_for_ever():
+    watch = Watch(move_seconds=1, reserve_seconds=5)
+    watch.clock.show_within = 10
+    watch.clock.time_move(0)
+    watch.elapse(9)
+    assert watch.clock.show() == 6
+    watch.elapse(2)
+    assert round(watch.clock.show(), 3) == 4
+    watch.clock.stop()
+    assert watch.move(0, 9.9) and not watch.move(0, 10.1)
+    assert watch.late == ["it was away for over 10 s"]

@@ -64,7 +64,9 @@ def tournament(
         list[str] | None,
         Option(metavar="NAME=GLOB", help="In roles: it enters only the side with these seats."),
     ] = None,
-    move_time: Annotated[float | None, _seconds("For a move; by default 10. 0: no clock.")] = None,
+    move_time: Annotated[
+        float | None, _seconds("For a move; by default 10, and 120 for a human. 0: no clock.")
+    ] = None,
     reserve: Reserve = None,
     startup_time: StartupTime = None,
     wait: Annotated[float | None, _seconds("For an absent remote entrant; by default 300.")] = None,

@@ -41,6 +41,7 @@ Entrants: TypeAlias = Mapping[str, EntrantArgument] | str | os.PathLike[str] | H
 
 _BLOCKS, _SPRT_BLOCKS = 20, 10_000
 _MOVE_SECONDS, _STARTUP_SECONDS, _WAIT_SECONDS = 10.0, 60.0, 300.0
+_HUMAN_MOVE_SECONDS = 120.0
 _UNDECIDED = 0.1
 """The chance of a sequential test reaching its cap, above which it warns."""
 
@@ -269,7 +270,7 @@ def _stopped_if_interrupted(client: TournamentClient) -> Iterator[None]:
 
 def settings_of(
     blocks: int | None,
-    move_time: float = _MOVE_SECONDS,
+    move_time: float | None = None,
     reserve: float = 0.0,
     startup_time: float = _STARTUP_SECONDS,
     wait: float = _WAIT_SECONDS,
@@ -280,6 +281,8 @@ def settings_of(
     for name, value in {"blocks": blocks, **same}.items():
         if name in least and value is not None:
             require_whole(name, value, least[name], 2**63 if name == "seed" else 2**31)
+    if move_time is None:
+        move_time, same["human_move_seconds"] = _MOVE_SECONDS, _HUMAN_MOVE_SECONDS
     if reserve and not move_time:
         raise InputError("--move-time 0 drops the clock, so it takes no --reserve")
     try:
