@@ -3,6 +3,7 @@
 import heapq
 import json
 import os
+import secrets
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -66,7 +67,7 @@ def evaluate(
 
     The keywords are the flags of `marl eval`. For a run, `seat`, `group`, `kw` and
     `max_episode_steps` override its own, and the seed is by default one that training did not use.
-    There are 100 episodes by default or, with a `human`, 3.
+    There are 100 episodes by default. With a `human` there are 3, and the seed is random.
     """
     options = ServerOptions.of(locals())
     text, run, checkpoint, kwargs = os.fspath(target), None, None, dict(kw or {})
@@ -76,7 +77,6 @@ def evaluate(
         if max_episode_steps is None:
             max_episode_steps = run.env.max_episode_steps
         factories = options.stored_factories(name, run.factory, run.path, trust)
-        seed = held_out_seed(run.settings.get("seed", 0)) if seed is None else seed
     elif not (seat or group):
         raise NotFoundError(
             f"{text} is not a run. To evaluate on an env, name its agents: --seat '*=random'."
@@ -100,6 +100,10 @@ def evaluate(
         if lineup.has_human(specs):
             settings.episodes = settings.episodes or _HUMAN_EPISODES
             settings.copies = settings.copies or 1
+        if seed is None and lineup.has_human(specs):
+            settings.seed = random_seed()
+        elif seed is None and run:
+            settings.seed = held_out_seed(run.settings.get("seed", 0))
         settings.episodes = settings.episodes or EPISODES
         warnings = console.Warnings(progress)
         gain = measure_exploitability(env, specs, warnings) if exploitability else None
@@ -108,6 +112,11 @@ def evaluate(
             connection, env, specs, settings, folder, records, progress, warnings=warnings
         )
         return replace(played, exploitability=gain)
+
+
+def random_seed() -> int:
+    """For a match with a person, who would remember the cards that a fixed seed deals."""
+    return secrets.randbits(53)  # It stays exact in any reader of JSON.
 
 
 def held_out_seed(seed: int) -> int:

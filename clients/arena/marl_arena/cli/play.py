@@ -33,7 +33,8 @@ def evaluate(
     no_fast: options.NoFast = False,
     pipeline: options.Pipeline = None,
     seed: Annotated[
-        int | None, Option(metavar="N", help="By default 0 or, for a run, one unseen in training.")
+        int | None,
+        Option(metavar="N", help="By default 0; for a run, one unseen; with a human, random."),
     ] = None,
     trust: options.Trust = False,
     json: options.Json = False,

@@ -100,6 +100,8 @@ def checked(options: TrainOptions) -> Iterator[TrainingPlan]:
             env, specs, options.set, options.device, options.trust, on_cluster=bool(options.ray)
         )
         check_cluster(connection, settings, specs)
+        if lineup.has_human(specs) and "seed" not in options.model_fields_set:
+            settings.seed = evaluation.random_seed()
         complete(settings, env, specs, [[s] for s in env.seats] if options.no_share else teams)
         run = Run(path, env, factories.get(options.env), _run_settings(options, settings, specs))
         yield TrainingPlan(run, connection, settings, specs, options)
