@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -91,3 +92,8 @@ def alive(process):
     with contextlib.suppress(psutil.NoSuchProcess):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
+
+
+def link(command):
+    """The next link that a command prints."""
+    return next(filter(None, (re.search(r'http://[^\s"]+', line) for line in command.stderr)))[0]

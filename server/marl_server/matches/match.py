@@ -49,7 +49,7 @@ class Match:
         results = EpisodeResults(limits, followed=settings.followed)
         self.ticks = TickLoop(settings, env, schedule, runner, results)
         self.end: pb.End | None = None
-        self.ended = asyncio.Event()
+        self.began, self.ended = asyncio.Event(), asyncio.Event()
         self.used_at = time.monotonic()
         self.watchers = 0
         self.file: MatchFile | None = None
@@ -155,6 +155,7 @@ class Match:
         if self.roster.all_ready:
             self.ticks.seat(self.roster.players, self.teams.form())
             self._began_at, self._task = time.monotonic(), asyncio.create_task(self._run())
+            self.began.set()
 
     def leave(self, player: Player, how: str) -> None:
         self.used_at = time.monotonic()

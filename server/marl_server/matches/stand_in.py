@@ -31,6 +31,10 @@ class StandIn:
         resigned: Array = self._episodes[rows.seat][rows.copy] == rows.episode
         return resigned
 
+    def seats_in(self, episode: int) -> list[str]:
+        """The seats that have resigned from an episode which is open, or has just ended."""
+        return [seat for seat, episodes in self._episodes.items() if episode in episodes]
+
     def divert(self, rows: dict[str, Rows]) -> dict[str, Rows]:
         """Answer the rows of resigned episodes, and return the rest, which are for the players."""
         for seat in self._episodes.keys() & rows.keys():

@@ -81,6 +81,9 @@ class TickLoop:
         """Whether a pipelined match has copies whose step `step` has yet to return."""
         return bool(self._pipeline)
 
+    def resigned_from(self, episode: int) -> list[str]:
+        return self._stand_in.seats_in(episode)
+
     async def ask(self, result: StepResult) -> dict[str, Actions]:
         """Send a step's rows to the players, and return the actions for those that act."""
         rows = result.rows

@@ -78,7 +78,7 @@ class WebServer:
         return self._overview.frames(viewer.request.query.get("of", ""))
 
     def _seat(self, viewer: Viewer) -> AsyncGenerator[Json, None]:
-        return self._humans.views(self._access.participant(viewer.request))
+        return self._humans.views(self._access.participant(viewer.request), viewer)
 
     async def _answer(self, request: web.Request) -> web.Response:
         participant = self._access.participant(request)

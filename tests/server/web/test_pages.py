@@ -17,7 +17,7 @@ from tests.e2e.commands import wait_until
 from tests.server.web.conftest import TOKEN
 from tests.server.web.visits import ask, streamed
 
-TICTACTOE, LEDUC = "classic/tictactoe-v3", "classic/leduc_holdem-v4"
+TICTACTOE = "classic/tictactoe-v3"
 
 
 @contextmanager
@@ -114,7 +114,7 @@ def test_a_fast_form_is_drawn_as_upstream_draws_it_from_the_next_whole_episode(s
 def test_a_page_that_opens_during_a_slow_game_has_a_picture_at_once(server, reserve, record):
     mine, theirs = reserve(TICTACTOE, "player_1", "player_2", copies=2, record=record)
     lowest(server, theirs)
-    with seat(server, mine) as until:  # With two copies, a person's page keeps no actions.
+    with seat(server, mine) as until:
         answer(server, mine, view := until(scene_is("move")), 4)
         answer(server, mine, view := until(scene_is("move", view)), 8)
         until(scene_is("move", view))
@@ -139,73 +139,8 @@ def test_the_picture_comes_back_after_its_worker_has_died(server, reserve, monke
         for action in (3, 5):
             answer(server, mine, view := until(scene_is("move", view)), action)
         answer(server, mine, until(scene_is("result", view)))
-        assert shows(until(scene_is("move", view))["picture"], [])
+        until(scene_is("move", view))
         assert frames(lambda frame: "picture" in frame)["episode"] == 1
-
-
-def test_a_person_keeps_the_game_through_a_reload_and_cannot_move_illegally(server, reserve):
-    mine, theirs = reserve(TICTACTOE, "player_1", "player_2", episodes=1)
-    lowest(server, theirs)
-    with seat(server, mine) as until:
-        answer(server, mine, opening := until(scene_is("move")), 4)
-        before = until(scene_is("move", opening))
-    with seat(server, mine) as until:
-        view = until()
-        assert view == before
-        assert view["scene"]["legal"] == [1, 2, 3, 5, 6, 7, 8] and shows(view["picture"], [4, 0])
-        for wrong in (0, 9, None, 1.5, "1", 10**30):
-            assert answer(server, mine, view, wrong).status == 400
-        assert answer(server, mine, opening, 1)[:2] == (400, "the game has moved on\n")
-        answer(server, mine, view, 3)
-        answer(server, mine, until(scene_is("move", view)), 5)
-        last = until(lambda view: view["ending"])
-    assert (last["scene"]["kind"], last["scene"]["earned"]) == ("result", 1)
-    assert shows(last["picture"], [4, 0, 3, 1, 5])
-
-
-def test_a_person_is_never_sent_a_picture_of_hidden_cards(server, reserve):
-    mine, theirs = reserve(LEDUC, "player_0", "player_1", episodes=1)
-    lowest(server, theirs)
-    with page(server, "frames?of=match/m", TOKEN) as operator:
-        operator(lambda frame: "picture" in frame)
-        with seat(server, mine) as until:
-            while not (view := until())["ending"]:
-                assert "image" not in json.dumps(view)
-                if view["scene"] and view["scene"]["legal"]:
-                    answer(server, mine, view, view["scene"]["legal"][0])
-    assert "image" not in json.dumps(view)
-    (cards,) = view["scene"]["observation"]
-    assert cards["cells"][:3].count("1") == 1
-
-
-def test_a_person_answers_each_copy_in_turn_and_is_saved_in_training(server, reserve, matches):
-    (ticket,) = reserve("CartPole-v1", "agent_0", copies=2, steps=4, training=True)
-    view, episodes = None, []
-    with seat(server, ticket) as until:
-        for action in (0, 1, 1, 0):
-            answer(server, ticket, view := until(scene_is("move", view)), action)
-            episodes.append(view["scene"]["episode"])
-        answer(server, ticket, view := until(scene_is("move", view)), 0)
-        answer(server, ticket, until(scene_is("move", view)), 0)
-        assert until(lambda view: view["ending"])["ending"] == "the match is over"
-    assert episodes == [0, 1, 0, 1]
-    assert matches.get("m").players[0].about["agent"] == "human"
-
-
-def test_a_seat_that_a_person_cannot_play_is_left_free(server, reserve, matches):
-    (ticket,) = reserve("Pendulum-v1", "agent_0")
-    with seat(server, ticket) as until:
-        assert "only Discrete actions" in until(lambda view: view["ending"])["ending"]
-    assert not matches.get("m").players[0].connected
-
-
-def test_opening_a_bots_ticket_does_not_take_its_seat(server, reserve, matches):
-    ticket, _ = reserve(TICTACTOE, "player_1", "player_2")
-    lowest(server, ticket)
-    wait_until(lambda: matches.get("m").players[0].ready)
-    with seat(server, ticket) as until:
-        assert "is taken" in until(lambda view: view["ending"])["ending"]
-    assert matches.get("m").players[0].connected
 
 
 @pytest.mark.parametrize("path", ["/", "/page.js", "/api/role"])

@@ -1,164 +1,137 @@
-// A player's view: their own seat, and its legal moves as buttons and keys.
+// A player's view: the game, its clock, and the sending of moves.
 
-import { controls } from "./controls.js";
-import { html, rounded, sentence, show } from "./dom.js";
-import { observation } from "./observation.js";
+import { html, sentence, show } from "./dom.js";
+import { drawGame, listen } from "./game.js";
+import { about, duration, headline, news, results, tally } from "./results.js";
 import { Refusal, ask, follow, showLink } from "./server.js";
 
-const MOST_BUTTONS = 64; // With more actions than this, only the legal ones are shown.
-const SYMBOLS = { ArrowLeft: "←", ArrowRight: "→", ArrowDown: "↓", ArrowUp: "↑", Space: "space" };
+const TICK_MS = 200;
+const SEND_MS = 5000;
+const URGENT_SECONDS = 10;
 
 const root = document.getElementById("seat");
 const playing = new AbortController();
-let view = { seats: [] };
-let board; // The last scene, whose buttons stay in place while the others move.
-let answered; // The number of the last scene that was answered.
-let typed = "";
-let connected = false;
+let view = {};
+let deadline = NaN; // Of the open move, on this page's clock.
+let sent; // The last answer: {scene, action}, and its `failure` if it did not arrive.
+let broken; // Why there is no connection.
+let place = 0; // Of the game's button that last had the focus.
+let unfocused = false; // Whether what had the focus has left the page.
 
 export function openSeat() {
   root.hidden = false;
-  root.addEventListener("click", ({ target }) => {
-    const button = target.closest("button");
-    if (button) answer(button.value ? Number(button.value) : null);
+  listen(root, answer, draw);
+  root.addEventListener("click", ({ target, detail }) => {
+    if (target.closest(".next") && detail < 2) answer(null);
   });
-  addEventListener("keydown", press);
+  addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" || event.repeat || !awaitsNext()) return;
+    event.preventDefault();
+    answer(null);
+  });
+  root.addEventListener("focusin", ({ target }) => {
+    if (target.matches(".game button")) place = buttons().indexOf(target);
+  });
+  setInterval(drawClock, TICK_MS);
   draw();
-  follow("seat", { method: "POST", signal: playing.signal, onItem: receive, onBreak: lose });
+  follow("seat", { signal: playing.signal, onItem: receive, onBreak: lose });
 }
 
 function receive(next) {
-  view = { seats: [], ...next, picture: next.picture ?? (next.scene ? null : view.picture) };
-  [board, connected] = [next.scene ?? board, true];
+  const seconds = next.seconds_left ?? NaN;
+  if (next !== view) deadline = performance.now() + 1000 * seconds; // It comes again after a silence.
+  [view, broken] = [next, undefined];
   if (view.ending) playing.abort();
   showLink(view.ending ? "ended" : "live", !view.ending);
   draw();
 }
 
 function lose(reason) {
-  connected = false;
+  broken = reason;
   showLink(reason);
   draw();
 }
 
-/** The scene that waits for an answer, if there is one. */
-function open() {
-  return connected && !view.ending && view.scene?.number !== answered ? view.scene : null;
+const isAnswered = () => sent && sent.scene === view.scene?.number && !sent.failure;
+const awaitsNext = () => isOpen() && view.scene.kind !== "move";
+
+/** Whether the scene waits for an answer, and one can be sent. */
+function isOpen() {
+  const { scene, ending } = view;
+  if (!scene || ending || broken || isAnswered()) return false;
+  return scene.kind !== "move" || scene.played === null;
 }
 
 async function answer(action) {
-  const scene = open();
-  if (!scene || (scene.kind === "move" && !scene.legal.includes(action))) return;
-  [answered, typed] = [scene.number, ""];
+  if (!isOpen()) return;
+  const own = (sent = { scene: view.scene.number, action });
+  const signal = AbortSignal.timeout(SEND_MS);
   draw();
   try {
-    await ask("answer", { method: "POST", body: JSON.stringify({ scene: answered, action }) });
+    await ask("answer", { method: "POST", body: JSON.stringify(own), signal });
   } catch (error) {
-    answered = undefined;
-    if (error instanceof Refusal) showLink(error.message);
+    own.failure = error instanceof Refusal ? error.message : "the server could not be reached";
     draw();
   }
 }
 
-function press(event) {
-  const [scene, { key, code }] = [open(), event];
-  if (!scene || event.ctrlKey || event.metaKey || event.altKey) return;
-  const [first, beyond] = scene.actions;
-  const named = controls(view.env, beyond - first).keys.indexOf(code);
-  if (scene.kind !== "move") {
-    if (key !== "Enter") return;
-    answer(null);
-  } else if (named >= 0) answer(first + named);
-  else if (hasOneDigit(scene) && /^\d$/.test(key)) answer(Number(key));
-  else if (!hasOneDigit(scene) && /^[\d-]$/.test(key)) typed += key;
-  else if (typed && key === "Backspace") typed = typed.slice(0, -1);
-  else if (typed && key === "Enter") {
-    answer(Number(typed));
-    typed = "";
-  } else return;
-  event.preventDefault();
-  draw();
-}
-
-const hasOneDigit = ({ actions: [first, beyond] }) => first >= 0 && beyond <= 10;
-const isWonOrLost = () => /^classic\/(?!hanabi)/.test(view.env);
-
 function draw() {
-  const { env, seats, scene, picture, ending, move_seconds: seconds } = view;
-  const layout = board && picture ? known().layout : "plain";
-  const about = [
-    env && `You are ${scene?.seat ?? seats.join(", ")} in ${env}`,
-    seconds > 0 && `${seconds} s a move`,
-  ];
-  document.title = `${headline()} · marl-arena`;
+  let { scene } = view;
+  if (scene?.kind === "move" && isAnswered()) scene = { ...scene, played: sent.action };
+  const shown = { ...view, scene };
+  // A game that was given up is drawn as it last stood.
+  const position = scene?.kind === "void" ? { ...scene, kind: "move" } : scene;
+  const drawn = scene?.observation ? drawGame(view, position, isOpen() && !awaitsNext()) : {};
+  const title = headline(shown, drawn);
+  document.title = `${title} · marl-arena`;
+  const focused = root.contains(document.activeElement) && document.activeElement;
   show(
     root,
     html(
       "div.title",
       {},
-      html("h1", { "aria-live": "polite" }, headline()),
-      open() && scene.kind !== "move" && html("button.next", {}, "Next ", html("kbd", {}, "Enter")),
-      html("small", {}, about.filter(Boolean).join(" · ")),
-      html("small", {}, tally() || "\u00a0"), // It keeps its line, so that the board stays still.
+      html("h1", { "aria-live": "polite" }, title),
+      html("small.about", {}, about(shown, drawn)),
+      html("small.tally", {}, tally(view)),
+      html("span.clock", { role: "timer" }),
+      awaitsNext() && html("button.next", {}, "Next ", html("kbd", {}, "Enter")),
     ),
-    (picture || board) &&
-      html(
-        `div.card.game.${layout}`,
-        { "data-scene": open()?.number },
-        picture ? html("img", { src: picture, alt: "The game" }) : observed(),
-        board && html("div.moves", { role: "group", "aria-label": "Moves" }, buttons()),
-      ),
-    html("p.hint", {}, ending ? `${sentence(ending)}.` : hint()),
+    html("p.news", { "aria-live": "polite" }, news(shown, drawn)),
+    html("div.results", {}, results(view).map((line) => html("p", {}, line))),
+    html("div.card", { hidden: !drawn.board, "data-scene": isOpen() && scene.number }, drawn.board),
+    html("p.problem", { role: "alert" }, problem()),
+    html("p.hint", {}, awaitsNext() ? patience() : drawn.hint),
   );
+  drawClock();
+  keepFocus(focused);
 }
 
-function headline() {
-  const { scene, ending, env } = view;
-  if (!scene) return ending ? "No game" : env ? "Waiting for the others" : "Taking your seat";
-  if (scene.kind === "move") return "Your move";
-  if (scene.kind === "void") return "This game does not count";
-  if (!isWonOrLost()) return `Your return: ${rounded(scene.earned)}`;
-  const margin = Math.abs(scene.earned) === 1 ? "" : ` ${rounded(Math.abs(scene.earned))}`;
-  return scene.earned ? `You ${scene.earned > 0 ? "won" : "lost"}${margin}` : "A draw";
+function drawClock() {
+  const clock = root.querySelector(".clock");
+  const runs = !Number.isNaN(deadline) && !view.ending && !isAnswered();
+  const left = Math.max(0, Math.ceil((deadline - performance.now()) / 1000));
+  show(clock, runs && `${Math.floor(left / 60)}:${String(left % 60).padStart(2, "0")}`);
+  clock.classList.toggle("urgent", runs && left <= URGENT_SECONDS);
 }
 
-function tally() {
-  const { ahead = 0, level = 0, behind = 0 } = view.tally ?? {};
-  if (!isWonOrLost()) return view.scene?.kind === "move" && `return ${rounded(view.scene.earned)}`;
-  return ahead + level + behind > 0 && `${ahead} won, ${level} drawn, ${behind} lost`;
+const buttons = () => [...root.querySelectorAll(".game button")];
+
+/** If what had the focus has gone, the focus returns to the game, once there is one. */
+function keepFocus(focused) {
+  unfocused ||= focused && !focused.isConnected;
+  const button = unfocused && (buttons()[place] ?? buttons()[0]);
+  if (!button) return;
+  button.focus({ preventScroll: true });
+  unfocused = false;
 }
 
-function hint() {
-  if (open()?.kind !== "move") return "";
-  if (hasOneDigit(board)) return "Click a move, or press its key.";
-  return ["Click a move, or type its number and Enter. ", typed && html("kbd", {}, typed)];
+function problem() {
+  if (broken && view.scene) return `Nothing can be sent: ${broken}. Trying again.`;
+  if (!(isOpen() && sent?.failure && sent.scene === view.scene.number)) return "";
+  return sentence(`${awaitsNext() ? "that" : "your move"} was not sent: ${sent.failure}. Try again.`);
 }
 
-function observed() {
-  const leaves = board.kind === "void" ? [] : board.observation;
-  const words = leaves.length > 0 && known().words?.(leaves[0].cells);
-  return html(
-    "section.observation",
-    {},
-    html("h2", {}, "What your seat observes"),
-    words && html("p", {}, words),
-    observation(leaves),
-    view.hidden && html("small", {}, "There is no picture, since it could reveal what is hidden."),
-  );
-}
-
-const known = () => controls(view.env, board.actions[1] - board.actions[0]);
-
-function buttons() {
-  const [[first, beyond], { names, keys }] = [board.actions, known()];
-  const all = () => Array.from({ length: beyond - first }, (_, n) => first + n);
-  const legal = new Set(open()?.legal);
-  return (beyond - first > MOST_BUTTONS ? board.legal : all()).map((action) =>
-    html(
-      "button",
-      { value: action, disabled: !legal.has(action) },
-      names[action - first],
-      html("kbd", {}, SYMBOLS[keys[action - first]] ?? action),
-    ),
-  );
+function patience() {
+  const isMore = view.patience && view.played !== view.total;
+  return isMore && `Your clock is stopped. The next game waits up to ${duration(view.patience)}.`;
 }
