@@ -247,6 +247,13 @@ def test_a_game_goes_on_while_another_rival_remains_and_the_forfeit_is_told(serv
     assert record(result) == (1, 0, 0, 0)
 
 
+def test_in_roles_each_side_has_its_own_tally_and_rank(server, host):
+    mine = host.tournament("Bids", {"rival": lowest}, {"seats": 2}, format="roles")
+    last = sent_until_the_end(server, mine, 3)[-1]
+    rows = {s["role"]: (s["wins"], s["draws"], s["rank"], s["of"]) for s in last["standings"]}
+    assert rows == dict.fromkeys(["bidder_0", "bidder_1"], (1, 1, 1, 2))
+
+
 def test_with_a_person_the_seed_is_random_unless_it_is_given(server, monkeypatch, tmp_path):
     class Played(Exception):
         pass
