@@ -106,6 +106,18 @@ def test_a_folders_play_runs_in_it_and_ends_with_its_agent_as_do_its_children(tm
     wait_until(lambda: not alive(child))
 
 
+def test_a_program_ends_with_its_match(client, tmp_path):
+    script = f"while read l; do echo 0; done; touch {tmp_path}/ended"
+    client.create_match("CartPole-v1", name="m", steps=3)
+
+    class Program(StdioAgent):
+        def __init__(self, setup):
+            super().__init__(parse_bot(shell(script)), setup)
+
+    kept = client.play(Program, "m")
+    assert kept and (tmp_path / "ended").exists()
+
+
 def test_a_zip_or_a_folder_whose_play_cannot_run_as_it_is_is_an_agent(tmp_path):
     (tmp_path / "alice").mkdir()
     (tmp_path / "alice/play").write_bytes(b"#!/bin/sh\r\nread l; echo 2\r\n")

@@ -26,6 +26,7 @@ from marl.wire.play import (
 from marl.wire.spaces import decode_space
 from marl.wire.tensors import decode_tensors, write_tensor, write_tensors
 from marl_client.agents import no_action
+from marl_client.stdio import StdioAgent
 from marl_client.stream import ReconnectingStream
 
 _TURNS_PER_REPORT = 25
@@ -168,6 +169,7 @@ def play(
             response = stream.receive()
             if response.HasField("start"):
                 start, match = response.start, response.start.match
+                agent = learning = None  # Or two agents' memory would be needed at once.
                 setup = _setup(start, device, settings)
                 agent = _build(build, setup, start)
                 if observer:
@@ -179,6 +181,8 @@ def play(
                 except ActionError:
                     learning.progress()  # A loss that is still unread may have diverged.
                     raise
+                if isinstance(agent, StdioAgent):
+                    agent.close()
             if not response.end.more:
                 break
     except BaseException as error:

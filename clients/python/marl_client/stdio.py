@@ -38,7 +38,8 @@ class StdioAgent(Agent):
     def __init__(self, name: AgentName, setup: Setup) -> None:
         super().__init__(setup)
         self._program = StdioProgram(name, setup.seed)
-        weakref.finalize(self, self._program.close)
+        self.close = weakref.finalize(self, self._program.close)
+        """Ends the program."""
 
     def act(self, rows: Rows) -> Batch:
         seat, actions = self.setup.seats[rows.seat], []

@@ -48,7 +48,7 @@ def check_client(agent: AgentName, timeout: float) -> Iterator[Finding]:
             if finding.status == "fail" or "matches" in causes:
                 server = None
                 stack.close()
-    if causes and agent.kind == "code":
+    if causes and agent.kind in ("code", "stdio"):
         yield Finding("scope", "note", f"a bot that is written for one env needs `{_ONE_ENV}`")
 
 
