@@ -21,7 +21,8 @@ Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 Handler: TypeAlias = "grpc.RpcMethodHandler[Any, Any]"
 
 log = logging.getLogger(__name__)
-_OPEN_TO_TICKETS = {"Play", "GetTable", "Remember", "Sample", "UpdatePriorities"}
+_OPEN_TO_ENTRANTS = {"Play"}
+_OPEN_TO_PLAYERS = {"Play", "GetTable", "Remember", "Sample", "UpdatePriorities"}
 _FORBIDDEN = (
     "a ticket opens only its own seats and its team's table; this needs the operator's token"
 )
@@ -103,8 +104,11 @@ class AccessInterceptor(grpc.aio.ServerInterceptor):
         if call.method == "Simulate" and (simulator := self.simulator_ticket(context)):
             ticket = simulator.secret
         else:
-            _, ticket = self.identify(context) or (None, "")
-            if ticket and call.method not in _OPEN_TO_TICKETS:
+            holder, ticket = self.identify(context) or (None, "")
+            allowed = (
+                _OPEN_TO_PLAYERS if isinstance(holder, MatchParticipant) else _OPEN_TO_ENTRANTS
+            )
+            if ticket and call.method not in allowed:
                 raise ForbiddenError(_FORBIDDEN)
         if call.kind == "unary_unary":
             yield

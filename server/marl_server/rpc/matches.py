@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import logging
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 from typing import Any
 
 from marl.errors import ArenaError
@@ -12,12 +13,11 @@ from marl.v1 import match_pb2 as pb
 from marl.v1.match_pb2_grpc import MatchServiceServicer
 from marl.v1.play_pb2 import PlayRequest
 from marl.wire.parts import SOCKET_KEY, Joiner, serialise, to_chunks
-from marl_server.limits import Limits
 from marl_server.matches.registry import MatchParticipant
 from marl_server.matches.snapshots import Snapshot
 from marl_server.rpc.interceptor import AccessInterceptor, Context, metadata
 from marl_server.sessions.reconnection import ReconnectingSession, Reconnector
-from marl_server.sessions.session import DROPPED, Session
+from marl_server.sessions.session import DROPPED, Participant, Session
 from marl_server.state import ServerState
 from marl_server.tables.spool import Spool
 
@@ -64,7 +64,7 @@ class MatchService(MatchServiceServicer):
         key = metadata(context, SOCKET_KEY)
         local = await self._sockets.claim(key) if key else None
         requests = local.requests() if local else request_iterator
-        reader = asyncio.create_task(_read(requests, session, self._limits))
+        reader = asyncio.create_task(_read(requests, session, partial(self._admit, participant)))
         try:
             async for response in session.responses():
                 for data in serialise(response):
@@ -79,6 +79,11 @@ class MatchService(MatchServiceServicer):
             session.close(DROPPED)
             if local:
                 local.close()
+
+    def _admit(self, sender: Participant, size: int) -> None:
+        self._limits.require_message(size)
+        if not isinstance(sender, MatchParticipant):
+            self._limits.require("entrant_bytes", size, "an entrant's message is")
 
     async def Watch(
         self, request: pb.WatchRequest, context: Context
@@ -135,13 +140,17 @@ class MatchService(MatchServiceServicer):
         return pb.RestoreMatchResponse(match=match.status(), tickets=tickets)
 
 
-async def _read(requests: AsyncIterator[PlayRequest], session: Session, limits: Limits) -> None:
-    joiner = Joiner[PlayRequest](limits.require_message)
+async def _read(
+    requests: AsyncIterator[PlayRequest], session: Session, admit: Callable[[int], None]
+) -> None:
+    joiner = Joiner[PlayRequest](admit)
     try:
         async for request in requests:
             held: list[memoryview] = []
             if whole := joiner.add(request, held):
                 session.receive(whole)
+            else:
+                await asyncio.sleep(0)  # A local socket's buffer may hold a great many parts.
             held.clear()
             if session.closed:
                 return

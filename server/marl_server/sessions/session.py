@@ -64,7 +64,7 @@ class Session:
         while response := await self._queue.get():
             if isinstance(response, ArenaError):
                 raise response
-            self._unanswered += 1
+            self._unanswered = max(self._unanswered, 0) + 1
             yield response
             if response.HasField("end") and not response.end.more:
                 return
@@ -107,6 +107,8 @@ class Session:
             raise OutOfOrderError(f"a {kind.title()} came after the Join")
         elif self._unanswered <= 0 and self._queue.qsize() > _BACKLOG:
             raise OutOfOrderError("the client goes on sending, and reads no answers")
+        elif self._unanswered + self._queue.qsize() < -_BACKLOG:
+            raise OutOfOrderError("the client goes on sending, though it is asked for nothing")
         else:
             self._unanswered -= 1
             self._host.receive(request)

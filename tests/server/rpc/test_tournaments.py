@@ -8,6 +8,7 @@ from marl.wire.envs import encode_env
 from marl_client.services import TournamentClient
 from marl_client.stream import PlayStream
 from tests.e2e.commands import wait_until
+from tests.server.rpc.calls import PLAY, call
 
 
 def test_a_ladder_takes_entrants_and_the_operators_cause_for_a_forfeit(connection):
@@ -34,4 +35,17 @@ def test_a_ladder_takes_entrants_and_the_operators_cause_for_a_forfeit(connectio
     assert [(f.fault, f.detail) for f in game.forfeits.values()] == [
         ("crashed", "it ran out of memory")
     ]
+    ladder.stop()
+
+
+def test_an_entrant_cannot_fill_the_servers_memory_or_keep_it_busy(connection, channel):
+    ladder = TournamentClient(connection, "flooded")
+    settings = TournamentSettings(env=encode_env("classic/rps-v2", {}), blocks=1, ladder=True)
+    ladder.create(settings, [Entrant(name="a")])
+    ticket = ladder.status().entrants[0].ticket
+    parts = [play_pb2.PlayRequest(part={"data": bytes(1 << 20)})] * 5
+    assert "over the limit entrant_bytes" in call(channel, PLAY, parts, ticket)[1]
+    unasked = [play_pb2.PlayRequest(join={}), *[play_pb2.PlayRequest(ready={})] * 20]
+    assert "asked for nothing" in call(channel, PLAY, unasked, ticket)[1]
+    assert call(channel, "/marl.v1.ReplayService/Remember", [], ticket)[0] == "PERMISSION_DENIED"
     ladder.stop()
