@@ -169,6 +169,7 @@ class Tournament(google.protobuf.message.Message):
         CONNECTED_FIELD_NUMBER: builtins.int
         JOINS_FIELD_NUMBER: builtins.int
         NEEDED_FIELD_NUMBER: builtins.int
+        IDLE_SINCE_FIELD_NUMBER: builtins.int
         ticket: builtins.str
         connected: builtins.bool
         """False too while one that was late has not been heard from."""
@@ -176,6 +177,8 @@ class Tournament(google.protobuf.message.Message):
         """How often it has joined in this `epoch`."""
         needed: builtins.bool
         """Whether it has games yet to finish. In a ladder, whether it is playing or about to."""
+        idle_since: builtins.float
+        """When its last match ended, on a clock of the server's own. Absent while it is in one."""
         @property
         def entrant(self) -> global___Entrant: ...
         def __init__(
@@ -186,9 +189,11 @@ class Tournament(google.protobuf.message.Message):
             connected: builtins.bool = ...,
             joins: builtins.int = ...,
             needed: builtins.bool = ...,
+            idle_since: builtins.float | None = ...,
         ) -> None: ...
-        def HasField(self, field_name: typing.Literal["entrant", b"entrant"]) -> builtins.bool: ...
-        def ClearField(self, field_name: typing.Literal["connected", b"connected", "entrant", b"entrant", "joins", b"joins", "needed", b"needed", "ticket", b"ticket"]) -> None: ...
+        def HasField(self, field_name: typing.Literal["_idle_since", b"_idle_since", "entrant", b"entrant", "idle_since", b"idle_since"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["_idle_since", b"_idle_since", "connected", b"connected", "entrant", b"entrant", "idle_since", b"idle_since", "joins", b"joins", "needed", b"needed", "ticket", b"ticket"]) -> None: ...
+        def WhichOneof(self, oneof_group: typing.Literal["_idle_since", b"_idle_since"]) -> typing.Literal["idle_since"] | None: ...
 
     @typing.final
     class WarningsEntry(google.protobuf.message.Message):

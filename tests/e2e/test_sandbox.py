@@ -16,7 +16,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+from marl.agent import RandomAgent
 from marl.errors import InputError, UnsupportedError
+from marl.v1.tournament_pb2 import Entrant, TournamentSettings
+from marl.wire.envs import encode_env
 from marl_arena.agents import names
 from marl_arena.agents.lineup import AgentSpec
 from marl_arena.launch import cgroups
@@ -24,6 +27,8 @@ from marl_arena.launch import sandbox as sandboxing
 from marl_arena.launch.process import AgentProcess
 from marl_arena.launch.sandbox import Sandbox, parse_size
 from marl_arena.launch.server import ServerOptions, connect
+from marl_arena.tournaments.monitor import Monitor
+from marl_client.services import TournamentClient
 from tests.e2e.commands import alive, wait_until
 
 pytestmark = pytest.mark.skipif(
@@ -186,8 +191,24 @@ for call in calls:
     call.connect(os.environ["MARL_SERVER"].removeprefix("unix:"))
 print(sum(bool(call.recv(1)) for call in calls))
 """)
-        assert output(start("cmd:python spy.py")) == ["8"]
+        assert output(start("cmd:python spy.py")) == ["4"]
         assert other.poll() is None
+
+
+def test_a_connection_to_the_server_is_closed_at_its_ninth_call(start):
+    Path("caller.py").write_text("""
+import os, grpc
+channel = grpc.insecure_channel(os.environ["MARL_SERVER"])
+watches = []
+try:
+    while len(watches) < 20:
+        next(watch := channel.unary_stream("/grpc.health.v1.Health/Watch")(b""))
+        watches.append(watch)
+finally:
+    print(len(watches), flush=True)
+    os._exit(0)
+""")
+    assert output(start("cmd:python caller.py"))[-1] == "8"
 
 
 def family(process, count):
@@ -302,6 +323,26 @@ def test_a_bot_that_spins_in_many_threads_yields_to_others_and_is_told(start, li
         assert [file.read_text().split()[0] for file in quotas if file.exists()] == ["100000"]
     process.kill()
     assert process.breach() == "it kept 8 threads busy, which share the time of one"
+
+
+def test_a_bot_that_spins_with_no_match_is_paused_until_its_next(connection, tmp_path):
+    script = "perl -e 'alarm 60; 1 while 1' & exec python -m marl_client random"
+    spinner = AgentSpec(("spinner",), names.parse(folder(tmp_path / "spinner", script)))
+    tournament = TournamentClient(connection, "idle")
+    tournament.create(
+        TournamentSettings(env=encode_env("classic/rps-v2", {}), blocks=1),
+        [Entrant(name=name, supervised=True) for name in ("spinner", "latecomer")],
+    )
+    sandbox = Sandbox().around(connection, tmp_path, [spinner])
+    with Monitor(tournament, connection, tmp_path / "logs", sandbox) as monitor:
+        monitor.add("spinner", spinner)
+        wait_until(lambda: monitor.poll().entrants[0].connected)
+        (perl,) = (each for each in psutil.Process().children(True) if each.name() == "perl")
+        wait_until(lambda: monitor.poll() and perl.status() == psutil.STATUS_STOPPED)
+        monitor.add("latecomer", RandomAgent)
+        wait_until(lambda: monitor.poll().HasField("end"))
+        assert [game.forfeits for game in monitor.games()] == [{}, {}]
+    assert not alive(perl)
 
 
 def test_where_no_sandbox_can_be_made_asking_says_how_to_get_one(tmp_path, monkeypatch):

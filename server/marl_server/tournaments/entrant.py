@@ -36,6 +36,7 @@ class Entrant:
         self.joins = self.failed_starts = 0
         self.absent_since = stopwatch.time()
         self.withdrawn: Forfeit | None = None
+        self.idle_since: float | None = self.absent_since
         self.accounted_for = asyncio.Event()
         """Cleared when a supervised entrant drops, and set when it or the operator is next seen."""
         self.accounted_for.set()
@@ -53,7 +54,7 @@ class Entrant:
 
     def join_match(self, seats: dict[str, Seat], clock: pb.Clock | None) -> ClockedPlayer:
         assert self._outbox
-        self._idle_joins = 0
+        self._idle_joins, self.idle_since = 0, None
         self._grace = grace_for(clock)
         self._player = ClockedPlayer(seats, self._outbox.send, clock, self._was_late)
         return self._player
@@ -63,7 +64,7 @@ class Entrant:
         if self._player:
             self._player.clock.stop()
             self._player.tell(pb.PlayResponse(end=end))
-            self._player = None
+            self._player, self.idle_since = None, self._stopwatch.time()
 
     def dismiss(self, end: pb.End) -> None:
         """The tournament is over."""

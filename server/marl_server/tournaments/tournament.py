@@ -142,6 +142,7 @@ class Tournament:
                     ticket=entrant.ticket,
                     connected=entrant.present,
                     joins=entrant.joins,
+                    idle_since=entrant.idle_since,
                     needed=name in needed and not entrant.withdrawn,
                 )
                 for name, entrant in self.entrants.items()

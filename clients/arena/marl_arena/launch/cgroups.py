@@ -12,7 +12,7 @@ from pathlib import Path
 
 _CONTROLLERS = ("memory", "pids", "cpu")
 _PERIOD = 100_000
-"""In microseconds. A bot may run for this long in each, which is one core."""
+"""In microseconds. A bot with one core may run for this long in each."""
 
 
 @functools.cache
@@ -67,18 +67,23 @@ class Cgroup:
             "memory.limit_in_bytes": memory,
             "memory.memsw.limit_in_bytes": memory,
             "pids.max": tasks,
-            "cpu.max": f"{_PERIOD} {_PERIOD}",
-            "cpu.cfs_quota_us": _PERIOD,
         }
         for folder in self._folders.values():
             folder.mkdir(exist_ok=True)
         for name, value in limits.items():
             if file := self._file(name):
-                try:
-                    file.write_text(str(value))
-                except OSError:
-                    if name != "cpu.cfs_quota_us":  # Refused if we have less than a core ourselves.
-                        raise
+                file.write_text(str(value))
+        self.limit_cores(1)
+
+    def limit_cores(self, cores: float) -> None:
+        quota = round(cores * _PERIOD)
+        if file := self._file("cpu.max"):
+            file.write_text(f"{quota} {_PERIOD}")
+        if file := self._file("cpu.cfs_quota_us"):
+            try:
+                file.write_text(str(quota))
+            except OSError:  # We have less than that ourselves.
+                file.write_text("-1")
 
     def join(self) -> None:
         for folder in set(self._folders.values()):

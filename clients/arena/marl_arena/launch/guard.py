@@ -1,8 +1,9 @@
 """The program that stands between us and a confined bot, outside its sandbox.
 
 It starts the bot within its limits, copies its output to the log, relays its socket to the server,
-and ends it if it breaks a limit. Its input is a `GuardConfig` as a line of JSON. When that input
-closes, as it does however we die, it ends all of the bot's processes and removes their cgroup.
+and ends it if it breaks a limit. Its input is a `GuardConfig` as a line of JSON, and then single
+bytes that say whether the bot has a match. When that input closes, as it does however we die, it
+ends all of the bot's processes and removes their cgroup.
 
 It is a process, so that a flood never reaches the server's. There is one for each bot, so it
 imports nothing of `marl`, which would bring NumPy.
@@ -15,20 +16,20 @@ import os
 import re
 import select
 import signal
-import socket
-import ssl
 import subprocess
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from marl_arena.launch.cgroups import Cgroup
+from marl_arena.launch.relay import SocketRelay
 
 MIB = 1 << 20
 TASKS = 256
@@ -36,10 +37,16 @@ TASKS = 256
 TEMPORARY, TEMPORARY_BYTES = ("/tmp", "/dev/shm"), 64 * MIB
 SOCKET, BREACH = "socket", "breach"
 """Files in `GuardConfig.scratch`: the way to the server, and the limit that the bot broke."""
+IDLE, NOT_IDLE, END = b"i", b"n", b"e"
+"""On the input. IDLE says that the bot has had no match since the byte before."""
 _OUTPUT_BYTES, _OUTPUT_SECONDS = 16 * MIB, 5
 _BUSY_THREADS = 4
-_CONNECTIONS = 8
 _LOOK_SECONDS = 0.2
+_SPINNING_LOOKS, _RECENT_LOOKS = 2, 5
+"""A bot that is found running in so many of so many looks, while it has no match, is paused."""
+_PAUSE_SECONDS, _WAKE_SECONDS = 2.0, 0.02
+"""A paused bot is woken this often and for this long, to answer the server's pings."""
+_PAUSED_CORES = 0.01
 _UNTOUCHED_BYTES = 512 * MIB
 """An rlimit also counts memory that is never touched, such as threads' stacks."""
 _CHUNK_BYTES, _TAIL_BYTES = 1 << 16, 1000
@@ -84,14 +91,10 @@ def descendants() -> Iterator[Task]:
             for thread in Path(f"/proc/{pid}/task").iterdir():
                 with suppress(OSError, IndexError):
                     processes += map(int, (thread / "children").read_bytes().split())
-                    stat, id = (
-                        (thread / "stat").read_bytes().rpartition(b")")[2].split(),
-                        thread.name,
-                    )
                     if pid != own:
-                        yield Task(
-                            int(id), stat[0] == b"R", (int(id) == pid) * int(stat[21]) * page
-                        )
+                        stat = (thread / "stat").read_bytes().rpartition(b")")[2].split()
+                        id, resident = int(thread.name), int(stat[21]) * page
+                        yield Task(id, stat[0] == b"R", resident if id == pid else 0)
 
 
 class Guard:
@@ -101,6 +104,9 @@ class Guard:
         self._tail, self._printed, self._printed_since = b"", 0, time.monotonic()
         self._busy = (0, 0)
         """Its runnable threads at the last two looks."""
+        self._was_running = deque[bool](maxlen=_RECENT_LOOKS)
+        """At each look since it may last have had a match, except while it was paused."""
+        self._paused_at: float | None = None
 
     def run(self) -> int:
         """Returns the bot's exit status, as a shell would give it."""
@@ -110,6 +116,7 @@ class Guard:
             self._cgroup.create(self._config.memory, TASKS)
             bot, output = self._start()
             breach = self._watch(bot, output)
+            self._cgroup.limit_cores(1)  # Even dying takes time.
             status = -signal.SIGKILL if bot.poll() is None else bot.returncode
             _end_descendants()
             # Not until the pipe's end, which a bot can put off by sending it down a socket.
@@ -126,7 +133,7 @@ class Guard:
     def _start(self) -> tuple[subprocess.Popen[bytes], int]:
         config, (output, sink) = self._config, os.pipe()
         os.chdir(config.scratch)  # A socket's path must be short.
-        relay = SocketRelay(config.server, config.tls_ca) if config.server else None
+        relay = SocketRelay(SOCKET, config.server, config.tls_ca) if config.server else None
         bot = subprocess.Popen(
             config.command,
             cwd=config.folder,
@@ -149,9 +156,8 @@ class Guard:
         import resource  # Windows lacks it, and `marl agent` imports this file.
 
         self._cgroup.join()
-        Path("/proc/self/oom_score_adj").write_text(
-            "1000"
-        )  # If the machine runs out, bots go first.
+        # If the machine runs out of memory, bots go first.
+        Path("/proc/self/oom_score_adj").write_text("1000")
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         if "memory" not in self._config.cgroups:
             with suppress(ValueError):  # Our own limit is lower.
@@ -160,20 +166,47 @@ class Guard:
 
     def _watch(self, bot: subprocess.Popen[bytes], output: int) -> str | None:
         """Until it exits, our input closes, or it breaks a limit, which is then returned."""
-        endings, due = [sys.stdin.fileno(), os.pidfd_open(bot.pid)], 0.0
-        watched = [*endings, output]
+        orders, exit, due = sys.stdin.fileno(), os.pidfd_open(bot.pid), 0.0
+        watched = [orders, exit, output]
         while True:
             ready, _, _ = select.select(watched, [], [], _LOOK_SECONDS)
             if output in ready and not self._copy(output):
-                watched = endings
+                watched.remove(output)
             if self._isolated and self._printed > _OUTPUT_BYTES:
                 return f"it flooded its output (limit {size(_OUTPUT_BYTES)} in {_OUTPUT_SECONDS} s)"
-            is_over = any(each in ready for each in endings)
+            is_over = exit in ready or (orders in ready and not self._obey(orders))
             if is_over or time.monotonic() >= due:
                 if (breach := self._look()) or is_over:
                     return breach
                 _reap_orphans(bot.pid)
                 due = time.monotonic() + _LOOK_SECONDS
+
+    def _obey(self, orders: int) -> bool:
+        """Whether the bot is to go on."""
+        told = os.read(orders, _CHUNK_BYTES)
+        if not told or END in told:
+            return False
+        if NOT_IDLE in told:
+            self._was_running.clear()
+            self._resume()
+        elif sum(self._was_running) >= _SPINNING_LOOKS:
+            if self._paused_at and time.monotonic() > self._paused_at + _PAUSE_SECONDS:
+                self._resume()
+                time.sleep(_WAKE_SECONDS)
+            if not self._paused_at and any(t.is_runnable for t in islice(descendants(), TASKS)):
+                self._pause()
+        return True
+
+    def _pause(self) -> None:
+        self._paused_at = time.monotonic()
+        _signal_descendants(signal.SIGSTOP)
+        self._cgroup.limit_cores(_PAUSED_CORES)  # A bot can arrange to be sent SIGCONT.
+
+    def _resume(self) -> None:
+        if self._paused_at:
+            self._paused_at = None
+            self._cgroup.limit_cores(1)
+            _signal_descendants(signal.SIGCONT)
 
     def _copy(self, output: int) -> bool:
         """Whether there may be more."""
@@ -196,6 +229,8 @@ class Guard:
         if len(tasks) == TASKS or self._cgroup.ran_out_of_tasks():
             return self._reasons[_NO_TASKS]
         self._busy = self._busy[1], sum(task.is_runnable for task in tasks)
+        if not self._paused_at:
+            self._was_running.append(self._busy[1] > 0)
         for task in tasks if min(self._busy) > _BUSY_THREADS else ():
             with suppress(OSError):  # Without a cgroup, each thread would get a whole bot's share.
                 os.setpriority(os.PRIO_PROCESS, task.id, 19)
@@ -256,46 +291,18 @@ def _reap_orphans(bot: int) -> None:
         os.waitpid(ended.si_pid, 0)
 
 
+def _signal_descendants(number: int) -> None:
+    for task in islice(descendants(), TASKS):
+        with suppress(OSError):
+            os.kill(task.id, number)
+
+
 def _end_descendants() -> None:
     """The end of a sandbox's first process is the end of all in it, however fast they fork."""
     with suppress(ChildProcessError):
         while True:
-            for task in islice(descendants(), TASKS):
-                with suppress(OSError):
-                    os.kill(task.id, signal.SIGKILL)
+            _signal_descendants(signal.SIGKILL)
             os.wait()
-
-
-class SocketRelay:
-    """Carries a few connections from a Unix socket to the server, in TLS if that has it."""
-
-    def __init__(self, server: tuple[str, int], tls_ca: str | None) -> None:
-        self._server, self._open, self._tls = server, 0, None
-        if tls_ca:
-            self._tls = ssl.create_default_context(cafile=tls_ca)
-            self._tls.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN  # As gRPC verifies.
-            self._tls.set_alpn_protocols(["h2"])
-        self._listener = socket.socket(socket.AF_UNIX)
-        self._listener.bind(SOCKET)
-        self._listener.listen()
-
-    async def serve(self) -> None:
-        await (await asyncio.start_unix_server(self._carry, sock=self._listener)).serve_forever()
-
-    async def _carry(self, from_bot: asyncio.StreamReader, to_bot: asyncio.StreamWriter) -> None:
-        self._open += 1
-        with closing(to_bot), suppress(OSError):
-            if self._open <= _CONNECTIONS:
-                from_server, to_server = await asyncio.open_connection(*self._server, ssl=self._tls)
-                await asyncio.gather(_forward(from_bot, to_server), _forward(from_server, to_bot))
-        self._open -= 1
-
-
-async def _forward(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
-    with closing(sink), suppress(OSError):
-        while data := await source.read(_CHUNK_BYTES):
-            sink.write(data)
-            await sink.drain()
 
 
 if __name__ == "__main__":

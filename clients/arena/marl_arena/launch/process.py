@@ -26,7 +26,7 @@ from marl.system.processes import Reaper, environment, python_command, python_en
 from marl.system.references import users_traceback
 from marl_arena.agents.lineup import AgentSpec
 from marl_arena.launch import guard
-from marl_arena.launch.sandbox import Sandbox
+from marl_arena.launch.sandbox import GuardedProcess, Sandbox
 from marl_client.client import open_stream
 from marl_client.connection import Connection
 from marl_client.play import play
@@ -62,6 +62,9 @@ class Process(ABC):
     def breach(self) -> str | None:
         """Once it has ended, the limit that it broke: "it ran out of memory (limit 1 GiB)"."""
         return None
+
+    def set_idle(self, is_idle: bool) -> None:  # noqa: B027
+        """Say whether it has had no match since the last call. If so, a sandbox may pause it."""
 
     def trim_log(self) -> None:
         """Cut the middle out of a log that has grown large, so that no agent can fill the disk."""
@@ -178,6 +181,10 @@ class AgentProcess(Process):
                 stopped = psutil.Process(self._process.pid).status() == psutil.STATUS_STOPPED
         error = self._failure.read_text(errors="replace") if self._failure.exists() else None
         return ProcessState(code, stopped, error)
+
+    def set_idle(self, is_idle: bool) -> None:
+        if isinstance(self._process, GuardedProcess):
+            self._process.tell(guard.IDLE if is_idle else guard.NOT_IDLE)
 
     def breach(self) -> str | None:
         if self._breach_file.exists():

@@ -95,8 +95,8 @@ class Sandbox:
             return None
         return (
             "No cgroup can be made here, so rlimits keep the bots' limits. They stop a mistake, "
-            "but not a bot that is written to get round them. With systemd, start the command "
-            "with `systemd-run --user --scope -p Delegate=yes`."
+            "but a bot that is written to get round them can take all the machine's memory. With "
+            "systemd, start the command with `systemd-run --user --scope -p Delegate=yes`."
         )
 
     def around(
@@ -195,16 +195,20 @@ class GuardedProcess(subprocess.Popen[bytes]):
             stderr=log,
             start_new_session=True,
         )
+        self.tell(json.dumps(asdict(config)).encode() + b"\n")
+
+    def tell(self, message: bytes) -> None:
         assert self.stdin
-        self.stdin.write(json.dumps(asdict(config)).encode() + b"\n")
-        self.stdin.flush()
+        with suppress(BrokenPipeError):
+            self.stdin.write(message)
+            self.stdin.flush()
 
     def kill(self) -> None:
         """End the bot, and wait for that."""
         assert self.stdin
         if not self.stdin.closed:
             with suppress(BrokenPipeError), self.stdin:
-                self.stdin.write(b"\n")  # A fork of ours may hold the pipe open.
+                self.stdin.write(guard.END)  # A fork of ours may hold the pipe open.
         self.wait()
 
 

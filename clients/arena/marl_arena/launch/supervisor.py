@@ -190,6 +190,8 @@ class EntrantRestarts:
     def __init__(self, tournament: TournamentClient) -> None:
         self._tournament = tournament
         self._presence: dict[str, tournament_pb2.Tournament.Presence] = {}
+        self._idle: set[str] = set()
+        """Those that have had no match from the poll before the latest until the latest."""
         self._withdrawn: set[str] = set()
         self._stopwatch = Stopwatch(_POLL_SECONDS, LONG_STALL_SECONDS)
         self._started_at: dict[str, float] = {}
@@ -205,7 +207,13 @@ class EntrantRestarts:
     def refresh(self, children: Sequence[Child]) -> None:
         epoch, self.status = self.status.epoch, self._tournament.status(reports_exits=True)
         now = self._stopwatch.time()
+        earlier = {name: presence.idle_since for name, presence in self._presence.items()}
         self._presence = {presence.entrant.name: presence for presence in self.status.entrants}
+        self._idle = {
+            name
+            for name, presence in self._presence.items()
+            if presence.HasField("idle_since") and presence.idle_since == earlier.get(name)
+        }
         for child in children:
             presence = self._presence[child.name]
             child.ticket, child.joins = presence.ticket, presence.joins
@@ -217,7 +225,9 @@ class EntrantRestarts:
         process.trim_log()
         now, recovering = self._stopwatch.time(), self._stopwatch.since_stall() < RECOVERY_SECONDS
         if child.has_joined:
-            if self._presence[child.name].connected or self.status.HasField("end"):
+            is_over = self.status.HasField("end")
+            process.set_idle(child.name in self._idle and not is_over)
+            if self._presence[child.name].connected or is_over:
                 self._missed_at.pop(child.name, None)
                 return False
             child.failures = 0
