@@ -3,11 +3,13 @@
 import asyncio
 import hmac
 from collections import Counter
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from typing import NamedTuple
 
 from marl.errors import AccessError, ForbiddenError
 from marl.system.files import locked, make_folder, writing
+from marl.v1.page_pb2 import AnnotateRequest
 from marl_server.matches.registry import MatchParticipant, MatchRegistry
 from marl_server.options import Options
 from marl_server.sessions.session import Participant
@@ -40,6 +42,8 @@ class ServerState:
         """The open gRPC streams."""
         self.calls = Counter[tuple[str, str]]()
         """The gRPC calls that have ended, by method and status."""
+        self.on_annotation: Callable[[AnnotateRequest], None] = lambda _: None
+        """The live page's, if there is one."""
 
     async def open(self) -> None:
         """Lock and load the data folder: NAME.sqlite per tournament, tables/ and matches/.

@@ -76,6 +76,22 @@ class Brittle(Tally):
         return super().act(rows)
 
 
+class Gated(RandomAgent):
+    """Acts while there is the file `gate`, and reports a loss. It raises past the step `at`."""
+
+    lessons = marl.LessonRequest(batch_size=1, rate=0.1)
+
+    def act(self, rows):
+        while not Path(self.setup.settings["gate"]).exists():
+            time.sleep(0.02)
+        if self.setup.training and self.step > self.setup.settings["at"]:
+            raise RuntimeError("it is past its step")
+        return super().act(rows)
+
+    def learn(self, lesson):
+        return marl.Report({"loss": 1.0})
+
+
 class Hoarder(Tally):
     """Keeps all its moves in a table. Without the file `gate` it is slow, and then waits."""
 

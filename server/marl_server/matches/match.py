@@ -54,18 +54,25 @@ class Match:
         self.watchers = 0
         self.file: MatchFile | None = None
         """Where it is kept, if the server has a data folder."""
+        self.opened_at_step = 0
+        """Above 0 if it was restored."""
         self._runner = runner
         self._draining = self._played_out = False
         self._first = StepResult({})
         self._task: asyncio.Task[None] | None = None
         self._storing_end: asyncio.Task[None] | None = None
         self._began_at = self._ended_at = self._earlier_seconds = 0.0
-        self._opened_at_step = 0
         self._snapshots = SnapshotRequests(settings.snapshot_every if settings.training else (), 0)
 
     @property
     def started(self) -> bool:
         return self._task is not None
+
+    @property
+    def seconds_since_opened(self) -> float:
+        """From the first tick after `opened_at_step` until now, or until the end."""
+        now = self._ended_at if self.end else time.monotonic()
+        return now - self._began_at if self._task else 0.0
 
     async def open(self, first: StepResult, snapshot: Snapshot | None) -> None:
         """Take the copies' first rows, and restore the snapshot if there is one."""
@@ -74,7 +81,7 @@ class Match:
             self._snapshots = SnapshotRequests(self.settings.snapshot_every, snapshot.steps)
             self.ticks.tick, self.ticks.steps = snapshot.tick, snapshot.steps
             self.ticks.episodes, self.ticks.voided = snapshot.episodes, snapshot.voided
-        self._opened_at_step = self.ticks.steps
+        self.opened_at_step = self.ticks.steps
         self._first = self.ticks.count(first)
 
     def recover(self, stored: StoredMatch) -> None:
@@ -96,7 +103,7 @@ class Match:
             status, results = self.status(), self.ticks.results.save()
             if end:
                 status.end.CopyFrom(end)
-            has_played = self.ticks.steps > self._opened_at_step
+            has_played = self.ticks.steps > self.opened_at_step
             return StoredMatch(snapshot or await self._capture(), status, results, has_played)
 
         try:
@@ -222,7 +229,6 @@ class Match:
 
     def status(self) -> match_pb2.Match:
         held = self._snapshots.held
-        now = self._ended_at if self.end else time.monotonic()
         return match_pb2.Match(
             settings=self.settings,
             seats=self.env.seats,
@@ -248,7 +254,7 @@ class Match:
             warnings=self.ticks.warnings | self.ticks.results.warnings,
             idle_seats=self.ticks.idle,
             unrewarded_seats=self.ticks.unrewarded,
-            seconds=self._earlier_seconds + (now - self._began_at if self._task else 0.0),
+            seconds=self._earlier_seconds + self.seconds_since_opened,
             held_snapshot=held.steps if held else 0,
         )
 

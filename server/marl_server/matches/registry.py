@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -54,6 +54,8 @@ class MatchRegistry:
         self._unloaded: dict[str, Path] = {}
         self._deleted = asyncio.Event()
         self._past = Counter[str]()  # Deleted matches' counts, less restored ones' starting counts.
+        self.on_delete: Callable[[Match], None] = lambda _: None
+        """The live page's, if there is one."""
 
     def __iter__(self) -> Iterator[Match]:
         return iter(list(self._matches.values()))
@@ -155,6 +157,7 @@ class MatchRegistry:
         match = self._matches[name]
         match.file = None
         match.stop(End.REASON_DELETED, why)
+        self.on_delete(match)
         match.release()
         self._past.update(_counts(self._matches.pop(name)))
         for player in match.roster.players:

@@ -12,6 +12,7 @@ from marl.system import addresses
 from marl.v1 import (
     env_pb2_grpc,
     match_pb2_grpc,
+    page_pb2_grpc,
     replay_pb2_grpc,
     simulator_pb2_grpc,
     tournament_pb2_grpc,
@@ -20,13 +21,15 @@ from marl_server.limits import Limits
 from marl_server.rpc.envs import EnvService
 from marl_server.rpc.interceptor import AccessInterceptor
 from marl_server.rpc.matches import MatchService
+from marl_server.rpc.page import PageService
 from marl_server.rpc.replay import ReplayService
 from marl_server.rpc.simulators import SimulatorService
 from marl_server.rpc.tournaments import TournamentService
 from marl_server.state import ServerState
 
 _SERVICES = [
-    f"marl.v1.{name}Service" for name in ("Env", "Match", "Replay", "Simulator", "Tournament")
+    f"marl.v1.{name}Service"
+    for name in ("Env", "Match", "Page", "Replay", "Simulator", "Tournament")
 ]
 _CALL_BYTES = 4 << 20  # gRPC's usual most. A larger message comes in parts.
 _DRAIN_SECONDS = 2.0
@@ -46,6 +49,7 @@ class GrpcServer:
         self._health = health.aio.HealthServicer()
         env_pb2_grpc.add_EnvServiceServicer_to_server(EnvService(state), server)
         match_pb2_grpc.add_MatchServiceServicer_to_server(MatchService(state, access), server)
+        page_pb2_grpc.add_PageServiceServicer_to_server(PageService(state), server)
         replay_pb2_grpc.add_ReplayServiceServicer_to_server(ReplayService(state, access), server)
         self._access, self._simulators = access, SimulatorService(state, access)
         simulator_pb2_grpc.add_SimulatorServiceServicer_to_server(self._simulators, server)

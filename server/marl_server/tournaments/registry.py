@@ -42,9 +42,9 @@ class TournamentRegistry:
 
     async def revive(self) -> None:
         """Resume the tournaments that were running when the last server on the folder stopped."""
-        for name in self._stored_names():
+        for name in self.stored_names():
             try:
-                if TournamentStore(self._path(name)).is_under_way():
+                if TournamentStore(self.path(name)).is_under_way():
                     await self.get(name)
             except ArenaError as error:
                 log.error("tournament %r was not loaded: %s", name, error)
@@ -71,7 +71,7 @@ class TournamentRegistry:
             if not settings.HasField("seed"):
                 settings.seed = secrets.randbits(63)
             plan = await self._plan(amended(Contents(settings), entrants))
-            store = TournamentStore(path := self._path(name))
+            store = TournamentStore(path := self.path(name))
             try:
                 store.enter(plan.contents.settings, entrants, plan.contents.tickets)
             except ArenaError:
@@ -137,14 +137,14 @@ class TournamentRegistry:
             self._reclaim_later(name)
             return self._tournaments[name]
         if not (contents := await self._load(name)):
-            known = sorted({*self._tournaments, *self._stored_names()} - {name})
+            known = sorted({*self._tournaments, *self.stored_names()} - {name})
             raise NotFoundError(f"no tournament {name!r}.{suggestion(name, known)}")
         contents.settings.name = name  # A file can be renamed.
         plan = await self._plan(contents)
-        return self._hold(plan, TournamentStore(self._path(name)), operator_seen=False)
+        return self._hold(plan, TournamentStore(self.path(name)), operator_seen=False)
 
     async def _load(self, name: str) -> Contents | None:
-        path = self._path(name)
+        path = self.path(name)
         return (
             await asyncio.to_thread(TournamentStore(path).load) if path and path.exists() else None
         )
@@ -200,10 +200,10 @@ class TournamentRegistry:
         if self._closed:
             raise ArenaError("the server is stopping")
 
-    def _stored_names(self) -> list[str]:
+    def stored_names(self) -> list[str]:
         return sorted(path.stem for path in self._data.glob("*.sqlite")) if self._data else []
 
-    def _path(self, name: str) -> Path | None:
+    def path(self, name: str) -> Path | None:
         if not NAME.fullmatch(name):
             raise InputError(f"{name!r} cannot name a tournament: {NAME_RULE}")
         return self._data / f"{name}.sqlite" if self._data else None

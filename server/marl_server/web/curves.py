@@ -3,10 +3,12 @@
 import math
 import os.path
 from collections import defaultdict
+from collections.abc import Iterable
 
 import numpy as np
 
 from marl.description import EnvDescription
+from marl.v1.page_pb2 import AnnotateRequest
 from marl.wire.tensors import decode_tensor
 from marl_server.matches.results import EpisodeResults
 from marl_server.web.streaming import Json
@@ -55,7 +57,15 @@ class Curves:
             self._columns[self._line_of[seat.name]].append(seat.index)
         self._returns = defaultdict[str, Curve](Curve)
         self._metrics: dict[str, defaultdict[str, Curve]] = {}
+        self._earlier: dict[str, list[AnnotateRequest.Curve]] = {}
         self._read_at = -math.inf
+
+    def add_earlier(self, curves: Iterable[AnnotateRequest.Curve]) -> None:
+        """A metric's are drawn once the match reports it too, since a run also logs infos."""
+        self._earlier = {}
+        for curve in curves:
+            if curve.seat in self._line_of:
+                self._earlier.setdefault(curve.name, []).append(curve)
 
     def charts(self, now: float) -> list[Json]:
         """The returns, then the losses, then the other metrics."""
@@ -63,6 +73,11 @@ class Curves:
         self._catch_up(math.ceil(most))
         self._read_at = now
         metrics = sorted(self._metrics.items(), key=lambda pair: ("loss" not in pair[0], pair[0]))
+        charts = [("return", self._returns), *metrics]
+        for name, curves in charts:
+            for earlier in self._earlier.pop(name, ()):
+                for step, value in zip(earlier.steps, earlier.values, strict=False):
+                    curves[self._line_of[earlier.seat]].add(step, value)
         return [
             {
                 "name": name[:_NAME_LENGTH],
@@ -72,7 +87,7 @@ class Curves:
                     if line in curves
                 ],
             }
-            for name, curves in [("return", self._returns), *metrics]
+            for name, curves in charts
         ]
 
     def _catch_up(self, most: int) -> None:

@@ -71,7 +71,7 @@ class WebServer:
 
     def _reports(self, viewer: Viewer) -> AsyncGenerator[Json, None]:
         self._access.require_operator(viewer.request)
-        return self._overview.reports(viewer.request.query.get("of", ""))
+        return self._overview.reports(viewer.request.query.get("of", ""), viewer)
 
     def _frames(self, viewer: Viewer) -> AsyncGenerator[Json, None]:
         self._access.require_operator(viewer.request)

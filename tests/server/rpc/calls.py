@@ -3,14 +3,14 @@
 import grpc
 from google.protobuf import message_factory
 
-from marl.v1 import env_pb2, match_pb2, replay_pb2, simulator_pb2, tournament_pb2
+from marl.v1 import env_pb2, match_pb2, page_pb2, replay_pb2, simulator_pb2, tournament_pb2
 from marl.wire.envs import encode_env, encode_groups
 from marl_client.connection import bearer
 
 TOKEN = "open sesame"
 METHODS = {
     f"/{service.full_name}/{method.name}": method
-    for module in (env_pb2, match_pb2, replay_pb2, simulator_pb2, tournament_pb2)
+    for module in (env_pb2, match_pb2, page_pb2, replay_pb2, simulator_pb2, tournament_pb2)
     for service in module.DESCRIPTOR.services_by_name.values()
     for method in service.methods
 }

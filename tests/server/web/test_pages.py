@@ -87,9 +87,9 @@ def test_a_report_has_seats_and_curves_but_no_ticket_or_seed(server, reserve):
     lowest(server, tickets[0])
     lowest(server, tickets[1])
     with page(server, "reports?of=match/m", TOKEN) as until:
-        report = until(lambda report: report["chosen"]["state"] == "finished")
-    assert [seat["name"] for seat in report["chosen"]["seats"]] == ["player_1", "player_2"]
-    assert [line["points"] for line in report["chosen"]["charts"][0]["lines"]] == [
+        report = until(lambda report: report["details"]["episodes"] == 4)
+    assert [seat["name"] for seat in report["details"]["seats"]] == ["player_1", "player_2"]
+    assert [line["points"] for line in report["details"]["charts"][0]["lines"]] == [
         [[step, value] for step in (7, 14, 21, 28)] for value in (1, -1)
     ]
     assert not any(secret in json.dumps(report) for secret in (*tickets, "987654321"))

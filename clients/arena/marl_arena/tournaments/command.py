@@ -1,6 +1,7 @@
 """`marl tournament`: check the options, and have a server begin or resume the tournament."""
 
 import os
+import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -17,6 +18,7 @@ from marl.v1.play_pb2 import Clock
 from marl.wire.envs import encode_described
 from marl_arena import console
 from marl_arena.agents.lineup import AgentSpec
+from marl_arena.launch.live_page import LivePage
 from marl_arena.launch.match import invite, invite_person, unique_name
 from marl_arena.launch.sandbox import Sandbox
 from marl_arena.launch.server import OperatorConnection, ServerOptions, connect
@@ -124,7 +126,7 @@ def tournament(
         raise InputError("--remove is for a tournament that has begun: give --resume too")
     else:
         folder, factory = new_folder(out, env), options.factories(env).get(env)
-        name = unique_name("tournament") if options.shared_address else PRIVATE_NAME
+        name = _shared_name(folder) if options.shared_address else PRIVATE_NAME
         saved = TournamentFile(name, env, dict(kw or {}), factory, format or "", trust)
     if (saved.name == PRIVATE_NAME) == (shared := bool(options.shared_address)):
         where = "in its folder: give no" if saved.name == PRIVATE_NAME else "on a server: give"
@@ -179,9 +181,25 @@ def tournament(
             monitor.add(name, program)
         again = f"marl tournament --resume {shlex.quote(str(folder))}"
         again += f" --server {connection.address}" * shared
-        return follow(
-            monitor, roster, folder, warnings, resume=again, replays=replays, progress=progress
-        )
+        with LivePage(connection, folder, lambda: again, tournament=saved.name) as page:
+            page.begin()
+            result = follow(
+                monitor, roster, folder, warnings, resume=again, replays=replays, progress=progress
+            )
+            page.finish(_score(result))
+        return result
+
+
+def _shared_name(folder: Path) -> str:
+    """After the folder, so that people know it among the others on a server."""
+    words = re.findall(r"\w+", folder.absolute().name, re.ASCII)
+    return unique_name("-".join(words)[:80] or "tournament")
+
+
+def _score(result: Tournament) -> str:
+    first = [s.name + (f" as {s.role}" if s.role else "") for s in result.standings if s.rank == 1]
+    score = f"Ranked first: {console.listed(first)}." if first else "Nobody could be ranked."
+    return "\n".join([score, *(f"Warning: {text}" for text in result.warnings)])
 
 
 def _split(

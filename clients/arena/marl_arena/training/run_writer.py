@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from marl.errors import ArenaError
@@ -21,9 +21,15 @@ from marl_arena.training.plan import TrainingPlan
 class RunWriter:
     """A checkpoint is committed after all metrics up to its step, and before older ones shrink."""
 
-    def __init__(self, plan: TrainingPlan, match: HostedMatch, bar: console.ProgressBar) -> None:
+    def __init__(
+        self,
+        plan: TrainingPlan,
+        match: HostedMatch,
+        bar: console.ProgressBar,
+        on_rewind: Callable[[], None],
+    ) -> None:
         self._run, self._specs, self._match, self._bar = plan.run, plan.specs, match, bar
-        self._retry = plan.connection.retry
+        self._retry, self._on_rewind = plan.connection.retry, on_rewind
         self._tensorboard = tensorboard.TensorBoardLogger(plan.run)
         self._saved = match.status.steps
         self._divergence: tuple[int, str] | None = None
@@ -91,6 +97,7 @@ class RunWriter:
         tensorboard.rewrite(self._run)
         self._saved, self._divergence = min(self._saved, step), None
         self._needs_checkpoint = step > 0
+        self._on_rewind()
 
 
 def rewind(run: Run, step: int) -> None:

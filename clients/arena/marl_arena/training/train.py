@@ -18,6 +18,7 @@ from marl_arena.runs.checkpoint import Checkpoint
 from marl_arena.runs.run import Run
 from marl_arena.training.config import TrainOptions
 from marl_arena.training.evaluator import CheckpointEvaluator
+from marl_arena.training.page import TrainingPage
 from marl_arena.training.plan import TrainingPlan, new, resumed
 from marl_arena.training.run_writer import RunWriter
 from marl_arena.training.seeds import resume_seeds, train_seeds
@@ -75,15 +76,18 @@ def train(
         return train_seeds(options, progress)
     if resume is not None and Run.seeds_in(folder := Path(resume).expanduser()):
         return resume_seeds(folder, options, progress)
-    with new(options) if resume is None else resumed(resume, options) as plan:
+    with (
+        new(options) if resume is None else resumed(resume, options) as plan,
+        TrainingPage(plan) as page,
+    ):
         warnings = console.Warnings(progress)
         evaluator = CheckpointEvaluator(plan, warnings, progress)
-        status = _play(plan, evaluator, warnings, progress)
+        status = _play(plan, page, evaluator, warnings, progress)
         learners = _learners(plan.specs, status)
         for reason in _why_nothing_was_learnt(status, learners, plan.checkpoint):
             warnings.add(reason)
         evaluation = evaluator.evaluate_last(learners)
-        return Training(
+        result = Training(
             run=str(plan.run.path),
             steps=status.steps,
             episodes=status.episodes,
@@ -95,10 +99,16 @@ def train(
             best=plan.run.best(),
             warnings=warnings.texts,
         )
+        page.show_result(result)
+        return result
 
 
 def _play(
-    plan: TrainingPlan, evaluator: CheckpointEvaluator, warnings: console.Warnings, progress: bool
+    plan: TrainingPlan,
+    page: TrainingPage,
+    evaluator: CheckpointEvaluator,
+    warnings: console.Warnings,
+    progress: bool,
 ) -> pb.Match:
     run, budget = plan.run, plan.settings.steps
     snapshot = plan.checkpoint.snapshot() if plan.checkpoint else None
@@ -107,13 +117,14 @@ def _play(
         deferred_interrupt() as interrupted,
     ):
         del snapshot  # It holds the players' states.
+        page.show_run()
         if match.status.steps < budget:  # Or else the run was stopped after its last step.
             if progress:
                 _show_teams(match.status, plan.specs)
             match.start_players(run.path)
             with console.ProgressBar(budget, "steps", run.env.seats, progress) as bar:
                 evaluator.interrupted = interrupted
-                _follow(plan, match, evaluator, bar)
+                _follow(plan, page, match, evaluator, bar)
         if steps := run.steps():
             plots.draw(run)
             if interrupted.is_set():
@@ -122,10 +133,15 @@ def _play(
 
 
 def _follow(
-    plan: TrainingPlan, match: HostedMatch, evaluator: CheckpointEvaluator, bar: console.ProgressBar
+    plan: TrainingPlan,
+    page: TrainingPage,
+    match: HostedMatch,
+    evaluator: CheckpointEvaluator,
+    bar: console.ProgressBar,
 ) -> None:
     """Write the run until the match ends or is interrupted, and then its last checkpoint."""
-    writer, begun, is_scoring = RunWriter(plan, match, bar), match.status.steps, False
+    writer = RunWriter(plan, match, bar, on_rewind=page.show_run)
+    begun, is_scoring = match.status.steps, False
     try:
         for pages in match.follow():
             status = match.status

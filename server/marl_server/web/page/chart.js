@@ -4,6 +4,7 @@ import { html, rounded, short, svg } from "./dom.js";
 
 const NEAR = 0.01; // Of a plot's height: about a line's width.
 const DASH = 7;
+const MOST_TICKS = 6;
 
 /** Each line has a name, a colour's number, and [step, value] points. */
 export function chart({ name, lines }, steps) {
@@ -26,9 +27,11 @@ function plot(lines, values, steps) {
   [low, high] = [low - margin, high + margin];
   const x = (step) => ((100 * step) / (steps || 1)).toFixed(2);
   const y = (value) => ((100 * (high - value)) / (high - low)).toFixed(2);
-  const levels = ticks(low, high).map((value) => [
+  const heights = ticks(low, high);
+  const label = labeller(heights);
+  const levels = heights.map((value) => [
     svg("line", { x2: "100%", y1: `${y(value)}%`, y2: `${y(value)}%` }),
-    svg("text.level", { x: -8, y: `${y(value)}%` }, number(value)),
+    svg("text.level", { x: -8, y: `${y(value)}%` }, label(value)),
   ]);
   const marks = ticks(0, steps || 1)
     .filter(Number.isInteger)
@@ -54,13 +57,24 @@ function coincide({ points }, { points: others }, within) {
   return near.length > points.length / 2;
 }
 
-/** Up to five round numbers in a range. */
+/** As many round numbers in a range as fit. There are always two or more. */
 function ticks(low, high) {
-  const least = (high - low) / 4.5;
-  const power = 10 ** Math.floor(Math.log10(least));
-  const gap = power * [1, 2, 5, 10].find((factor) => power * factor >= least);
-  const first = Math.ceil(low / gap);
-  return Array.from({ length: Math.floor(high / gap) - first + 1 }, (_, n) => (first + n) * gap);
+  const power = 10 ** Math.floor(Math.log10((high - low) / MOST_TICKS));
+  const count = (gap) => Math.floor(high / gap) - Math.ceil(low / gap) + 1;
+  const gaps = [1, 2, 5, 10, 20].map((factor) => power * factor);
+  const gap = gaps.find((each) => count(each) <= MOST_TICKS);
+  return Array.from({ length: count(gap) }, (_, n) => (Math.ceil(low / gap) + n) * gap);
+}
+
+/** Writes ticks with the digits that it takes to tell them apart. */
+function labeller(values) {
+  const size = Math.max(...values.map(Math.abs));
+  const digits = Math.ceil(Math.log10(size / (values[1] - values[0]))) + 2;
+  const isPlain = size >= 1e-3 && size < 1e15;
+  const notation = !isPlain ? "scientific" : size >= 1e4 ? "compact" : "standard";
+  const options = { notation, maximumSignificantDigits: digits, signDisplay: "negative" };
+  const { format } = new Intl.NumberFormat("en", options);
+  return (value) => (value ? format(value).replace("E", "e") : "0");
 }
 
 function number(value) {

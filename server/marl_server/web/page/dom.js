@@ -47,6 +47,8 @@ export function table(columns, rows) {
   return html("div.scroll", {}, html("table", {}, head, body));
 }
 
+export const badge = (state) => html("span.badge", { "data-state": state }, state);
+
 const format = (options) => new Intl.NumberFormat("en", options).format;
 export const whole = format({ maximumFractionDigits: 0 });
 export const short = format({ notation: "compact", maximumSignificantDigits: 3 });

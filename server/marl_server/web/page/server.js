@@ -28,7 +28,7 @@ export async function ask(path, options = {}) {
  * `onBreak` gets the reason, also when the server falls silent. An item follows once it is back.
  * If the server no longer knows the secret, the window gets the event "refused".
  */
-export function follow(path, { signal, onItem, onBreak }) {
+export function follow(path, { signal, onItem, onBreak }, isRetry = false) {
   if (signal.aborted) return;
   const socket = new WebSocket(new URL(`api/${path}`, location).href.replace("http", "ws"));
   const over = new AbortController();
@@ -61,7 +61,7 @@ export function follow(path, { signal, onItem, onBreak }) {
     end();
     onBreak?.(reason);
     if (status === 401) dispatchEvent(new Event("refused"));
-    else setTimeout(() => follow(path, { signal, onItem, onBreak }), RETRY_MS);
+    else setTimeout(() => follow(path, { signal, onItem, onBreak }, true), RETRY_MS);
   }
 
   listen(socket, "open", () => {
@@ -79,7 +79,7 @@ export function follow(path, { signal, onItem, onBreak }) {
   listen(socket, "close", () => lose("the server is gone"));
   listen(document, "visibilitychange", tellVisibility);
   listen(signal, "abort", end);
-  expectHeartbeat();
+  if (!isRetry) expectHeartbeat(); // A browser may itself hold a retry back for seconds.
 }
 
 /** Says in the header how the page stands with the server. */
