@@ -5,6 +5,7 @@ import pickle
 import signal
 import sys
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -79,8 +80,6 @@ class Brittle(Tally):
 class Gated(RandomAgent):
     """Acts while there is the file `gate`, and reports a loss. It raises past the step `at`."""
 
-    lessons = marl.LessonRequest(batch_size=1, rate=0.1)
-
     def act(self, rows):
         while not Path(self.setup.settings["gate"]).exists():
             time.sleep(0.02)
@@ -88,7 +87,7 @@ class Gated(RandomAgent):
             raise RuntimeError("it is past its step")
         return super().act(rows)
 
-    def learn(self, lesson):
+    def remember(self, transitions):
         return marl.Report({"loss": 1.0})
 
 

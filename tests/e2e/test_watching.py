@@ -85,15 +85,10 @@ def ends_with(tabs, header, state, *words):
             assert str(text) in tab.locator(".outcome").inner_text()
 
 
-def figure(page, name):
-    text = page.locator(".figures > div", has_text=name).last.locator("dd").inner_text()
-    return int(text.replace(",", ""))
-
-
 def test_a_run_ends_with_its_score_and_when_resumed_with_its_error(tabs, start, tmp_path):
     gate = tmp_path / "gate"
-    bot = {"seat": {"agent_0": f"{BOTS}:Gated"}, "set": {"gate": str(gate), "at": 400}}
-    small = {"steps": 320, "eval_episodes": 4, "out": "pole"}
+    bot = {"seat": {"agent_0": f"{BOTS}:Gated"}, "set": {"gate": str(gate), "at": 500}}
+    small = {"steps": 320, "copies": 1, "eval_episodes": 4, "out": "pole"}
     training, address = start(marl_arena.train, "CartPole-v1", **bot, **small)
     both = tabs(address)
     gate.touch()
@@ -105,21 +100,31 @@ def test_a_run_ends_with_its_score_and_when_resumed_with_its_error(tabs, start, 
     training, address = start(marl_arena.train, resume="pole", steps=10**6, trust=True)
     page, _ = both = tabs(address)
     expect(page.locator(".title")).to_contain_text("resumed at step 320")
-    assert figure(page, "steps a second") == 0
+    expect(page.locator(".figures > div", has_text="steps a second").locator("dd")).to_have_text(
+        "0"
+    )
     expect(page.locator("[data-name=return] polyline")).to_have_count(1)  # Nothing has been played.
     gate.touch()
     with pytest.raises(ArenaError):
         training.result()
     ends_with(both, "the server has stopped", "failed", "it is past its step", tmp_path / "pole")
     loss = page.locator("[data-name=loss] polyline").get_attribute("points")
-    assert float(loss.split(",")[0]) < 20  # Per cent of the way.
+    assert float(loss.split(",")[0]) < 50  # Per cent of the way, so before step 320.
 
 
-def test_a_run_whose_server_is_killed_is_not_said_to_play_on(tabs, tmp_path):
+@pytest.mark.parametrize(
+    ("number", "words"),
+    [
+        (signal.SIGINT, ("the server has stopped", "interrupted", "Nothing was saved")),
+        (signal.SIGKILL, ("the server is gone", "unknown", "This is how things stood at")),
+    ],
+)
+def test_a_run_that_is_ended_from_outside_is_not_said_to_play_on(tabs, tmp_path, number, words):
     train = ("train", "CartPole-v1", "--seat", "agent_0=remote", "--out", "pole", "--web", ANY_PORT)
     with Command(*train, cwd=tmp_path) as training:
         both = tabs(link(training))
-    ends_with(both, "the server is gone", "unknown", "This is how things stood at", "pole")
+        training.stop(number)
+    ends_with(both, *words, tmp_path / "pole")
 
 
 @pytest.mark.parametrize("fails", [False, True])

@@ -37,4 +37,5 @@ def test_curves_grow_during_training_beside_the_seats_the_table_and_the_picture(
         page.set_viewport_size({"width": 360, "height": 700})
         assert page.evaluate("document.documentElement.scrollWidth") == 360
         training.stop(signal.SIGINT)
-    expect(page.get_by_role("status")).to_have_text("the server is gone")
+    expect(page.get_by_role("status")).to_have_text("the server has stopped")
+    expect(page.locator(".outcome")).to_contain_text("To go on: marl train --resume runs/")
