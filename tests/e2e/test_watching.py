@@ -21,6 +21,7 @@ from tests.e2e.commands import BOTS, ROOT, Command
 from tests.e2e.test_web import link
 
 TICTACTOE, ANY_PORT = "classic/tictactoe-v3", "127.0.0.1:0"
+POLE = ("train", "CartPole-v1", "--out", "pole", "--web", ANY_PORT, "--seat")
 LOWEST = ROOT / "examples/bots/lowest.py"
 HIDE = 'Object.defineProperty(document, "hidden", { value: true })'
 LABELS = """async (ranges) => {
@@ -38,7 +39,7 @@ STANDINGS = """async (rows) => {
     const named = (row) => Object.fromEntries(fields.map((field, n) => [field, row[n]]));
     const all = rows.map((row) => ({ ...record, ...named(row) }));
     const shown = standings({ format: "duel", intervals: true, standings: all });
-    document.body.replaceChildren(shown);
+    document.body.append(shown);
     return [...shown.querySelectorAll("h3, tbody tr")].map((line) => line.innerText);
 }"""
 
@@ -112,19 +113,23 @@ def test_a_run_ends_with_its_score_and_when_resumed_with_its_error(tabs, start, 
     assert float(loss.split(",")[0]) < 50  # Per cent of the way, so before step 320.
 
 
-@pytest.mark.parametrize(
-    ("number", "words"),
-    [
-        (signal.SIGINT, ("the server has stopped", "interrupted", "Nothing was saved")),
-        (signal.SIGKILL, ("the server is gone", "unknown", "This is how things stood at")),
-    ],
-)
-def test_a_run_that_is_ended_from_outside_is_not_said_to_play_on(tabs, tmp_path, number, words):
-    train = ("train", "CartPole-v1", "--seat", "agent_0=remote", "--out", "pole", "--web", ANY_PORT)
-    with Command(*train, cwd=tmp_path) as training:
+def test_a_run_that_is_interrupted_before_a_checkpoint_says_so(tabs, tmp_path):
+    with Command(*POLE, "agent_0=remote", cwd=tmp_path) as training:
         both = tabs(link(training))
-        training.stop(number)
-    ends_with(both, *words, tmp_path / "pole")
+        training.stop(signal.SIGINT)
+    ends_with(both, "the server has stopped", "interrupted", "Nothing was saved")
+
+
+def test_a_run_whose_server_is_killed_is_not_said_to_play_on(tabs, browser, tmp_path):
+    with browser.new_page() as seat:
+        with Command(*POLE, "agent_0=human", cwd=tmp_path) as training:
+            both = tabs(address := link(training))
+            seat.goto(link(training))
+            expect(seat.get_by_role("status")).to_have_text("live")
+        words = ("This is how things stood at", tmp_path / "pole")
+        ends_with(both, "the server is gone", "unknown", *words)
+        with marl_server.serve(web=urlsplit(address).netloc, token="new"):
+            expect(seat.locator("#secret")).to_be_visible()
 
 
 @pytest.mark.parametrize("fails", [False, True])
