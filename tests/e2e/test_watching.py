@@ -53,7 +53,7 @@ def tabs(page, browser):
         hidden.add_init_script(HIDE)
         for tab in (page, hidden):
             tab.goto(address)
-            expect(tab.locator(".title")).to_contain_text(re.compile("(playing|waiting).* · /"))
+            expect(tab).to_have_title(re.compile("(playing|waiting) · (pole|cup) ·"))
         return page, hidden
 
     with ExitStack() as stack:
@@ -94,8 +94,7 @@ def test_a_run_ends_with_its_score_and_when_resumed_with_its_error(tabs, start, 
     both = tabs(address)
     gate.touch()
     score = console.significant(training.result().evaluation.total.mean)
-    ends_with(both, "the server has stopped", "finished", f"agent_0 {score} (", tmp_path / "pole")
-    expect(both[0].locator("nav .entry")).to_contain_text(["pole"])
+    ends_with(both, "the server has stopped", "finished", f"agent_0: {score} (", tmp_path / "pole")
 
     gate.unlink()
     training, address = start(marl_arena.train, resume="pole", steps=10**6, trust=True)

@@ -23,7 +23,7 @@ class LivePage:
         connection: OperatorConnection,
         folder: Path,
         resume: Callable[[], str | None],
-        **subject: str,
+        **subject: Any,
     ) -> None:
         """`subject` is match=NAME or tournament=NAME. `resume` gives any command to go on."""
         self._connection, self._folder = connection, folder

@@ -37,7 +37,7 @@ class TrainingPage(LivePage):
             seats = evaluation.returns if len(evaluation.returns) <= console.MANY_SEATS else {}
             scores = {**seats, **({} if len(seats) == 1 else {"total": evaluation.total})}
             lines = [f"Mean return in {evaluation.episodes:,} unseen episodes:"]
-            lines += (f"{seat} {_score(estimate)}" for seat, estimate in scores.items())
+            lines += (f"{seat}: {_score(estimate)}" for seat, estimate in scores.items())
         self.finish("\n".join([*lines, *(f"Warning: {text}" for text in result.warnings)]))
 
 
@@ -59,5 +59,5 @@ def _curves(run: Run) -> Iterator[AnnotateRequest.Curve]:
             span = max(1, sums[-1, 0] / min(_POINTS, _POINTS_IN_ALL / count))
             steps, values = metrics.means(sums, span)
             yield AnnotateRequest.Curve(
-                name=name, seat=seats.get(label), steps=map(round, steps), values=values
+                name=name, seat=seats.get(label, ""), steps=map(round, steps), values=values
             )

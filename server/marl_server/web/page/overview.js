@@ -127,10 +127,10 @@ function fill({ name, rows, capacity }) {
 }
 
 function inFull() {
-  const { name, env, kind, format, seats, charts = [], steps, resumed, folder } = subject;
+  const { name, env, kind, format, seats, charts = [], steps, resumed } = subject;
   const [returns, ...metrics] = charts.map((each) => chart(each, steps));
   const since = resumed > 0 && `resumed at step ${whole(resumed)}`;
-  const about = new Set([kind, name, seats ? copies() : format, since, isLive() && folder]);
+  const about = new Set([kind, name, seats ? copies() : format, since]);
   const title = [html("h1", {}, env || name), badge(stateOf(subject))];
   return [
     html("div.title", {}, title, html("small", {}, [...about].filter(Boolean).join(" · "))),
