@@ -17,8 +17,7 @@ import marl_server
 from marl import ArenaError
 from marl_arena import console
 from marl_server.tournaments.database import StoreError
-from tests.e2e.commands import BOTS, ROOT, Command
-from tests.e2e.test_web import link
+from tests.e2e.commands import BOTS, ROOT, Command, link
 
 TICTACTOE, ANY_PORT = "classic/tictactoe-v3", "127.0.0.1:0"
 POLE = ("train", "CartPole-v1", "--out", "pole", "--web", ANY_PORT, "--seat")
