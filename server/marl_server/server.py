@@ -1,6 +1,7 @@
 """`serve`: runs a server on a background thread of an ordinary program."""
 
 import asyncio
+import atexit
 import functools
 import threading
 from collections.abc import Callable, Coroutine, Mapping
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
     from marl_server.web.site import WebServer
 
 T = TypeVar("T")
+
+_EXIT_SECONDS = 2.0
+_running: set["Server"] = set()
 
 
 class Server:
@@ -56,6 +60,7 @@ class Server:
             ray_cluster.join(options.ray)
         memory.keep_freed_memory()
         _run(start())
+        _running.add(self)
         logs.event("server started", address=self.address, tls=bool(options.tls_cert))
         try:
             if options.web:
@@ -70,6 +75,7 @@ class Server:
         if self._web:
             _run(self._web.stop())
         _run(self._grpc.stop())
+        _running.discard(self)
         logs.event("server stopped")
 
     def _open_web(self, address: str) -> "WebServer":
@@ -141,5 +147,15 @@ def _loop() -> asyncio.AbstractEventLoop:
     import uvloop  # Windows has none, and `marl agent` imports this file.
 
     loop = uvloop.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="marl-server", daemon=True).start()
+    thread = threading.Thread(target=loop.run_forever, name="marl-server", daemon=True)
+    thread.start()
+    atexit.register(_stop_loop, loop, thread)
     return loop
+
+
+def _stop_loop(loop: asyncio.AbstractEventLoop, thread: threading.Thread) -> None:
+    """uvloop crashes the process if a timer or a socket wakes it once Python has shut down."""
+    if not _running:  # Or else a later exit handler may still use one.
+        _loop.cache_clear()
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join(_EXIT_SECONDS)
