@@ -22,6 +22,8 @@ _REPEATS = 3
 _HOPELESS_FORFEITS = 12
 _LEAST_GAIN = 0.002
 """A game is not worth playing if it would narrow the variance of its gap by a smaller share."""
+_HALVING_BLOCKS = 10
+"""Two who have played so many blocks are worth half as much as two who have not met."""
 _REFIT_GAIN = 0.5
 """The strengths are fitted again once the games since have gained this much in all."""
 
@@ -134,7 +136,7 @@ class _MostInformative:
             self._gain, self._value = (t[:-1, :-1] for t in _worth(self._scored, self._strength))
         free = np.array([name in available for name in self._names], bool)
         # A new opponent also shows whether results run in a circle, and is never a repeat.
-        value = self._value / (1 + self._met)
+        value = self._value / (1 + self._met / _HALVING_BLOCKS)
         untried = value * (np.outer(free, free) & (self._gain > _LEAST_GAIN))
         while (untried > 0).any():
             i, j = divmod(int(untried.argmax()), len(untried))
