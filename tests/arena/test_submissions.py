@@ -71,6 +71,7 @@ PACKINGS = {
         "bot\\début": FILES["début"],
         "bot\\Thumbs.db": b"",
     },
+    "with CR alone": FILES | {n: FILES[n].replace(b"\n", b"\r") for n in ("play", "lib/say.sh")},
     "from macOS": under("bot/", {n.replace("é", "e\u0301"): data for n, data in FILES.items()})
     | {"__MACOSX/bot/._play": b"\0", "bot/.DS_Store": b"\0", "bot/._play": b"\0"},
     "with what tools leave": FILES

@@ -11,6 +11,7 @@ import io
 import json
 import os
 import posixpath
+import re
 import shutil
 import stat
 import tempfile
@@ -326,11 +327,15 @@ def _quoted(names: Iterable[str]) -> str:
 
 
 def _mended(path: str, data: bytes) -> bytes:
-    """A script from Windows, as other systems need it. Any other file is left as it is."""
+    """A script without a BOM, and with LF for the CRLF or CR that ends its first line.
+
+    Any other file is left as it is.
+    """
     text = data.removeprefix(codecs.BOM_UTF8)
     if not (text.startswith(b"#!") or path.endswith(".sh")):
         return data
-    return text.replace(b"\r\n", b"\n") if text.partition(b"\n")[0].endswith(b"\r") else text
+    end = re.search(rb"\r\n?|\n", text)
+    return text.replace(end[0], b"\n") if end else text
 
 
 def _runnable(files: dict[str, bytes]) -> dict[str, bytes]:

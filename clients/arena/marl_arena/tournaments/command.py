@@ -170,6 +170,8 @@ def tournament(
             else:
                 status = client.resume(entries, blocks or 0, remove=remove)
         stack.callback(stop, client)  # A shared server would go on waiting for the entrants.
+        for presence in status.entrants:
+            saved.left_out.pop(presence.entrant.name, None)
         if resume is not None and saved != before:
             saved.write(folder)
         roster.commit(status)
@@ -252,8 +254,7 @@ def _warnings(
     status: pb.Tournament, saved: TournamentFile, limits: Sandbox | None, *, begins: bool
 ) -> Iterator[str]:
     """What is known before any game. `begins` is whether the number of blocks is new."""
-    entered = {presence.entrant.name for presence in status.entrants}
-    yield from (why for name, why in saved.left_out.items() if name not in entered)
+    yield from saved.left_out.values()
     if limits and limits.warning:
         yield limits.warning
     if begins and status.settings.sprt:

@@ -39,6 +39,7 @@ class Roster:
         self._folder, self._warnings, self._manifests = folder, warnings, Manifests(folder)
         self._given = {entrant.name: entrant for entrant in given}
         self._notes: list[str] = []
+        self._refused: set[str] = set()
         self.playing = self._given
         """Those that have games to play."""
 
@@ -66,6 +67,7 @@ class Roster:
             else:
                 sides = [only[name]] if name in only else []
                 self._given[name] = handed_in(name, sha256, self._folder, sides)
+        self._refused |= left_out.keys()
         return left_out
 
     def entries(self) -> list[pb.Entrant]:
@@ -80,6 +82,8 @@ class Roster:
         changes = [self._entry(e) for e in self._given.values() if self._is_new(e, known)]
         planned = tournament.preview(changes, blocks, remove=remove)
         untouched = known.keys() - {entry.name for entry in changes} - set(remove)
+        for name in sorted(untouched & self._refused):
+            self._notes.append(f"{name!r} stays in the tournament, with its earlier bot.")
         found = dict(self._compared(known[name] for name in sorted(untouched)))
         edited = [name for name, (_, changed) in found.items() if changed.edited]
         # One with no game left has not been mixed with anything. But a replaced one meets them all.
