@@ -19,7 +19,7 @@ def _no_server_of_the_developers():
 def _no_replays_unless_asked():
     """They would add seconds to every tournament in this process."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("marl_arena.tournaments.game_list.DRAWING_SECONDS", 0)
+        patch.setattr("marl_arena.tournaments.game_list.REPLAYS_EACH", 0)
         yield
 
 

@@ -177,6 +177,29 @@ def test_a_stand_ins_win_is_shown_as_a_forfeit_with_its_cause_and_its_winner(tmp
     assert f"{lost.id} a b b won; a forfeited crashed: ZeroDivisionError" in Page(tmp_path).text
 
 
+def test_each_entrants_worst_game_is_drawn_and_any_other_has_its_command(tmp_path, monkeypatch):
+    monkeypatch.setattr(game_list, "REPLAYS_EACH", 1)
+    ab, ac = duel("a", "b", [1] * 7 + [0]), duel("a", "c", [1] * 7 + [0])
+    bc = duel("b", "c", [1] * 8, digest="the same moves, with other cards")
+    forfeit = game(DUEL, "ac", (1, -1), block=9, size=2, forfeits=[0])
+    unplayed = game(DUEL, "ca", None, block=9, size=2, forfeits=[0])
+    result = write(tmp_path, games := [forfeit, unplayed, *ab, *ac, *bc])
+    for order in (games, games[::-1]):
+        assert game_list.worth_watching(result, DUEL, order, None) == [ac[-1], ab[0], bc[0]]
+    assert game_list.worth_watching(result, DUEL, games, 4)[3] == ab[-1]
+
+    (tmp_path / "report").mkdir()
+    drawn, removed = (f"report/{game_list.replay_name(one)}" for one in (bc[0], ab[0]))
+    for file in (drawn, removed):
+        (tmp_path / file).touch()
+    write(tmp_path, games := [forfeit, unplayed, *bc])
+    assert list((tmp_path / "report").iterdir()) == [tmp_path / drawn]
+    page = Page(tmp_path)
+    assert drawn in page.links and "1 of the 10 games has a replay" in page.text
+    commands = re.findall(r"marl watch \. --game (\d+)", page.text)
+    assert {*map(int, commands)} == {one.id for one in (forfeit, *bc[1:])}
+
+
 def test_the_released_columns_keep_their_places(tmp_path):
     write(tmp_path, duel("a", "b", [1, 0]))
     for name in ("standings.csv", "games.csv"):

@@ -11,7 +11,6 @@ from playwright.sync_api import expect
 
 import marl_arena
 from marl.agent import RandomAgent
-from marl_arena.tournaments import game_list
 from tests.e2e import entrants
 from tests.e2e.commands import COUNTER
 from tests.e2e.test_refused_tournaments import assert_refused
@@ -74,6 +73,7 @@ def test_a_class_is_entered_from_a_folder_and_a_bad_hand_in_is_named(marl):
 
     Path("class").rename("download")
     put_zip("download/bob.zip", {"bot.py": HIGHEST + "\n"})
+    put("download/zoe\u0308/other/bot.py", HIGHEST)
     again = marl(
         "tournament", "--resume", "cup", "--entrants", "download", "--remove", "base", "--json"
     ).json()
@@ -81,6 +81,7 @@ def test_a_class_is_entered_from_a_folder_and_a_bad_hand_in_is_named(marl):
     assert {left_out, "'bob' was handed in anew, so its games are played anew."} <= set(
         again["warnings"]
     )
+    assert "'zoë' stays in the tournament, with its earlier bot." in again["warnings"]
     assert_refused("no entrant 'bbo'. Did you mean 'bob'", resume="cup", remove="bbo")
     put("download/dave.py", DIARIST)
     assert_refused("at most", resume="cup", entrants="download", blocks=10**9)
@@ -149,9 +150,7 @@ def gives_up(observation, mask):
 def cup(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cup")
     players = {LONG: gives_up, "<i>high": entrants.highest}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(game_list, "DRAWING_SECONDS", 1000)
-        marl_arena.tournament(TICTACTOE, players, blocks=1, seed=0, out=folder)
+    marl_arena.tournament(TICTACTOE, players, blocks=1, seed=0, replays=2, out=folder)
     (game,) = [g for g in table(folder / "games.csv") if g["player_1.fault"]]
     return folder, game
 

@@ -31,7 +31,7 @@ OpeningMoves = Annotated[int | None, number("Random steps that open each block."
 Concurrency = Annotated[int | None, number("Matches at once; by default one per core.")]
 SecretSeed = Annotated[int | None, number("By default random, and secret.")]
 Replays = Annotated[
-    int | None, number("Games to draw for the report; by default what 3 seconds allow.")
+    int | None, number("Games to draw for the report; by default each entrant's worst.")
 ]
 
 

@@ -19,8 +19,6 @@ from marl_arena.tournaments.folder import TournamentFile
 from marl_arena.tournaments.roster import HandIns
 from marl_arena.tournaments.summary import Tournament, summarise
 
-_UNDRAWN = "a ladder draws none in advance. `marl watch DIR --game ID` draws one."
-
 
 def standings(folder: str | os.PathLike[str], *, progress: bool = True) -> Tournament:
     """Rate everyone's current bot by the games so far, and write the reports into the folder."""
@@ -39,7 +37,8 @@ def standings(folder: str | os.PathLike[str], *, progress: bool = True) -> Tourn
     games = [renamed(game, names) for game in stored.games]
     result = summarise(status, games, ladder.path, console.Warnings(progress))
     logs = {shown: log_of(ladder.logs, name) for name, shown in names.items()}
-    report.write(result, status, games, log=logs.__getitem__, undrawn=_UNDRAWN)
+    watch = TournamentFile.read(ladder.path).watch_command()
+    report.write(result, status, games, log=logs.__getitem__, watch=watch)
     return result
 
 

@@ -44,6 +44,13 @@ class TournamentFile:
     def write(self, folder: Path) -> None:
         write_json(folder / _FILE, VERSION, asdict(self))
 
+    def watch_command(self, server: str = "") -> str:
+        """What draws one of its games from inside its folder, but for the `--game`."""
+        flags = " --trust" * bool(self.factory) + f" --server {server}" * (
+            self.name != PRIVATE_NAME
+        )
+        return f"marl watch .{flags}"
+
     @contextmanager
     def written(self, folder: Path) -> Iterator[None]:
         """Write it into a folder that holds no tournament, and take it back if the block fails."""

@@ -18,6 +18,7 @@ from marl.v1 import tournament_pb2 as pb
 from marl.v1.play_pb2 import End
 from marl_arena import console
 from marl_arena.tournaments import report
+from marl_arena.tournaments.folder import TournamentFile
 from marl_arena.tournaments.game_list import draw_replays
 from marl_arena.tournaments.monitor import Monitor
 from marl_arena.tournaments.roster import Roster
@@ -42,6 +43,7 @@ def follow(
     progress: bool,
 ) -> Tournament:
     """However it ends, the report of its games is written. `resume` is the command to go on."""
+    watch = TournamentFile.read(folder).watch_command(monitor.connection.address)
 
     def write_report(replays: int | None) -> Tournament:
         status, games, undrawn = monitor.tournament.status(), monitor.games(), None
@@ -50,7 +52,7 @@ def follow(
         try:
             undrawn = draw_replays(monitor, result, replays, interrupted.is_set, warnings.note)
         finally:
-            report.write(result, status, games, undrawn=undrawn)
+            report.write(result, status, games, watch=watch, undrawn=undrawn)
         return result
 
     with deferred_interrupt() as interrupted:

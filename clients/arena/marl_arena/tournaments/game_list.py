@@ -2,22 +2,26 @@
 
 import io
 import itertools
-import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 from marl.errors import ArenaError
-from marl.ratings.games import Forfeit, Format, Game, Referee, Sides, winner
+from marl.ratings.games import Forfeit, Game, Referee, Sides, score, winner
+from marl.ratings.standings import Assessment
 from marl.system.files import replacing
 from marl_arena.tournaments import replays
 from marl_arena.tournaments.folder import PAGES
 from marl_arena.tournaments.monitor import Monitor
 from marl_arena.tournaments.summary import Tournament, by_entrant, rules_of
 
+T = TypeVar("T")
+
 MOST_LISTED, PAGE_GAMES = 20_000, 500
-DRAWING_SECONDS = 3.0
+REPLAYS_EACH = 1
+"""For each entrant, unless their number is given."""
 
 
 @dataclass(frozen=True)
@@ -45,14 +49,29 @@ class Page:
     """With `first`, the range of its pairings."""
 
 
+class _Part(NamedTuple):
+    """How a game went for one entrant. The worse sorts first."""
+
+    points: float
+    forfeit: bool
+    rivals_strength: int
+    total: float
+    game: Game
+
+
 class GameList:
     """A tournament's games, by pairing. Of very many, each pairing has an equal share listed."""
 
-    def __init__(self, folder: Path, format: Format, sides: Sides, games: Sequence[Game]) -> None:
-        self._format, self._sides, self._referee = format, sides, Referee(format, sides, [])
-        files = {path.name for path in (folder / PAGES).glob("*.gif")}
-        drawn = [game for game in games if _replay_name(game) in files]
-        self._replays = {game.digest: f"{PAGES}/{_replay_name(game)}" for game in drawn}
+    def __init__(self, result: Tournament, sides: Sides, games: Sequence[Game]) -> None:
+        self._format, self._sides = result.format, sides
+        self._referee = Referee(result.format, sides, [])
+        files = {path.name for path in Path(result.folder, PAGES).glob("game-*.gif")}
+        drawn = [game for game in games if replay_name(game) in files]
+        self.replays = {game.id: f"{PAGES}/{replay_name(game)}" for game in drawn}
+        self.worst = {
+            name: self.replays[own[0].id] for name, own in worst_first(result, sides, drawn).items()
+        }
+        """The replay of each entrant's worst game that has one."""
         self.with_replays = [self._row(game) for game in drawn[:PAGE_GAMES]]
         # A forfeit is what somebody will come to look for.
         ordered = sorted(games, key=lambda game: (not game.forfeits, game.block, game.id))
@@ -81,7 +100,7 @@ class GameList:
             totals=list(totals.values()),
             winner=winner(self._format, self._sides, game),
             forfeits=by_entrant(game.seats, game.forfeits),
-            replay=self._replays.get(game.digest),
+            replay=self.replays.get(game.id),
             played=bool(game.returns),
         )
 
@@ -93,18 +112,15 @@ def draw_replays(
     interrupted: Callable[[], bool],
     say: Callable[[str], None],
 ) -> str | None:
-    """Draw the first `count` that `GameList` will link to, or those that a few seconds allow.
+    """Draw those of the `worth_watching` that have no replay yet.
 
     Returns why the env's games cannot be drawn, if they cannot.
     """
-    deadline, (format, sides) = time.monotonic() + DRAWING_SECONDS, rules_of(monitor.status)
-    chosen = itertools.islice(_worth_watching(result, format, sides, monitor.games()), count)
-    paths = ((game, Path(result.folder, PAGES, _replay_name(game))) for game in chosen)
-    for number, (game, path) in enumerate(each for each in paths if not each[1].exists()):
-        if interrupted() or (count is None and time.monotonic() >= deadline):
-            break
-        if not number:
-            say("drawing the report's replays; --replays 0 skips that")
+    (format, sides), folder = rules_of(monitor.status), Path(result.folder, PAGES)
+    chosen = worth_watching(result, sides, monitor.games(), count)
+    if missing := [game for game in chosen if not (folder / replay_name(game)).exists()]:
+        say(f"drawing {len(missing):,} of the games for the report; --replays 0 skips that")
+    for game in itertools.takewhile(lambda _: not interrupted(), missing):
         try:
             line = replays.record_of(monitor.tournament, game.id)
             episode = replays.Episode.of_game(line, format, sides, game)
@@ -113,30 +129,58 @@ def draw_replays(
             return str(error).splitlines()[-1]
         if replay.warning:
             return f"the env does not repeat game {game.id} from its seed and actions."
-        with replacing(path) as file:
+        with replacing(folder / replay_name(game)) as file:
             file.write(picture.getvalue())
     return None
 
 
-def _worth_watching(
-    result: Tournament, format: Format, sides: Sides, games: Sequence[Game]
-) -> Iterator[Game]:
-    """Each way in which each pairing's games ended, the leaders' first, and then round again."""
-    place = {standing.name: number for number, standing in enumerate(result.standings)}
-    distinct = {game.digest: game for game in reversed(games) if game.returns}.values()
-    ordered = sorted(distinct, key=lambda g: (sum(place.get(n, 0) for n in g.pairing), g.id))
-    yield from _in_turns(ordered, lambda g: (g.pairing, winner(format, sides, g), bool(g.forfeits)))
+def worth_watching(
+    result: Assessment, sides: Sides, games: Sequence[Game], count: int | None
+) -> list[Game]:
+    """Each entrant's worst game; for a `count` of games, then each one's next, and so on."""
+    each = REPLAYS_EACH if count is None else count
+    lists = (own[:each] for own in worst_first(result, sides, games if each else []).values())
+    in_turns = itertools.chain.from_iterable(itertools.zip_longest(*lists))
+    return list({game.id: game for game in in_turns if game}.values())[:count]
 
 
-def _in_turns(games: Iterable[Game], kind: Callable[[Game], object]) -> list[Game]:
+def worst_first(result: Assessment, sides: Sides, games: Sequence[Game]) -> dict[str, list[Game]]:
+    """Each entrant's games that were played, by what it can learn from them. The leader is first.
+
+    Losses lead, to the weakest opponent first. A log explains a forfeit, so that comes after them.
+    Then come the other ways in which its games ended, before any is shown twice.
+    """
+    referee = Referee(result.format, sides, [])
+    places = {standing.name: place for place, standing in enumerate(result.standings)}
+    are_rivals = result.format in ("duel", "free-for-all")
+    parts: dict[str, list[_Part]] = {name: [] for name in places}
+    # Ids depend on which match ended first, and so on the machine.
+    for game in sorted(games, key=lambda game: (game.block, *game.seats.values())):
+        for own in (outcomes := referee.outcomes(game) if game.returns else []):
+            rivals = [other for other in outcomes if are_rivals and other.name != own.name]
+            points = min((score(own, rival) or 0 for rival in rivals), default=0)
+            strength = -sum(places[rival.name] for rival in rivals)
+            parts[own.name].append(
+                _Part(points, bool(game.forfeits), strength, own.total or 0, game)
+            )
+    worst = {name: sorted(own, key=lambda part: part[:-1]) for name, own in parts.items() if own}
+    return {
+        name: [
+            part.game for part in _in_turns(own, lambda p: (p.game.pairing, p.points, p.forfeit))
+        ]
+        for name, own in worst.items()
+    }
+
+
+def _in_turns(items: Iterable[T], kind: Callable[[T], object]) -> list[T]:
     """The first of each kind, then the second of each, and so on."""
-    seen, turns = Counter[object](), defaultdict[int, list[Game]](list)
-    for game in games:
-        seen[key := kind(game)] += 1
-        turns[seen[key]].append(game)
-    return [game for turn in turns.values() for game in turn]
+    seen, turns = Counter[object](), defaultdict[int, list[T]](list)
+    for item in items:
+        seen[key := kind(item)] += 1
+        turns[seen[key]].append(item)
+    return [item for turn in turns.values() for item in turn]
 
 
-def _replay_name(game: Game) -> str:
+def replay_name(game: Game) -> str:
     """An id alone could be another game's, after a power cut or a new start in the folder."""
     return f"game-{game.id}-{game.digest[:8]}.gif"

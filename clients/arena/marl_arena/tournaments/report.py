@@ -40,11 +40,13 @@ def write(
     games: Sequence[Game],
     *,
     log: Callable[[str], Path] | None = None,
+    watch: str = "marl watch .",
     undrawn: str | None = None,
 ) -> None:
     """Write them all into `result.folder`.
 
-    `log` gives an entrant's log, if that is not in logs/. `undrawn` says why replays are missing.
+    `log` gives an entrant's log, if that is not in logs/. `watch` is the command that draws a game,
+    but for its `--game`. `undrawn` says why no more can be drawn.
     """
     folder, games = Path(result.folder), sorted(games, key=lambda game: game.id)
     _write_csv(folder / "standings.csv", _standing_rows(result))
@@ -52,11 +54,15 @@ def write(
     results = {"env": status.settings.env.id, **asdict(result)}
     del results["folder"]
     write_json(folder / "results.json", _VERSION, results)
-    pages = dict(_pages(result, status, games, log or partial(log_of, folder / LOGS), undrawn))
+    listing = GameList(result, rules_of(status)[1], games)
+    log = log or partial(log_of, folder / LOGS)
+    pages = dict(_pages(result, status, games, listing, log, watch, undrawn))
     for file, text in pages.items():
         _write_text(folder / file, text)
-    for stale in set((folder / PAGES).glob("games-*.html")) - {folder / file for file in pages}:
-        stale.unlink()
+    current = {folder / file for file in (*pages, *listing.replays.values())}
+    for pattern in ("games-*.html", "game-*-*.gif"):
+        for stale in set((folder / PAGES).glob(pattern)) - current:
+            stale.unlink()
 
 
 def _standing_rows(result: Tournament) -> Iterator[Sequence[object]]:
@@ -127,14 +133,15 @@ def _pages(
     result: Tournament,
     status: pb.Tournament,
     games: Sequence[Game],
+    listing: GameList,
     log: Callable[[str], Path],
+    watch: str,
     undrawn: str | None,
 ) -> Iterator[tuple[str, str]]:
     """Each page's file and text. They have no scripts, and nothing to fetch."""
     import jinja2  # Slow to import, and needed only at the end.
 
     folder, (format, sides) = Path(result.folder), rules_of(status)
-    listing = GameList(folder, format, sides, games)
 
     @cache
     def log_link(name: str) -> str | None:
@@ -158,6 +165,8 @@ def _pages(
         sides=side_names(sides),
         listing=listing,
         log_link=log_link,
+        watch=watch,
+        undrawn=undrawn,
     )
     template = environment.get_template("games.html.jinja")
     for number, page in enumerate(listing.pages):
@@ -166,7 +175,6 @@ def _pages(
     report = environment.get_template("report.html.jinja").render(
         sections=list(_sections(sides, result, games, _checkpoints(status))),
         faults=list(_faults(result.forfeits)),
-        undrawn=undrawn,
     )
     yield "report.html", report
 
