@@ -21,7 +21,9 @@ class Limits(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True)
 
     message_bytes: Bytes = Field(ByteSize(_GIB), description="one message from a client")
-    entrant_bytes: Bytes = Field(ByteSize(4 * _MIB), description="one message from an entrant")
+    entrant_bytes: Bytes = Field(
+        ByteSize(4 * _MIB), description="one message from an entrant, for each copy"
+    )
     nesting: Count = Field(16, le=30, description="the levels of an env's arguments or spaces")
     matches: Count = Field(256, description="the matches on the server")
     copies: Count = Field(65_536, description="the copies in a match")

@@ -20,6 +20,7 @@ from marl_server.sessions.reconnection import ReconnectingSession, Reconnector
 from marl_server.sessions.session import DROPPED, Participant, Session
 from marl_server.state import ServerState
 from marl_server.tables.spool import Spool
+from marl_server.tournaments.entrant import Entrant
 
 log = logging.getLogger(__name__)
 _WATCH_SECONDS = 0.25
@@ -82,8 +83,8 @@ class MatchService(MatchServiceServicer):
 
     def _admit(self, sender: Participant, size: int) -> None:
         self._limits.require_message(size)
-        if not isinstance(sender, MatchParticipant):
-            self._limits.require("entrant_bytes", size, "an entrant's message is")
+        if isinstance(sender, Entrant):
+            self._limits.require("entrant_bytes", size / sender.copies, "an entrant's message is")
 
     async def Watch(
         self, request: pb.WatchRequest, context: Context

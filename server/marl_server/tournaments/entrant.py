@@ -28,11 +28,14 @@ class Entrant:
         self,
         entry: tournament_pb2.Entrant,
         ticket: str,
+        copies: int,
         stopwatch: Stopwatch,
         changed: Callable[[], None],
     ) -> None:
         """The stalls that `stopwatch` notes are those long enough to break a connection."""
         self.entry, self.ticket, self._stopwatch, self._changed = entry, ticket, stopwatch, changed
+        self.copies = copies
+        """The most games that it plays at once."""
         self.joins = self.failed_starts = 0
         self.absent_since = stopwatch.time()
         self.withdrawn: Forfeit | None = None

@@ -158,7 +158,8 @@ class Tournament:
 
     def _new_entrant(self, name: str) -> Entrant:
         entry, ticket = self._contents.entrants[name], self._contents.tickets[name]
-        return Entrant(entry, ticket, self._stopwatch, partial(self._update, name))
+        copies = max(1, self.settings.copies)
+        return Entrant(entry, ticket, copies, self._stopwatch, partial(self._update, name))
 
     def _needed(self) -> set[str]:
         return self._scheduler.entrants() | self._busy

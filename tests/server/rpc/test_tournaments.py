@@ -38,6 +38,16 @@ def test_a_ladder_takes_entrants_and_the_operators_cause_for_a_forfeit(connectio
     ladder.stop()
 
 
+def test_an_entrant_that_plays_many_copies_may_send_as_much_for_each(connection, channel):
+    cup = TournamentClient(connection, "wide")
+    settings = TournamentSettings(env=encode_env("classic/rps-v2", {}), blocks=2, copies=2)
+    ticket = cup.create(settings, [Entrant(name="a"), Entrant(name="b")]).entrants[0].ticket
+    part = play_pb2.PlayRequest(part={"data": bytes(1 << 20)})
+    assert "entrant_bytes" not in call(channel, PLAY, [part] * 5, ticket)[1]
+    assert "over the limit entrant_bytes" in call(channel, PLAY, [part] * 9, ticket)[1]
+    cup.stop()
+
+
 def test_an_entrant_cannot_fill_the_servers_memory_or_keep_it_busy(connection, channel):
     ladder = TournamentClient(connection, "flooded")
     settings = TournamentSettings(env=encode_env("classic/rps-v2", {}), blocks=1, ladder=True)

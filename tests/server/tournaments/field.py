@@ -108,6 +108,7 @@ class Field:
     def __init__(self, stage, data=None):
         self.stage = stage
         self.tournaments = TournamentRegistry(stage.pool, ENVS | TOYS, data)
+        self._playing = []
 
     def create(self, env, bots, kwargs=None, *, move_seconds=None, **settings):
         usual = {"name": "t", "blocks": 2, "seed": 0, "concurrency": 1, "wait_seconds": 1e6}
@@ -133,6 +134,7 @@ class Field:
         async def run():
             entrants = tournament.entrants
             tasks = [asyncio.create_task(bot.play(entrants[name])) for name, bot in bots.items()]
+            self._playing += tasks
             while not (tournament.end or (until and until())):
                 await asyncio.sleep(0.002)
             if tournament.end:
@@ -143,6 +145,8 @@ class Field:
 
     def close(self):
         self.stage.wait(self.tournaments.close())
+        for task in self._playing:
+            self.stage.call(task.cancel)
         self.stage.wait(self.stage.pool.settle())
 
 
