@@ -150,7 +150,8 @@ def test_a_users_algorithm_learns_in_a_team_and_a_finished_run_only_grows(marl, 
     assert set(metrics.read(Path("run/metrics.csv"))["error"]) == {"player_0", "player_1"}
     assert "players/1/generator.json" in files(800)
 
-    assert marl(*RESUME).json() | {"evaluation": 0} == first | {"seconds": 0, "evaluation": 0}
+    unplayed = {"seconds": 0, "resumed_from": first["steps"], "evaluation": 0}
+    assert marl(*RESUME).json() | {"evaluation": 0} == first | unplayed
     assert "--trust" in marl("train", "--resume", "run").err
     assert "--steps is the new total" in marl(*RESUME, "--steps", 16).err
     longer = marl(*RESUME, "--steps", 1200).json()

@@ -87,6 +87,8 @@ class Training:
     """The step of RUN@best."""
     warnings: list[str] = field(default_factory=list)
     """Why the result may not be what was wanted. The evaluation's are among them."""
+    resumed_from: int = 0
+    """The step at which `seconds` began."""
 
 
 @dataclass(frozen=True)

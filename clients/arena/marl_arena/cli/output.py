@@ -53,7 +53,10 @@ def training(result: "Training | Trainings") -> None:
     if isinstance(result, Trainings):
         _trainings(result)
         return
-    print(f"trained for {_episodes(result)}, {_pace(result.steps, result.seconds)}")
+    pace = _pace(result.steps - result.resumed_from, result.seconds)
+    if result.resumed_from:
+        pace = f"{result.steps:,} steps; the last {pace}"
+    print(f"trained for {_episodes(result)}, {pace}")
     for learner in result.learners:
         seats = (", ".join if len(learner.seats) <= MANY_SEATS else listed)(learner.seats)
         where = f" on {learner.device}" if learner.device else ""

@@ -98,6 +98,7 @@ def train(
             evaluation=evaluation,
             best=plan.run.best(),
             warnings=warnings.texts,
+            resumed_from=plan.checkpoint.step if plan.checkpoint else 0,
         )
         page.show_result(result)
         return result
