@@ -7,14 +7,15 @@ import json
 import os
 import re
 import secrets
+import shutil
 import signal
 import socket
+import sqlite3
 import subprocess
-import urllib.error
-import urllib.request
 from collections import Counter
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import psutil
 import pytest
@@ -45,14 +46,11 @@ def serving(*arguments, **options):
 
 def ask(link, route, body=None, **headers):
     """As the page does. Returns the status and the body."""
-    url, _, secret = link.partition("#")
-    headers |= {"Authorization": f"Bearer {secret}"} if secret else {}
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    try:
-        with direct.open(urllib.request.Request(f"{url}api/{route}", body, headers)) as response:
-            return response.status, response.read()
-    except urllib.error.HTTPError as error:
-        return error.code, error.read()
+    url = urlsplit(link)
+    headers |= {"Authorization": f"Bearer {url.fragment}"} if url.fragment else {}
+    with closing(http.client.HTTPConnection(url.netloc)) as connection:
+        connection.request("POST" if body else "GET", f"/api/{route}", body, headers)
+        return (response := connection.getresponse()).status, response.read()
 
 
 def own(link, page=0):
@@ -61,6 +59,10 @@ def own(link, page=0):
 
 def stored(folder):
     return TournamentStore(Path(folder, "tournament.sqlite")).load().games
+
+
+def ranked(folder):
+    return {each.name for each in ladder.standings(folder, progress=False).standings}
 
 
 def links_of(folder, *names):
@@ -183,9 +185,11 @@ def test_a_kill_loses_no_game_and_no_upload_that_was_acknowledged(tmp_path):
         host.stop(signal.SIGKILL)
     (pending,) = json.loads((folder / "submissions.json").read_text())["submissions"]
     assert pending["accepted"] is None
+    (folder / "submissions/.half-unpacked").mkdir()
     with ladder.serve(out=folder.rename(tmp_path / "moved"), web="127.0.0.1:0", blocks=1):
         wait_until(lambda: own(link)["games"])
         assert [each["accepted"] for each in own(link)["submissions"]] == [True]
+    assert not any((tmp_path / "moved/submissions").glob(".*"))
     after = stored(tmp_path / "moved")
     assert after[: len(before)] == before and not any(game.forfeits for game in after)
     assert {name for game in after for name in game.pairing} == {"a #1", "b #1", "ann #1"}
@@ -291,6 +295,15 @@ def test_a_person_who_is_invited_again_keeps_their_link(club):
         ladder.submit(folder.parent / "bob.zip", link=links["bob"][:-1])
 
 
+def test_a_damaged_list_of_links_tells_the_page_nothing_of_the_hosts_files(club):
+    folder, links = club
+    text = (file := folder / "participants/secrets.json").read_text()
+    file.write_text(f"{text},")
+    answer = ask(links["ann"], "own")
+    file.write_text(text)
+    assert answer == (500, b"the ladder's list of links is damaged. Tell the host.\n")
+
+
 def test_a_final_is_a_new_round_robin_of_the_latest_accepted_bots_in_the_sandbox(club, tmp_path):
     folder, links = club
     result = ladder.final(folder, out=tmp_path / "final", blocks=1, replays=0)
@@ -301,6 +314,32 @@ def test_a_final_is_a_new_round_robin_of_the_latest_accepted_bots_in_the_sandbox
     assert "do not play: 'cy'" in result.warnings[0]
     assert result.warnings[1] == "Submission 3 of 'ann' was refused: 2 plays."
     assert json.loads((tmp_path / "final/tournament.json").read_text())["sandbox"]
+
+
+def test_a_removed_bot_stays_out_until_it_is_entered_again(club, tmp_path):
+    folder = tmp_path / "ladder"
+    shutil.copytree(club[0], folder, ignore=shutil.ignore_patterns("*.sqlite*"))
+    with (
+        closing(sqlite3.connect(club[0] / "tournament.sqlite")) as running,
+        closing(sqlite3.connect(folder / "tournament.sqlite")) as copy,
+    ):
+        running.backup(copy)
+    saved = json.loads((folder / "ladder.json").read_text())
+    (folder / "ladder.json").write_text(json.dumps(saved | {"web": "127.0.0.1:0"}))
+    with pytest.raises(NotFoundError, match=r"no bot 'bobb'.*bob"):
+        ladder.serve(out=folder, remove=["bobb"])
+    ladder.serve(out=folder, remove=["host", "bob"]).close()
+    with pytest.raises(InputError, match="needs two people"):
+        ladder.final(folder, out=tmp_path / "final")
+    with pytest.raises(TakenError, match="a bot of the host's"):
+        ladder.invite(folder, ["host"])
+    with ladder.serve(out=folder):
+        link = links_of(folder)["bob"]
+        assert ranked(folder) == {"ann"} and not own(link)["playing"]
+        assert ladder.submit(club[0].parent / "bob.zip", link=link).accepted
+        assert own(link)["playing"]
+    ladder.serve(entrants={"host": "random"}, out=folder).close()
+    assert ranked(folder) == {"ann", "bob", "host"}
 
 
 def test_a_ladder_keeps_its_rules_and_cannot_be_played_outside_the_sandbox(club):

@@ -30,6 +30,10 @@ def serve(
     web: Annotated[
         str | None, Option(metavar="HOST:PORT", help="Where its page is served.")
     ] = None,
+    remove: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Take this bot, or person's bot, off it. May be repeated."),
+    ] = None,
     uploads: Annotated[int | None, number("For each person in 24 hours; by default 20.")] = None,
     memory: Annotated[
         str | None, Option(metavar="SIZE", help="For each bot; by default 1G.")
@@ -60,6 +64,7 @@ def serve(
         bots,
         out=out,
         web=web,
+        remove=remove or (),
         uploads=uploads,
         memory=memory,
         blocks=blocks,

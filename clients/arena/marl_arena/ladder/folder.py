@@ -29,7 +29,7 @@ class LadderFile:
     """Of its page there."""
     sides: list[list[str]]
     bots: list[str]
-    """The names of the host's own."""
+    """The names of the host's own, with those that were removed."""
     uploads: int
     """How many a participant has in a day."""
 
@@ -72,9 +72,11 @@ def number_of(entrant: str) -> int:
     return int(entrant.rpartition(" #")[2])
 
 
-def latest_accepted(uploads: Iterable[Upload]) -> dict[str, Upload]:
-    """By participant."""
-    return {each.participant: each for each in uploads if each.accepted}
+def in_play(uploads: Iterable[Upload], entrants: Iterable[pb.Entrant]) -> dict[str, Upload]:
+    """Each participant's latest accepted submission, unless the host has removed it."""
+    latest = {each.participant: each for each in uploads if each.accepted}
+    retired = {entrant.name for entrant in entrants if entrant.retired}
+    return {name: each for name, each in latest.items() if each.entrant not in retired}
 
 
 class LadderFolder:

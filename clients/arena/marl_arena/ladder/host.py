@@ -3,7 +3,7 @@
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, Self
@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from marl import spaces
 from marl.description import EnvDescription
-from marl.errors import ArenaError, InputError, TakenError
+from marl.errors import ArenaError, InputError, NotFoundError, TakenError, suggestion
 from marl.system import addresses
 from marl.v1 import tournament_pb2 as pb
 from marl.wire.envs import encode_described
@@ -78,6 +78,7 @@ def serve(
     *,
     out: str | os.PathLike[str],
     web: str | None = None,
+    remove: Sequence[str] = (),
     uploads: int | None = None,
     memory: str | int | None = None,
     blocks: int | None = None,
@@ -120,6 +121,8 @@ def serve(
         _require_same(saved, settings, env, kw, rules | {"max_episode_steps": max_episode_steps})
     else:
         saved = _new_file(folder, env, kw, format)
+    removed = _removed([remove] if isinstance(remove, str) else remove, given, folder)
+    earlier = known.bots if known else []
     sandbox = Sandbox.of(True, saved.memory if memory is None else memory)
     assert sandbox
     sandbox = replace(sandbox, hidden=frozenset(filter(None, [as_path(tls_key)])))
@@ -140,7 +143,7 @@ def serve(
         settings.env.CopyFrom(encode_described(description))
         sides = TournamentFormat.of(description, saved.format).sides
         client = TournamentClient(connection, PRIVATE_NAME)
-        bots = list(_numbered(given, known.bots if known else [], folder))
+        bots = list(_numbered(given, [name for name in earlier if name not in removed], folder))
         own = programs([bot for bot, _ in bots], description, saved.format, saved.trust, "cpu")
         specs = [program for program in own.values() if isinstance(program, AgentSpec)]
         sandbox = sandbox.around(connection, folder.path, specs)
@@ -168,10 +171,11 @@ def serve(
             with saved.written(folder.path):
                 client.create(settings, [])
         address = f"{addresses.split(address)[0]}:{urlsplit(url).port}"
-        ladder = LadderFile(address, url, [*map(list, sides)], [*map(owner_of, own)], per_day)
+        taken = [*dict.fromkeys([*earlier, *map(owner_of, own)])]
+        ladder = LadderFile(address, url, [*map(list, sides)], taken, per_day)
         folder.write(ladder)
         saved.write(folder.path)
-        runner.enter([entry for _, entry in bots])
+        runner.enter([entry for _, entry in bots], removed)
         stack.enter_context(runner)
         stack.enter_context(intake)
         stack.callback(page.close)  # It closes first too.
@@ -232,28 +236,40 @@ def _moved(known: LadderFile | None, ladder: LadderFile, folder: LadderFolder) -
 
 
 def _checked(given: list[EntrantSpec], folder: LadderFolder) -> list[EntrantSpec]:
+    people = {*folder.secrets(), *(each.participant for each in folder.uploads())}
     for bot in given:
         if not isinstance(bot.agent, AgentName) or bot.agent.joins_by_itself:
             raise InputError(f"{bot.name!r} cannot run in a sandbox: name a file, folder or run")
-        if checked_name(bot.name) in folder.secrets():
+        if checked_name(bot.name) in people:
             raise TakenError(f"{bot.name!r} is a participant. Give your bot another name.")
     return [replace(bot, name=checked_name(bot.name)) for bot in given]
 
 
+def _removed(names: Iterable[str], given: Sequence[EntrantSpec], folder: LadderFolder) -> set[str]:
+    owners = {*map(owner_of, folder.tournament().entrants)} if folder.exists() else set()
+    for name in (removed := {*map(checked_name, names)}):
+        if name not in owners:
+            raise NotFoundError(f"the ladder has no bot {name!r}.{suggestion(name, owners)}")
+        if any(bot.name == name for bot in given):
+            raise InputError(f"{name!r} cannot be both entered and removed")
+    return removed
+
+
 def _numbered(
-    given: Sequence[EntrantSpec], earlier: Sequence[str], folder: LadderFolder
+    given: Sequence[EntrantSpec], earlier: Collection[str], folder: LadderFolder
 ) -> Iterator[tuple[EntrantSpec, pb.Entrant]]:
     """The host's bots, old and new. One whose files have changed is a new entrant."""
     entrants = folder.tournament().entrants.values() if folder.exists() else ()
     last = {owner_of(entrant.name): entrant for entrant in entrants}
     bots = {bot.name: bot for bot in given}
-    for name in [name for name in earlier if name in last and name not in bots]:
-        bots[name] = replace(stored(last[name], folder.path), name=name)
+    for name, entrant in last.items():
+        if name in earlier and name not in bots and not entrant.retired:
+            bots[name] = replace(stored(entrant, folder.path), name=name)
     for name, bot in bots.items():
         assert isinstance(bot.agent, AgentName)
         entry, old = bot.message(), last.get(name)
         entry.sha256 = Manifests(folder.path).enter(name, bot.agent)
-        same = old is not None and (old.agent, old.sha256) == (entry.agent, entry.sha256)
+        same = old and not old.retired and (old.agent, old.sha256) == (entry.agent, entry.sha256)
         entry.name = entrant_name(name, (number_of(old.name) if old else 0) + (not same))
         yield replace(bot, name=entry.name), entry
 

@@ -13,12 +13,11 @@ from marl.errors import LimitError
 from marl.system.processes import cores
 from marl_arena import console
 from marl_arena.agents import submissions
-from marl_arena.ladder.folder import LadderFolder, Upload, latest_accepted
+from marl_arena.ladder.folder import LadderFolder, Upload, in_play
 from marl_arena.ladder.runner import LadderRunner
 from marl_arena.ladder.trial import Trials, TrialStoppedError
 
 _DAY_SECONDS = 24 * 3600
-_SCRATCH = ".upload-"
 
 
 class Intake:
@@ -31,15 +30,18 @@ class Intake:
         self.per_day = per_day
         self._uploads, self._lock = folder.uploads(), threading.Lock()
         self._pending = [each for each in self._uploads if each.accepted is None]
-        for half_received in folder.code.glob(f"{_SCRATCH}*"):
-            shutil.rmtree(half_received, ignore_errors=True)
+        self.playing: dict[str, Upload] = {}
+        """By participant."""
+        for scratch in folder.code.glob(".*"):  # Of uploads that were being received or unpacked.
+            shutil.rmtree(scratch, ignore_errors=True)
         # At least two, so that one slow bot does not hold up a class.
         self._queue = ThreadPoolExecutor(max(2, cores()), "marl-trial")
 
     def __enter__(self) -> Self:
         """Goes on with what the last process left undone."""
         with self._lock:
-            self._runner.enter([each.message() for each in latest_accepted(self._uploads).values()])
+            self.playing = in_play(self._uploads, self._runner.entrants())
+            self._runner.enter([each.message() for each in self.playing.values()])
         for upload in self._pending:
             self._queue.submit(self._judge, upload)
         return self
@@ -71,16 +73,16 @@ class Intake:
 
     def scratch(self) -> tempfile.TemporaryDirectory[str]:
         """For an upload as it arrives. It is on the ladder's disk, since /tmp may be memory."""
-        return tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=self._folder.code)
+        return tempfile.TemporaryDirectory(prefix=".", dir=self._folder.code)
 
     def add(self, participant: str, file: Path) -> Upload:
         """Queue its trial. Files that are in play already are no new submission."""
         sha256 = submissions.unpack(file, self._folder.code).sha256
         with self._lock:
-            earlier = self.of(participant)
-            if (current := latest_accepted(earlier).get(participant)) and current.sha256 == sha256:
+            if (current := self.playing.get(participant)) and current.sha256 == sha256:
                 return current
-            upload = Upload(participant, len(earlier) + 1, file.name, sha256, time.time())
+            number = len(self.of(participant)) + 1
+            upload = Upload(participant, number, file.name, sha256, time.time())
             self._folder.write_uploads(uploads := [*self._uploads, upload])
             self._uploads = uploads
         self._queue.submit(self._judge, upload)
@@ -100,6 +102,7 @@ class Intake:
                 self._folder.write_uploads(uploads)
                 if judged.accepted:
                     self._runner.enter([judged.message()])
+                    self.playing[judged.participant] = judged
                 self._uploads = uploads
         except TrialStoppedError:
             return

@@ -1,7 +1,7 @@
 """`marl ladder standings` and `marl ladder final`. They work whether or not the ladder runs."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +10,7 @@ from marl.ratings.games import Game
 from marl.v1 import tournament_pb2 as pb
 from marl.wire.envs import encode_groups
 from marl_arena import console
-from marl_arena.ladder.folder import LadderFolder, latest_accepted, owner_of
+from marl_arena.ladder.folder import LadderFolder, Upload, in_play, owner_of
 from marl_arena.launch.process import log_of
 from marl_arena.launch.server import ServerOptions
 from marl_arena.tournaments import report
@@ -58,14 +58,14 @@ def final(
     """
     require_no_shared_server()
     ladder = LadderFolder.existing(folder)
-    saved, settings = TournamentFile.read(ladder.path), ladder.tournament().settings
-    latest = latest_accepted(ladder.uploads())
+    saved, stored = TournamentFile.read(ladder.path), ladder.tournament()
+    latest = in_play(uploads := ladder.uploads(), stored.entrants.values())
     if len(latest) < 2:
         raise InputError(f"a final needs two people with an accepted bot, and has {len(latest)}")
     warnings = console.Warnings(progress)
-    for text in _absences(ladder):
+    for text in _absences(ladder.secrets(), uploads, latest):
         warnings.add(text)
-    rules = rules_in(settings)
+    rules = rules_in(stored.settings)
     rules.update(concurrency=concurrency, seed=seed)
     result = tournament(
         saved.factory or saved.env,
@@ -82,13 +82,13 @@ def final(
     return replace(result, warnings=[*warnings.texts, *result.warnings])
 
 
-def _absences(ladder: LadderFolder) -> Iterator[str]:
+def _absences(
+    invited: Iterable[str], uploads: Iterable[Upload], latest: Mapping[str, Upload]
+) -> Iterator[str]:
     """What a host who gives marks should know."""
-    uploads = ladder.uploads()
-    latest, last = latest_accepted(uploads), {each.participant: each for each in uploads}
-    if absent := [repr(name) for name in ladder.secrets() if name not in latest]:
-        yield f"These have no accepted submission, and do not play: {', '.join(absent)}."
-    for name, upload in last.items():
+    if absent := [repr(name) for name in invited if name not in latest]:
+        yield f"These have no bot on the ladder, and do not play: {', '.join(absent)}."
+    for name, upload in {each.participant: each for each in uploads}.items():
         if name in latest and not upload.accepted:
             state = "is still on trial" if upload.accepted is None else "was refused"
             yield f"Submission {upload.number} of {name!r} {state}: {latest[name].number} plays."

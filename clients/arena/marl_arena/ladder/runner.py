@@ -1,7 +1,7 @@
 """Keeps a ladder playing, on a thread: enters and retires its bots, and follows its games."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from typing import Self
 
@@ -31,12 +31,16 @@ class LadderRunner:
         self.games: list[Game] = []
         """It only grows."""
 
-    def enter(self, entrants: Sequence[pb.Entrant]) -> None:
-        """Add those that are new, and retire their owners' other bots."""
-        current = {owner_of(entrant.name): entrant.name for entrant in entrants}
-        known = (presence.entrant.name for presence in self._client.status().entrants)
-        earlier = [name for name in known if current.get(owner_of(name), name) != name]
-        self.status = self._client.update_ladder(add=entrants, retire=earlier)
+    def entrants(self) -> list[pb.Entrant]:
+        return [presence.entrant for presence in self._client.status().entrants]
+
+    def enter(self, entrants: Sequence[pb.Entrant], remove: Collection[str] = ()) -> None:
+        """Add those that are new. Retire their owners' other bots, and those of `remove`."""
+        names = {entrant.name for entrant in entrants}
+        owners = {*map(owner_of, names), *remove}
+        theirs = [each.name for each in self.entrants() if owner_of(each.name) in owners]
+        retire = [name for name in theirs if name not in names]
+        self.status = self._client.update_ladder(add=entrants, retire=retire)
 
     def fail(self, error: Exception) -> None:
         if not self.stopped.is_set():

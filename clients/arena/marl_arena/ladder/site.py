@@ -86,6 +86,7 @@ class LadderSite:
         own = {
             "name": name,
             "submissions": [*map(vars, self._intake.of(name))],
+            "playing": name in self._intake.playing,
             "uploads_left": self._intake.uploads_left(name),
             "limits": {"bytes": MOST_BYTES, "files": MOST_FILES, "uploads": self._intake.per_day},
         }
@@ -141,7 +142,11 @@ class LadderSite:
     def _participant(self, request: web.Request) -> str:
         """The secrets are read each time, since people are invited while the ladder runs."""
         given = request.headers.get("Authorization", "")
-        for name, secret in self._folder.secrets().items() if given.isascii() else ():
+        try:
+            secrets = self._folder.secrets()
+        except InputError:  # It is edited by hand, and the error names the host's files.
+            raise ArenaError("the ladder's list of links is damaged. Tell the host.") from None
+        for name, secret in secrets.items() if given.isascii() else ():
             if hmac.compare_digest(given, f"Bearer {secret}"):
                 return name
         raise AccessError("this ladder does not know that link. Copy all of it, or ask the host.")

@@ -76,19 +76,23 @@ export function submissions(own, { rankings, format }) {
     return html("p", {}, rank, html("b", {}, strength(standing, format)), rest);
   });
   const latest = own.submissions.at(-1);
-  const all = own.submissions.map((s) => submission(s, s === current && ratings, s === latest));
+  const state = (s) => {
+    if (s === current) return own.playing ? "accepted" : "removed";
+    return s.accepted === null ? "on trial" : s.accepted ? "replaced" : "refused";
+  };
+  const all = own.submissions.map((s) =>
+    submission(s, state(s), s === current && ratings, s === latest),
+  );
   return all.length > 0 && [html("h2", {}, "Your submissions"), html("ol", {}, all.reverse())];
 }
 
-function submission({ number, file, time, sha256, accepted, reason }, ratings, isLatest) {
-  const verdict = ratings ? "accepted" : accepted ? "replaced" : "refused";
-  const state = badge(accepted === null ? "on trial" : verdict);
+function submission({ number, file, time, sha256, accepted, reason }, state, ratings, isLatest) {
   const log = (label, kind) =>
     opener(label, `${label} of #${number}`, `log?submission=${number}&of=${kind}`);
   return html(
     "li",
     {},
-    html("div.line", {}, state, html("b", {}, `#${number} `, html("bdi", {}, file))),
+    html("div.line", {}, badge(state), html("b", {}, `#${number} `, html("bdi", {}, file))),
     ratings,
     accepted === false && html("pre", {}, isLatest ? reason : reason.split("\n")[0]),
     html(
