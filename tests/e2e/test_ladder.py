@@ -227,7 +227,7 @@ def test_the_cause_of_a_forfeit_and_the_log_are_for_their_author_alone(club):
     _, links = club
     ann, bob, public = links["ann"], links["bob"], links["bob"].partition("#")[0]
     assert b"ann-secret" in ask(ann, "own")[1]
-    (won,) = [game for game in own(bob)["games"] if any(p["fault"] for p in game["players"])]
+    (won,) = [game for game in own(bob)["games"] if game["forfeits"]]
     assert won["result"] == "won"
     routes = ["own", "leaderboard", *(f"log?submission={n}&of=games" for n in range(4))]
     for text in (ask(link, route)[1] for link in (bob, public) for route in routes):

@@ -13,7 +13,7 @@ from itertools import groupby
 from typing import Any, TypeAlias
 
 from marl.errors import ArenaError, NotFoundError
-from marl.ratings.games import Forfeit, Game, Referee, winner
+from marl.ratings.games import Forfeit, Format, Game, GameOutcome, Referee, score, winner
 from marl.ratings.standings import Standing
 from marl_arena import console
 from marl_arena.ladder.folder import LadderFolder, Upload, number_of, owner_of
@@ -134,28 +134,42 @@ class OwnGames:
     def _game(self, participant: str, game: Game, names: dict[str, str]) -> Json:
         format, sides = rules_of(self._runner.status)
         own = next(name for name in game.pairing if owner_of(name) == participant)
-        faults, won = by_entrant(game.seats, game.forfeits), winner(format, sides, game)
-        totals = {o.name: o.total for o in Referee(format, sides, []).outcomes(game)}
-        if own in faults:
-            result = "forfeited"
-        elif format == "coop" or len(totals) == 1:
-            result = "played"
-        elif won:
-            result = "won" if won == own else "lost"
-        else:
-            result = "drawn" if len(totals) == 2 else "no winner"
-        players = []
-        for name, total in totals.items():
-            seats = console.listed([seat for seat in game.seats if game.seats[seat] == name])
-            player = {"name": names.get(name, name), "own": name == own, "seats": seats}
-            player |= {"total": total, "fault": faults[name].fault if name in faults else None}
-            if name == own and own in faults:
-                player["detail"] = self._folder.without_paths(faults[own].detail)
-            players.append(player)
+        outcomes = Referee(format, sides, []).outcomes(game)
+        players = [
+            {
+                "name": names.get(each.name, each.name),
+                "own": each.name == own,
+                "seats": console.listed(
+                    [s for s in sides[each.side] if game.seats[s] == each.name]
+                ),
+                "total": each.total,
+            }
+            for each in outcomes
+        ]
+        forfeits = [
+            {"name": names.get(name, name), "own": name == own, "fault": why.fault}
+            | ({"detail": self._folder.without_paths(why.detail)} if name == own else {})
+            for name, why in by_entrant(game.seats, game.forfeits).items()
+        ]
         return {
             "id": game.id,
             "submission": number_of(own),
-            "result": result,
+            "result": _result(own, outcomes, format, winner(format, sides, game)),
             "played": bool(game.returns),
             "players": players,
+            "forfeits": forfeits,
         }
+
+
+def _result(own: str, outcomes: list[GameOutcome], format: Format, won: str | None) -> str:
+    """An entrant may hold several sides. Only one that nobody has beaten draws."""
+    ours = [each for each in outcomes if each.name == own]
+    rivals = [each for each in outcomes if each.name != own]
+    if any(each.forfeited for each in ours):
+        return "forfeited"
+    if format == "coop" or not rivals:
+        return "played"
+    if won:
+        return "won" if won == own else "lost"
+    unbeaten = any(all(score(each, rival) != 0 for rival in rivals) for each in ours)
+    return "drawn" if unbeaten else "lost"

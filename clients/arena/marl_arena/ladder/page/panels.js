@@ -1,10 +1,9 @@
 // The contents of the page's cards.
 
-import { html, rounded, sentence, svg, whole } from "./dom.js";
+import { badge, html, rounded, sentence, svg, whole } from "./dom.js";
 
 const when = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" }).format;
 const signed = new Intl.NumberFormat("en", { maximumFractionDigits: 0, signDisplay: "exceptZero" });
-const badge = (state) => html("span.badge", { "data-state": state }, state);
 const opener = (label, title, path) =>
   html("button", { "data-title": title, "data-path": path, "aria-label": title }, label);
 
@@ -116,8 +115,8 @@ export function games({ games, more_games }, page) {
   );
 }
 
-function game({ id, submission, result, players, played }) {
-  const others = players.filter(({ own }) => !own).map(({ name }) => name);
+function game({ id, submission, result, players, forfeits, played }) {
+  const others = [...new Set(players.filter(({ own }) => !own).map(({ name }) => name))];
   const part = ({ name, own, seats, total }) => [
     html("bdi", {}, own ? `you (#${submission})` : name),
     ` as ${seats}${total === null ? "" : `, return ${rounded(total)}`}`,
@@ -137,6 +136,6 @@ function game({ id, submission, result, players, played }) {
       played && opener("Replay", `Replay of game ${id}`, `replay?game=${id}`),
     ),
     html("small", {}, players.map((player, place) => [place > 0 && " · ", part(player)])),
-    players.filter(({ fault }) => fault).map(forfeit),
+    forfeits.map(forfeit),
   );
 }
