@@ -314,6 +314,7 @@ def test_a_final_is_a_new_round_robin_of_the_latest_accepted_bots_in_the_sandbox
     assert "do not play: 'cy'" in result.warnings[0]
     assert result.warnings[1] == "Submission 3 of 'ann' was refused: 2 plays."
     assert json.loads((tmp_path / "final/tournament.json").read_text())["sandbox"]
+    assert not (tmp_path / "final").stat().st_mode & 0o077
 
 
 def test_a_removed_bot_stays_out_until_it_is_entered_again(club, tmp_path):

@@ -3,7 +3,8 @@
 import os
 import re
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -13,7 +14,7 @@ from marl.system.files import locked, make_folder, sync, writing
 from marl.v1 import tournament_pb2 as pb
 from marl_arena.launch.process import last_lines
 from marl_arena.runs.files import reading_json, write_json
-from marl_arena.tournaments.folder import LOGS, PRIVATE_NAME, SUBMISSIONS
+from marl_arena.tournaments.folder import LOGS, PRIVATE_NAME, SUBMISSIONS, writable
 from marl_server.tournaments.store import Contents, TournamentStore
 
 VERSION = 1
@@ -154,6 +155,16 @@ class LadderFolder:
 
     def write_uploads(self, uploads: Iterable[Upload]) -> None:
         _write(self._uploads, {"submissions": [*map(vars, uploads)]})
+
+
+@contextmanager
+def privately_writable(folder: Path) -> Iterator[None]:
+    """A new one is for this account alone: it will hold everybody's code, logs and forfeits."""
+    is_new = not os.path.lexists(folder)
+    with writable(folder):
+        if is_new:
+            folder.chmod(0o700)
+        yield
 
 
 def _write(path: Path, fields: Mapping[str, Any]) -> None:

@@ -18,7 +18,14 @@ from marl.wire.envs import encode_described
 from marl_arena import console
 from marl_arena.agents.lineup import AgentSpec
 from marl_arena.agents.names import AgentName
-from marl_arena.ladder.folder import LadderFile, LadderFolder, entrant_name, number_of, owner_of
+from marl_arena.ladder.folder import (
+    LadderFile,
+    LadderFolder,
+    entrant_name,
+    number_of,
+    owner_of,
+    privately_writable,
+)
 from marl_arena.ladder.intake import Intake
 from marl_arena.ladder.names import checked_name
 from marl_arena.ladder.ranking import require_no_shared_server, rules_in
@@ -31,7 +38,7 @@ from marl_arena.launch.sandbox import Sandbox
 from marl_arena.launch.server import ServerOptions, connect
 from marl_arena.tournaments.command import settings_of
 from marl_arena.tournaments.entrants import EntrantSpec, Program, parse_entrants, programs, stored
-from marl_arena.tournaments.folder import PRIVATE_NAME, TournamentFile, writable
+from marl_arena.tournaments.folder import PRIVATE_NAME, TournamentFile
 from marl_arena.tournaments.manifests import Manifests
 from marl_arena.tournaments.monitor import Monitor
 from marl_client.services import TournamentClient, describe, require_whole
@@ -131,10 +138,7 @@ def serve(
     per_day = per_day if uploads is None else uploads
 
     with ExitStack() as stack:
-        is_made_here = not folder.path.exists()
-        stack.enter_context(writable(folder.path))
-        if is_made_here:
-            folder.path.chmod(0o700)  # The reports quote everybody's forfeits.
+        stack.enter_context(privately_writable(folder.path))
         factories = {saved.env: saved.factory} if saved.factory else {}
         connection = stack.enter_context(connect(ServerOptions(), factories, data=folder.path))
         aside = stack.enter_context(connect(ServerOptions(), factories))  # For trials and replays.

@@ -10,12 +10,12 @@ from marl.ratings.games import Game
 from marl.v1 import tournament_pb2 as pb
 from marl.wire.envs import encode_groups
 from marl_arena import console
-from marl_arena.ladder.folder import LadderFolder, Upload, in_play, owner_of
+from marl_arena.ladder.folder import LadderFolder, Upload, in_play, owner_of, privately_writable
 from marl_arena.launch.process import log_of
 from marl_arena.launch.server import ServerOptions
 from marl_arena.tournaments import report
 from marl_arena.tournaments.command import tournament
-from marl_arena.tournaments.folder import TournamentFile
+from marl_arena.tournaments.folder import TournamentFile, new_folder
 from marl_arena.tournaments.roster import HandIns
 from marl_arena.tournaments.summary import Tournament, summarise
 
@@ -67,18 +67,21 @@ def final(
         warnings.add(text)
     rules = rules_in(stored.settings)
     rules.update(concurrency=concurrency, seed=seed)
-    result = tournament(
-        saved.factory or saved.env,
-        HandIns(ladder.path, {name: ladder.code / latest[name].sha256 for name in sorted(latest)}),
-        **rules,
-        kw=saved.kwargs,
-        sandbox=True,
-        memory=saved.memory,
-        blocks=blocks,
-        out=out,
-        replays=replays,
-        progress=progress,
-    )
+    with privately_writable(new_folder(out, saved.env)):
+        result = tournament(
+            saved.factory or saved.env,
+            HandIns(
+                ladder.path, {name: ladder.code / latest[name].sha256 for name in sorted(latest)}
+            ),
+            **rules,
+            kw=saved.kwargs,
+            sandbox=True,
+            memory=saved.memory,
+            blocks=blocks,
+            out=out,
+            replays=replays,
+            progress=progress,
+        )
     return replace(result, warnings=[*warnings.texts, *result.warnings])
 
 
