@@ -1,10 +1,12 @@
 """The flow of a person's games, in headless Chromium. test_games.py has the boards."""
 
 import re
+import time
 
 import pytest
 from playwright.sync_api import expect
 
+from marl_server.server import _loop
 from tests.e2e.commands import ROOT, Command, link
 from tests.server.web import hosting
 from tests.server.web.hosting import LEDUC, TICTACTOE, Resigning, crashing_once_begun, lowest
@@ -102,7 +104,7 @@ def test_a_rivals_forfeit_ends_the_game_as_a_win_and_so_do_those_never_begun(pag
 def test_a_partners_forfeit_is_no_result(page, host):
     sit(page, host, host.tournament("Brittle", {"pal": Resigning}, format="coop"))
     play(page, 3, 2)  # First a game with oneself, in both seats.
-    says(page, "Your return: 3", "1 played")
+    says(page, "Your return: 3", "1 played", "you play every seat")
     go_on(page)
     says(page, "Your return: 2")
     go_on(page)
@@ -120,6 +122,44 @@ def test_a_void_game_and_one_that_is_stopped_do_not_count(page, host):
     says(page, "This game does not count", "The tournament was stopped.")
     expect(page.locator(".tally")).to_be_empty()
     expect(page.get_by_role("timer")).to_be_empty()
+
+
+@pytest.mark.parametrize("whose", ["mine", "theirs"])
+def test_a_forfeit_after_a_stall_of_the_server_does_not_count(page, host, monkeypatch, whose):
+    monkeypatch.setattr("marl_server.tournaments.tournament.LONG_STALL_SECONDS", 0)
+    monkeypatch.setattr("marl_server.tournaments.entrant.RECOVERY_SECONDS", 600)
+    rival, seconds = (lowest, 1.5) if whose == "mine" else (crashing_once_begun, 60)
+    mine = host.tournament(TICTACTOE, {"rival": rival}, move_time=seconds)
+    _loop().call_soon_threadsafe(time.sleep, 0.6)
+    sit(page, host, mine)
+    if whose == "theirs":
+        play(page, 4, 3)
+    says(page, "This game does not count", "Game 1 of 2")
+    expect(page.locator(".tally")).to_be_empty()
+    assert host.tournaments.status().games == 0
+
+
+def test_after_an_opening_that_was_not_seen_no_move_or_stake_is_made_up(page, server):
+    for env, moves in (TICTACTOE, 4), (LEDUC, 1):
+        with hosting.hosted(server) as host:
+            sit(page, host, host.tournament(env, {"rival": lowest}, opening_moves=moves, seed=0))
+            expect(
+                page.locator(f".game.{'poker' if env == LEDUC else 'tictactoe'}")
+            ).to_be_visible()
+            assert not page.locator(".news").inner_text()
+            assert page.locator(".stakes, .last").count() == 0
+
+
+def test_a_typed_move_and_its_refusal_are_in_sight_above_a_large_board(page, host):
+    sit(page, host, *host.match("classic/go-v6", {"black_0": None, "white_0": lowest}))
+    says(page, "Your move")
+    page.keyboard.type("z99")
+    says(page, "Your move", "z99")
+    page.keyboard.press("Enter")
+    says(page, "Your move", "“z99” is not a legal move.")
+    page.keyboard.type("d4\n")
+    says(page, "Your move", "They played A19.")
+    expect(page.locator(".problem")).to_be_empty()
 
 
 def test_a_match_tells_of_a_step_limit_of_a_stand_in_and_of_its_stop(page, host):

@@ -35,6 +35,8 @@ from marl_server.web.streaming import Json, Notifier, Viewer
 
 _DRAWN_BY_THE_PAGE = ("classic/", "mpe/")
 _LOOK_SECONDS = 0.1
+_CLOCK_SECONDS = 5.0
+"""How often a page's countdown is set anew. A stall stops only the server's."""
 _MOST_RESULTS = 50
 """That wait to be dismissed. They pile up while games end without a move of the person's."""
 
@@ -85,8 +87,9 @@ class HumanPlayer:
         self._pages += 1
         if self._timeout:
             self._timeout.cancel()
+        is_timed = isinstance(self._scorecard, TournamentScorecard)
         try:
-            async for _ in self._notifier.changes():
+            async for _ in self._notifier.changes(_CLOCK_SECONDS if is_timed else None):
                 if viewer.hidden and self._has_unseen_move():
                     yield {"due": True}  # Sending the board would start the clock.
                     while viewer.hidden and self._has_unseen_move():

@@ -141,6 +141,7 @@ class TournamentScorecard:
             "has_winners": self._format != "coop",
             "total": None if is_open_ended else len(self._games) + host.games_left_of(self._name),
             "played": len(self._games),
+            "opened": settings.opening_moves > 0,
             "patience": self._patience() if settings.HasField("clock") else None,
             "unplayed": [{"name": n, "fault": f, "games": k} for (n, f), k in unplayed.items()],
             "standings": self._tally,
@@ -181,9 +182,10 @@ class TournamentScorecard:
         return bool(out) and (self._name in out or out >= {*game.pairing} - {self._name})
 
     def _forfeits(self, game: Game) -> list[Json]:
-        """The person's own has no name."""
+        """The person's own comes first, and has no name."""
         faults = {game.seats[seat]: why.fault for seat, why in game.forfeits.items()}
-        return [{"name": None if n == self._name else n, "fault": f} for n, f in faults.items()]
+        own = [{"name": None, "fault": faults.pop(self._name)}] if self._name in faults else []
+        return own + [{"name": name, "fault": fault} for name, fault in faults.items()]
 
     def _outcome(self, game: Game, seat: str) -> str | None:
         sides = self.host.sides
@@ -221,6 +223,7 @@ def _company(seat: str, others: Mapping[str, str], sides: Sides) -> Json:
     return {
         "allies": list(dict.fromkeys(name for held, name in others.items() if held in side)),
         "rivals": list(dict.fromkeys(name for held, name in others.items() if held not in side)),
+        "every_seat": not others and sum(map(len, sides)) > 1,
     }
 
 

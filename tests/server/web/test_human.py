@@ -201,6 +201,14 @@ def test_no_clock_runs_behind_a_result_and_a_reload_does_not_restart_one(server,
         assert until()["seconds_left"] < left
 
 
+def test_a_countdown_is_set_anew_though_nothing_has_happened(server, host, monkeypatch):
+    monkeypatch.setattr("marl_server.web.human._CLOCK_SECONDS", 0.02)
+    with seat(server, host.tournament(TICTACTOE, {"rival": lowest})) as until:
+        first = until(scene_is("move"))
+        later = until(lambda view: view["seconds_left"] < first["seconds_left"] - 0.1)
+    assert later["scene"] == first["scene"]
+
+
 def test_a_hidden_page_is_told_of_its_move_but_gets_no_board_and_starts_no_clock(server, host):
     mine = host.tournament(TICTACTOE, {"rival": None})
     with streamed(server.web_url, "seat", mine, hidden=True) as views:

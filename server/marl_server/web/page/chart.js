@@ -1,6 +1,6 @@
 // Curves against steps.
 
-import { html, rounded, short, svg } from "./dom.js";
+import { html, range, rounded, short, svg } from "./dom.js";
 
 const NEAR = 0.01; // Of a plot's height: about a line's width.
 const DASH = 7;
@@ -16,7 +16,7 @@ export function chart({ name, lines }, steps) {
   return html(
     "figure.card.chart",
     { "data-name": name },
-    html("figcaption", {}, html("h2", {}, name.replaceAll("_", " ")), html("ul", {}, legend)),
+    html("figcaption", {}, html("h2", {}, name.replaceAll("_", " ")), html("ul.legend", {}, legend)),
     values.length ? plot(lines, values, steps) : html("p.empty", {}, "Nothing to draw yet"),
   );
 }
@@ -63,7 +63,7 @@ function ticks(low, high) {
   const count = (gap) => Math.floor(high / gap) - Math.ceil(low / gap) + 1;
   const gaps = [1, 2, 5, 10, 20].map((factor) => power * factor);
   const gap = gaps.find((each) => count(each) <= MOST_TICKS);
-  return Array.from({ length: count(gap) }, (_, n) => (Math.ceil(low / gap) + n) * gap);
+  return range(count(gap)).map((n) => (Math.ceil(low / gap) + n) * gap);
 }
 
 /** Writes ticks with the digits that it takes to tell them apart. */

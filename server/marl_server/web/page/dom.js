@@ -53,6 +53,8 @@ const format = (options) => new Intl.NumberFormat("en", options).format;
 export const whole = format({ maximumFractionDigits: 0 });
 export const short = format({ notation: "compact", maximumSignificantDigits: 3 });
 export const rounded = format({ maximumSignificantDigits: 4, signDisplay: "negative" });
+export const range = (length) => Array.from({ length }, (_, n) => n);
+export const counted = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 function present(value) {

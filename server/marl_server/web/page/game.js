@@ -2,7 +2,8 @@
 //
 // A game is a function from a turn to a drawing, or to nothing if it does not know the observation.
 // The turn is the scene, with the env's `kwargs`, the `shape` and `cells` of the observation's first
-// leaf, and what is `picked` of a move that takes two clicks. A drawing may have:
+// leaf, what is `picked` of a move that takes two clicks, and whether the game was `opened` with
+// random moves, which the seat did not see. A drawing may have:
 //   layout   the class that games.css knows it by
 //   grid     a board: `rows` of choices, and the labels of its `files` and `ranks`
 //   figure   anything else to look at
@@ -41,14 +42,14 @@ const STEPS = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowDown: [1, 0], Arrow
 let drawing = {};
 let legal = new Set(); // Empty while no move can be made.
 let over = true;
-let draft = {}; // A move that is half made: the scene's number, and what was `picked` or `typed`.
+let draft = {}; // Of a move: the scene's number, and what was `picked`, `typed` or `refused`.
 
 /** Draws a scene, and says what it shows. `open` is whether a move can be made now. */
-export function drawGame({ env, kwargs = {}, picture, hidden }, scene, open) {
+export function drawGame({ env, kwargs = {}, picture, hidden, opened }, scene, open) {
   [legal, over] = [new Set(open ? scene.legal : []), scene.kind !== "move"];
   if (draft.number !== scene.number || !open) draft = { number: scene.number };
   const [{ shape, cells } = {}] = scene.observation;
-  const turn = { ...scene, ...draft, env, kwargs, picture, hidden, shape, cells, over };
+  const turn = { ...scene, ...draft, env, kwargs, picture, hidden, opened, shape, cells, over };
   const [, game] = (cells && GAMES.find(([id]) => id.test(env))) || [];
   drawing = game?.(turn) ?? plain(turn);
   const { layout, grid, figure, buttons, colour, last, outcome, amount, hint } = drawing;
@@ -59,7 +60,9 @@ export function drawGame({ env, kwargs = {}, picture, hidden }, scene, open) {
     last,
     outcome: over && !scene.truncated ? outcome : undefined,
     amount,
-    hint: legal.size > 0 ? [hint, " ", draft.typed && html("kbd", {}, draft.typed)] : undefined,
+    hint: legal.size > 0 && hint,
+    typed: draft.typed,
+    refused: !draft.typed && draft.refused,
   };
 }
 
@@ -97,9 +100,9 @@ function wiring({ action, pick }) {
 
 /** From now on, clicks in `root` and keys call `play(action)`, with legal actions only. */
 export function listen(root, play, redraw) {
-  function choose({ action, pick }) {
+  function choose({ action, pick }, typed) {
     if (legal.has(Number(action))) return play(Number(action));
-    draft.picked = pick;
+    draft = { number: draft.number, picked: pick, refused: !pick && typed };
     redraw();
   }
 
@@ -139,9 +142,7 @@ function type(key, choose) {
   if (key === "Escape") draft = { number: draft.number };
   else if (drawing.parse && /^[a-z\d-]$/i.test(key)) draft.typed = typed + key.toLowerCase();
   else if (typed && key === "Backspace") draft.typed = typed.slice(0, -1);
-  else if (typed && key === "Enter") {
-    draft.typed = "";
-    choose(drawing.parse(typed) ?? {});
-  } else return false;
+  else if (typed && key === "Enter") choose(drawing.parse(typed), typed);
+  else return false;
   return true;
 }

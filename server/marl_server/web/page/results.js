@@ -1,7 +1,7 @@
 // A player's view in words: who plays, how a game ended, and the tally.
 // `drawn` has the game's own words, from game.js.
 
-import { rounded, sentence } from "./dom.js";
+import { counted, rounded, sentence } from "./dom.js";
 
 const OUTCOMES = { won: "You won", drawn: "A draw", lost: "You lost" };
 const FAULTS = {
@@ -15,13 +15,12 @@ const ORDINALS = { one: "st", two: "nd", few: "rd", other: "th" };
 
 const list = (names) => new Intl.ListFormat("en").format(names);
 const joined = (separator, ...parts) => parts.flat().filter(Boolean).join(separator);
-const count = (n, noun) => `${n} ${noun}${n === 1 ? "" : "s"}`;
 const ordinal = (n) => n + ORDINALS[new Intl.PluralRules("en", { type: "ordinal" }).select(n)];
 const fault = ({ name, fault }) => `${name ?? "You"} ${FAULTS[fault]}`;
 const isVoid = ({ kind, game }) => !(game.counts ?? kind !== "void");
 
 export const duration = (seconds) =>
-  seconds % 60 ? count(Math.floor(seconds), "second") : count(seconds / 60, "minute");
+  seconds % 60 ? counted(Math.floor(seconds), "second") : counted(seconds / 60, "minute");
 
 export function headline(view, drawn) {
   const { scene, game, ending, standings, played, total } = view;
@@ -55,6 +54,7 @@ export function about({ scene, game, total, env }, { colour }) {
     " · ",
     joined(" of ", `Game ${game.number}`, total),
     scene && `you are ${colour ?? scene.seat}`,
+    game.every_seat && "you play every seat",
     game.allies.length > 0 && `with ${list(game.allies)}`,
     game.rivals.length > 0 && `against ${list(game.rivals)}`,
   );
@@ -99,7 +99,7 @@ export function results(view) {
     `${joined(" ", "You finished", tied && "joint", ordinal(rank), "of", of, role && `as ${role}`)}.`;
   return [
     ...unseen.map((each) => `Game ${each.game.number}: ${told(each)}`),
-    ...unplayed.map((each) => `${fault(each)}, and forfeited ${count(each.games, "game")} unplayed.`),
+    ...unplayed.map((each) => `${fault(each)}, and forfeited ${counted(each.games, "game")} unplayed.`),
     ending && scene && `${sentence(ending)}.`,
     ...standings.filter((standing) => standing.rank).map(rank),
   ].filter(Boolean);

@@ -84,6 +84,7 @@ function draw() {
   const drawn = scene?.observation ? drawGame(view, position, isOpen() && !awaitsNext()) : {};
   const title = headline(shown, drawn);
   document.title = `${title} · marl-arena`;
+  const typed = drawn.typed && [" ", html("kbd", {}, drawn.typed)];
   const focused = root.contains(document.activeElement) && document.activeElement;
   show(
     root,
@@ -96,10 +97,10 @@ function draw() {
       html("span.clock", { role: "timer" }),
       awaitsNext() && html("button.next", {}, "Next ", html("kbd", {}, "Enter")),
     ),
-    html("p.news", { "aria-live": "polite" }, news(shown, drawn)),
+    html("p.news", { "aria-live": "polite" }, news(shown, drawn), typed),
+    html("p.problem", { role: "alert" }, problem(drawn)),
     html("div.results", {}, results(view).map((line) => html("p", {}, line))),
     html("div.card", { hidden: !drawn.board, "data-scene": isOpen() && scene.number }, drawn.board),
-    html("p.problem", { role: "alert" }, problem()),
     html("p.hint", {}, awaitsNext() ? patience() : drawn.hint),
   );
   drawClock();
@@ -125,8 +126,9 @@ function keepFocus(focused) {
   unfocused = false;
 }
 
-function problem() {
+function problem({ refused }) {
   if (broken && view.scene) return `Nothing can be sent: ${broken}. Trying again.`;
+  if (refused) return `“${refused}” is not a legal move.`;
   if (!(isOpen() && sent?.failure && sent.scene === view.scene.number)) return "";
   return sentence(`${awaitsNext() ? "that" : "your move"} was not sent: ${sent.failure}. Try again.`);
 }

@@ -1,7 +1,8 @@
 // Chess. Observations and actions are both from the seat's side, so here a square is 8 * y + x,
 // where y counts from the seat's own first rank, and x from the a-file. Its pieces are upper case.
 
-import { gained, hasShape, plane, range } from "./planes.js";
+import { range } from "../dom.js";
+import { gained, hasShape, plane } from "./planes.js";
 
 const KINDS = "PNBRQKpnbrqk"; // In the order of their planes.
 const NAMES = { p: "pawn", n: "knight", b: "bishop", r: "rook", q: "queen", k: "king" };
@@ -73,7 +74,7 @@ export function chess(turn) {
     hint:
       promotions.length > 0
         ? "Choose what the pawn becomes."
-        : "Click a piece and then a square, or type a move such as e2e4 and Enter.",
+        : `Click a piece and then a square, or type a move such as ${name(12)}${name(28)} and Enter.`,
   };
 }
 

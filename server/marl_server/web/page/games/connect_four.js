@@ -1,7 +1,7 @@
 // Connect four. Each column is one button.
 
-import { html } from "../dom.js";
-import { hasShape, marksInARow, range } from "./planes.js";
+import { html, range } from "../dom.js";
+import { hasShape, marksInARow } from "./planes.js";
 
 const FILES = [..."abcdefg"];
 const column = (x) => range(6).map((y) => 7 * y + x);

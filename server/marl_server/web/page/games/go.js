@@ -1,7 +1,7 @@
 // Go, on a board of any size. An action is a point in C order, and the one after them passes.
 
-import { html } from "../dom.js";
-import { gained, hasShape, plane, range } from "./planes.js";
+import { html, range } from "../dom.js";
+import { gained, hasShape, plane } from "./planes.js";
 
 const LETTERS = "ABCDEFGHJKLMNOPQRSTUVWXYZ"; // By custom there is no I.
 const WIDEST_FOR_ONE_TAP = 9;
@@ -36,7 +36,7 @@ export function go(turn) {
     content: html(stones[n] ? `i.${stones[n]}` : "i"),
     marks: [n === last && "last", turn.picked === names[n] && "picked"],
   });
-  const begun = mover === own || own === "white" || turn.earlier.length > 0;
+  const begun = mover === own || own === "white" || turn.earlier.length > 0 || turn.opened;
   const player = mover === own ? "You" : "They";
   const move = last === pass ? "passed" : `played ${names[last]}`;
   return {

@@ -1,7 +1,6 @@
 // The particle envs (MPE). An observation has the places of other things relative to the seat's.
 
-import { html, svg } from "../dom.js";
-import { range } from "./planes.js";
+import { html, range, svg } from "../dom.js";
 
 const MOVES = { stay: " ", left: "ArrowLeft", right: "ArrowRight", down: "ArrowDown", up: "ArrowUp" };
 const COLOURS = ["red", "green", "blue"];

@@ -1,8 +1,7 @@
 // Any other env: its picture or the seat's observation, and a button for each action.
 
-import { html } from "../dom.js";
-import { observation } from "../observation.js";
-import { range } from "./planes.js";
+import { html, range } from "../dom.js";
+import { observation } from "./observation.js";
 
 const MOST_BUTTONS = 64; // With more actions than this, only the legal ones are shown.
 

@@ -1,6 +1,7 @@
 // Reading boards from observations of shape [height, width, planes].
 
-export const range = (length) => Array.from({ length }, (_, n) => n);
+import { range } from "../dom.js";
+
 export const hasShape = ({ shape }, ...wanted) => String(shape) === String(wanted);
 
 /** For each square in C order, whether it is set in this plane. */
@@ -18,7 +19,8 @@ export const gained = (now, before) => range(now.length).filter((n) => now[n] &&
 export function marksInARow(turn, length, landing) {
   const [mine, theirs] = [plane(turn, 0), plane(turn, 1)];
   const before = (z) => turn.earlier.length > 0 && plane(turn.earlier.at(-1).observation[0], z);
-  let last = gained(theirs, before(1))[0] ?? gained(mine, before(0))[0];
+  const added = [gained(theirs, before(1)), gained(mine, before(0))].find((each) => each.length);
+  let last = added?.length === 1 ? added[0] : undefined; // An opening adds several, in any order.
   if (turn.played != null) {
     last = landing(turn.played, (square) => mine[square] || theirs[square]);
     mine[last] = true;

@@ -1,15 +1,15 @@
 // Leduc and Texas hold'em. Amounts are in the unit of the env's rewards, as the standings are.
 
-import { html, rounded } from "../dom.js";
-import { hasShape, range } from "./planes.js";
+import { counted, html, range } from "../dom.js";
+import { hasShape } from "./planes.js";
 
 const [CALL, RAISE, FOLD, CHECK] = range(4);
 const DID = ["called", "raised", "folded", "checked"];
 const RANKS = "A 2 3 4 5 6 7 8 9 10 J Q K".split(" ");
 const DECK = [..."♠♥♦♣"].flatMap((suit) => RANKS.map((rank) => rank + suit));
 
-const counted = (unit) => (n) => `${rounded(n)} ${unit}${n === 1 ? "" : "s"}`;
-const [bigBlinds, chips] = [counted("big blind"), counted("chip")];
+const bigBlinds = (n) => counted(n, "big blind");
+const chips = (n) => counted(n, "chip");
 const shown = (cards, cells, first = 0) => cards.filter((_, n) => cells[first + n] === "1");
 const buttons = (keys, ...names) => names.map((name, action) => ({ name, action, key: keys[action] }));
 const LIMIT = buttons("crfk", "Call", "Raise", "Fold", "Check");
@@ -22,7 +22,7 @@ export function leduc(turn) {
   if (!hasShape(turn, 36)) return;
   const [hand, common] = [0, 3].map((first) => shown([..."JQK"], turn.cells, first));
   const isSmallBlind = opening(turn)[6 + 1] === "1"; // Upstream's chip is half a big blind.
-  return table(hand, common, 1, headsUp(turn, isSmallBlind, [1, 2]));
+  return table(hand, common, 2, headsUp(turn, isSmallBlind, [1, 2]));
 }
 
 export function holdem(turn) {
@@ -31,14 +31,14 @@ export function holdem(turn) {
   const isSmallBlind = opening(turn)[52] === "1" && (turn.earlier[0] ?? turn).legal.includes(CALL);
   const isHeadsUp = (turn.kwargs.num_players ?? 2) === 2;
   const betting = isHeadsUp ? headsUp(turn, isSmallBlind, [1, 1, 2, 2]) : unseen(turn, FOLD);
-  return table(...holdemCards(turn), 5, betting);
+  return table(...holdemCards(turn), 7, betting);
 }
 
 export function noLimit(turn) {
   if (!hasShape(turn, 54)) return;
   const [mine, most] = turn.cells.slice(52).map(Number);
   const stakes = `You have put in ${chips(mine)}, and the highest stake is ${chips(most)}.`;
-  const drawing = table(...holdemCards(turn), 5, { ...unseen(turn, 0), stakes });
+  const drawing = table(...holdemCards(turn), 7, { ...unseen(turn, 0), stakes });
   return { ...drawing, buttons: NO_LIMIT, amount: chips };
 }
 
@@ -58,6 +58,7 @@ function unseen({ earlier }, fold) {
  * actions, and what it may do next tells the other's. `raises` is their size in each round.
  */
 function headsUp(turn, isSmallBlind, raises) {
+  if (turn.opened) return unseen(turn, FOLD);
   const stake = isSmallBlind ? { You: 0.5, They: 1 } : { You: 1, They: 0.5 };
   let [round, agreed, last] = [0, 0];
   function bet(player, action) {
@@ -92,15 +93,17 @@ function headsUp(turn, isSmallBlind, raises) {
   return { stakes, outcome, last: turn.over ? undefined : last };
 }
 
-function table(hand, common, places, { stakes, last, outcome }) {
-  const dealt = range(places).map((n) => common[n]);
+/** `cards` is how many a seat has seen by the showdown. */
+function table(hand, common, cards, { stakes, last, outcome }) {
+  const dealt = range(cards - hand.length).map((n) => common[n]);
+  const own = hand.length > 2 ? "Your hand, and the cards that the opening turned up" : "Your hand";
   const card = (name) => html(name ? (/[♥♦]/.test(name) ? "b.red" : "b") : "i", {}, name);
-  const row = (name, cards) =>
-    html("section", { "aria-label": name }, html("h2", {}, name), cards.map(card));
+  const row = (name, names) =>
+    html("section", { "aria-label": name }, html("h2", {}, name), names.map(card));
   return {
     layout: "poker",
     figure: [
-      html("div.felt", {}, row("On the table", dealt), row("Your hand", hand)),
+      html("div.felt", {}, row("On the table", dealt), row(own, hand)),
       stakes && html("p.stakes", {}, stakes),
     ],
     buttons: LIMIT,

@@ -1,6 +1,7 @@
 // Tic-tac-toe. Upstream counts the squares down each column.
 
-import { hasShape, marksInARow, range } from "./planes.js";
+import { range } from "../dom.js";
+import { hasShape, marksInARow } from "./planes.js";
 
 const NAMES = [
   ...["top left", "middle left", "bottom left"],

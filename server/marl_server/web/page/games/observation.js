@@ -1,6 +1,6 @@
 // What a seat observes, for when there is no picture.
 
-import { html } from "./dom.js";
+import { html, range } from "../dom.js";
 
 const MOST_CELLS = 2048;
 
@@ -22,11 +22,10 @@ function numbers(shape, sent) {
 }
 
 function planes([height, width, depth = 1], cells) {
-  const each = (length, make) => Array.from({ length }, (_, n) => make(n));
   const cell = (value) => html("td", lit(value), value);
-  const row = (y, z) => html("tr", {}, each(width, (x) => cell(cells[(y * width + x) * depth + z])));
-  const plane = (z) => html("table", {}, each(height, (y) => row(y, z)));
-  return html("div.planes", {}, each(depth, plane));
+  const row = (y, z) => html("tr", {}, range(width).map((x) => cell(cells[(y * width + x) * depth + z])));
+  const plane = (z) => html("table", {}, range(height).map((y) => row(y, z)));
+  return html("div.planes", {}, range(depth).map(plane));
 }
 
 const lit = (cell) => ({ "data-zero": cell === "0" });
