@@ -86,7 +86,7 @@ def test_however_a_bot_is_packed_it_has_one_hash_and_runs(tmp_path, pack, packin
     plain = unpack(folder(tmp_path / "plain", FILES), tmp_path / "plain store")
     got = unpack(pack(tmp_path / "alice", PACKINGS[packing]), tmp_path / "store")
     assert list((tmp_path / "store").iterdir()) == [tmp_path / "store" / plain.sha256]
-    assert contents(got.folder) == FILES
+    assert contents(got.folder) == FILES and not (tmp_path / "store").stat().st_mode & 0o077
     assert subprocess.check_output("./play", cwd=got.folder) == b"4\r\n"
     (tmp_path / "again").write_bytes(submissions.pack(tmp_path / "alice"))
     assert unpack(tmp_path / "again", tmp_path / "store") == got

@@ -352,6 +352,7 @@ def _runnable(files: dict[str, bytes]) -> dict[str, bytes]:
 def _write(files: Mapping[str, bytes], folder: Path) -> None:
     with writing(folder.parent):
         make_folder(folder.parent)
+        folder.parent.chmod(0o700)  # The bots' authors may have accounts on this machine.
         with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
             new = Path(scratch, folder.name)
             for name, data in files.items():

@@ -124,7 +124,7 @@ def _chance(each: "Probability | None") -> tuple[str, str]:
 
 def _episodes(result: "Evaluation | Training") -> str:
     voided = f" and {result.voided:,} voided" if result.voided else ""
-    return f"{result.episodes:,} episodes{voided}"
+    return f"{result.episodes:,} episode{'s' * (result.episodes != 1)}{voided}"
 
 
 def _pace(steps: int, seconds: float) -> str:
