@@ -35,9 +35,10 @@ check: lint
 	$(BIN)/pytest --numprocesses 2 --dist worksteal --quiet $(SLOW:%=--ignore tests/%)
 
 # Compiled first, since tests start hundreds of processes, which may not be allowed to write bytecode.
+# OpenBLAS's threads would spin against the other tests.
 test: lint test-node test-cpp .venv-jaxmarl/installed
 	$(BIN)/python -m compileall -q marl server clients/python clients/arena
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 # The lowest versions that each pyproject.toml declares, on Python 3.11. It downloads 3 GB.
 test-lowest: .venv-lowest/installed .venv-lowest-client/installed

@@ -36,6 +36,8 @@ from tests.compatibility.storing import (
 )
 from tests.e2e.commands import wait_until
 
+pytestmark = pytest.mark.usefixtures("forked")
+
 EXPECTED = {path.parent.name: json.loads(path.read_text()) for path in STORED.glob("*/*.json")}
 each_release = pytest.mark.parametrize("release", sorted(EXPECTED))
 each_later_release = pytest.mark.parametrize("release", sorted(EXPECTED.keys() - {"0.1"}))

@@ -1,7 +1,8 @@
 """A process that has imported everything, and forks for each program that a launcher asks for.
 
-The manual starts many commands, workers and agents, and a new interpreter spends seconds on its
-imports. This process never starts gRPC's or torch's threads, so it is safe to fork.
+The manual and some other tests start many commands, workers and agents, and a new interpreter
+spends seconds on its imports. This process never starts gRPC's or torch's threads, so it is safe
+to fork.
 """
 
 import contextlib
@@ -20,7 +21,10 @@ import traceback
 from pathlib import Path
 
 from marl.system import processes
+from marl_arena.launch import process
+from marl_arena.launch.sandbox import Sandbox
 from marl_client.private import transport
+from marl_server.workers import local
 from tests.docs import programs
 
 _PACKAGES = ("marl", "marl_arena", "marl_client", "marl_server")
@@ -39,6 +43,19 @@ _SPARE_DESCRIPTORS = 256
 
 def launcher(address, *command):
     return [sys.executable, "-IS", str(Path(__file__).with_name("launcher.py")), address, *command]
+
+
+def fork_agents_and_workers(address, patch=setattr):
+    """But for an agent in a sandbox, which cannot reach the socket."""
+    prefix, anew, start = launcher(address, "python", "-m"), process.python_command, Sandbox.start
+
+    def start_anew(sandbox, agent, command, *rest):
+        is_forked = command[: len(prefix)] == prefix
+        return start(sandbox, agent, anew(*command[len(prefix) :]) if is_forked else command, *rest)
+
+    patch(Sandbox, "start", start_anew)
+    for module in (process, local):
+        patch(module, "python_command", lambda *command: [*prefix, *command])
 
 
 class _Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
@@ -104,6 +121,7 @@ def main(address):
     for name in _IMPORTED_LATE:
         importlib.import_module(name)
     programs.shrink()
+    fork_agents_and_workers(address)
     processes.python_command = lambda *command: launcher(address, "python", "-m", *command)
     gc.freeze()
     with _Server(address, None) as server:

@@ -45,7 +45,7 @@ def marl(*arguments):
 
 
 def python(first, *rest):
-    addresses.DEFAULT = os.environ["DEFAULT_ADDRESS"]
+    addresses.DEFAULT = os.environ.get("DEFAULT_ADDRESS", addresses.DEFAULT)
     if first != "-m":
         sys.argv = [first, *rest]
         sys.path.insert(0, str(Path(first).parent.absolute()))

@@ -12,28 +12,10 @@
 - Every HOST:PORT becomes a free port on loopback; steps, episodes and blocks are made few.
 """
 
-import os
-import subprocess
-import sys
-import tempfile
-
 import pytest
 
 from tests.docs import pages
 from tests.docs.reader import Reader
-from tests.e2e.commands import ROOT
-
-
-@pytest.fixture(scope="session")
-def forks():
-    """The socket of `forks.py`."""
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-u", "-m", "tests.docs.forks", address := f"{folder}/forks"]
-        variables = os.environ | {"OMP_NUM_THREADS": "1", "PYGAME_HIDE_SUPPORT_PROMPT": "1"}
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        with subprocess.Popen(command, cwd=ROOT, env=variables, process_group=0, **pipes) as server:
-            assert server.stdout.readline() == b"ready\n"
-            yield address
 
 
 @pytest.fixture

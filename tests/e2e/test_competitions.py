@@ -16,7 +16,7 @@ from tests.e2e.commands import COUNTER
 from tests.e2e.test_refused_tournaments import assert_refused
 from tests.e2e.test_tournaments import FUNCTIONS, PATIENT, TICTACTOE, by_name, table
 
-pytestmark = pytest.mark.usefixtures("marl")
+pytestmark = pytest.mark.usefixtures("forked", "marl")
 
 LOWEST = "def act(observation, mask):\n    return mask.argmax()\n"
 HIGHEST = "def act(observation, mask):\n    return mask.nonzero()[0][-1]\n"

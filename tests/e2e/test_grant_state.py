@@ -2,7 +2,11 @@
 
 from pathlib import Path
 
+import pytest
+
 import marl_arena
+
+pytestmark = pytest.mark.usefixtures("forked")
 
 LEARNER = """
 import marl

@@ -13,6 +13,8 @@ from marl.agent import RandomAgent
 from tests.e2e.commands import QUICK, ROOT, run
 from tests.server.toys import ENVS
 
+pytestmark = pytest.mark.usefixtures("forked")
+
 SIGNALS = f"{ROOT}/tests/e2e/signals.py:Signals"
 
 

@@ -8,6 +8,8 @@ from marl import InputError
 from marl_arena.runs.run import Run
 from tests.arena.policies import observations, write_model
 
+pytestmark = pytest.mark.usefixtures("forked")
+
 GAME = "classic/tictactoe-v3"
 
 

@@ -10,6 +10,8 @@ from marl_arena.console import significant
 from marl_arena.training import evaluator
 from tests.e2e.commands import QUICK, ROOT, run
 
+pytestmark = pytest.mark.usefixtures("forked")
+
 ODD = f"{ROOT}/tests/odd_envs.py"
 RANDOM = ("--seat", "*=random")
 

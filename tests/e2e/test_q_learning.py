@@ -19,6 +19,8 @@ from marl_arena.agents.policy import Policy
 from tests.e2e.commands import ROOT
 from tests.server.toys import ENVS
 
+pytestmark = pytest.mark.usefixtures("forked")
+
 EXAMPLES = {"cue": f"{ROOT}/examples/cue.py:Cue", "two": f"{ROOT}/examples/two_step.py:TwoStep"}
 TALK = "mpe/simple_speaker_listener-v4"
 QUICK = {"warmup": 32, "batch_size": 8, "hidden": [8], "burn_in": 2, "sequence_length": 3}

@@ -17,6 +17,8 @@ from marl_server.envs.interface import EnvConfig
 from tests.e2e.commands import BOTS
 from tests.server.envs.playing import skip_if_no_wheel, upstream
 
+pytestmark = pytest.mark.usefixtures("forked")
+
 FAMILIES = ("classic/", "butterfly/", "sisl/", "mpe/")
 ENVS = sorted(id for id in pettingzoo.aec_registry if id.startswith(FAMILIES))
 SMALLER = {"classic/go-v6": {"board_size": 5}, "butterfly/pistonball-v6": {"n_pistons": 4}}

@@ -16,6 +16,8 @@ from marl_arena.runs.run import Run
 from marl_arena.training import run_writer
 from tests.e2e.commands import BOTS, ROOT, SPREAD, Command, wait_until
 
+pytestmark = pytest.mark.usefixtures("forked")
+
 TALLY = ("train", "counter", "--seat", f"*={BOTS}:Tally", "--copies", 2, "--out", "run")
 RESUME = ("train", "--resume", "run", "--trust", "--json")
 Q_LEARNER = f"{ROOT}/examples/q_learner.py:QLearner"

@@ -1,6 +1,9 @@
 """A learner against its past versions, through a server."""
 
+import pytest
 import safetensors.numpy
+
+pytestmark = pytest.mark.usefixtures("forked")
 
 GAME = ("classic/tictactoe-v3", "--set", "pool=2", "--set", "pool_every=200")
 QUICK = ("--set", "rollout=128", "--set", "epochs=1", "--steps", 1000, "--copies", 4)

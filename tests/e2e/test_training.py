@@ -11,6 +11,8 @@ import marl_arena
 from marl.errors import InputError
 from tests.e2e.commands import BOTS, COUNTER, QUICK, SPREAD, run
 
+pytestmark = pytest.mark.usefixtures("forked")
+
 DUO = ("train", *SPREAD, "--algo", "ddpg", *QUICK, "--steps", 400, "--copies", 4, "--device", "cpu")
 
 
