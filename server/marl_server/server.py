@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _EXIT_SECONDS = 2.0
-_running: set["Server"] = set()
 
 
 class Server:
@@ -60,7 +59,6 @@ class Server:
             ray_cluster.join(options.ray)
         memory.keep_freed_memory()
         _run(start())
-        _running.add(self)
         logs.event("server started", address=self.address, tls=bool(options.tls_cert))
         try:
             if options.web:
@@ -75,7 +73,6 @@ class Server:
         if self._web:
             _run(self._web.stop())
         _run(self._grpc.stop())
-        _running.discard(self)
         logs.event("server stopped")
 
     def _open_web(self, address: str) -> "WebServer":
@@ -147,15 +144,22 @@ def _loop() -> asyncio.AbstractEventLoop:
     import uvloop  # Windows has none, and `marl agent` imports this file.
 
     loop = uvloop.new_event_loop()
-    thread = threading.Thread(target=loop.run_forever, name="marl-server", daemon=True)
-    thread.start()
-    atexit.register(_stop_loop, loop, thread)
+    atexit.register(lambda _: None, _LoopThread(loop))
     return loop
 
 
-def _stop_loop(loop: asyncio.AbstractEventLoop, thread: threading.Thread) -> None:
-    """uvloop crashes the process if a timer or a socket wakes it once Python has shut down."""
-    if not _running:  # Or else a later exit handler may still use one.
-        _loop.cache_clear()
-        loop.call_soon_threadsafe(loop.stop)
-        thread.join(_EXIT_SECONDS)
+class _LoopThread:
+    """Runs a loop until atexit lets go of it, which is after every exit handler has run.
+
+    Any of those may still use a server. Later, a timer or a socket that woke uvloop would crash
+    the process.
+    """
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._thread = threading.Thread(target=loop.run_forever, name="marl-server", daemon=True)
+        self._thread.start()
+
+    def __del__(self) -> None:
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join(_EXIT_SECONDS)
