@@ -12,6 +12,7 @@ import signal
 import socket
 import sqlite3
 import subprocess
+import sys
 from collections import Counter
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -30,7 +31,7 @@ from marl_server.tournaments.store import TournamentStore
 from tests.e2e import classroom
 from tests.e2e.certificates import self_signed
 from tests.e2e.classroom import REFUSED, UNRELIABLE, python, shell, zipped
-from tests.e2e.commands import Command, alive, wait_until
+from tests.e2e.commands import Command, alive, run, wait_until
 
 TICTACTOE = "classic/tictactoe-v3"
 HONEST_RULES = {"blocks": 1, "seed": 7, "opening_moves": 2}
@@ -371,3 +372,19 @@ def test_a_ladder_that_cannot_begin_leaves_no_folder(club, tmp_path):
     with pytest.raises(InputError, match="hold up the ladder"):
         ladder.serve(TICTACTOE, out=tmp_path / "new", move_time=0)
     assert not (tmp_path / "new").exists()
+
+
+def test_numpy_is_told_to_keep_to_one_thread_before_it_is_imported(monkeypatch, tmp_path):
+    script = """if True:
+        import os, sys
+        def on_event(event, details):
+            if event == "import" and details[0] == "numpy":
+                print(os.environ.get("OPENBLAS_NUM_THREADS"), flush=True)
+                os._exit(0)
+        sys.addaudithook(on_event)
+        from marl_arena.cli import main
+        main()
+    """
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
+    words = ("ladder", "serve", TICTACTOE, "--out", tmp_path)
+    assert run("-c", script, *words, program=sys.executable).out == "1\n"

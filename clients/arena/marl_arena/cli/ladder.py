@@ -1,5 +1,6 @@
 """`marl ladder`."""
 
+import os
 import signal
 from pathlib import Path
 from typing import Annotated, Any
@@ -55,6 +56,8 @@ def serve(
     **flags: Any,
 ) -> None:
     """Run a ladder and its page until Ctrl-C or SIGTERM."""
+    # Or matchmaking's threads would spin against bots on the clock. NumPy reads it when imported.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from marl.system.addresses import is_loopback
     from marl_arena import console, ladder
 
