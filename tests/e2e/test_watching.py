@@ -19,6 +19,8 @@ from marl_arena import console
 from marl_server.tournaments.database import StoreError
 from tests.e2e.commands import BOTS, ROOT, Command, link
 
+pytestmark = pytest.mark.usefixtures("forked")
+
 TICTACTOE, ANY_PORT = "classic/tictactoe-v3", "127.0.0.1:0"
 POLE = ("train", "CartPole-v1", "--out", "pole", "--web", ANY_PORT, "--seat")
 LOWEST = ROOT / "examples/bots/lowest.py"
@@ -128,6 +130,15 @@ def test_a_run_whose_server_is_killed_is_not_said_to_play_on(tabs, browser, tmp_
         ends_with(both, "the server is gone", "unknown", *words)
         with marl_server.serve(web=urlsplit(address).netloc, token="new"):
             expect(seat.locator("#secret")).to_be_visible()
+
+
+def test_a_tournament_whose_server_is_killed_is_not_said_to_play_on(tabs, tmp_path):
+    command = ("tournament", TICTACTOE, "away=remote", f"bot={LOWEST}", "--out", "cup")
+    with Command(*command, "--web", ANY_PORT, cwd=tmp_path) as tournament:
+        both = tabs(link(tournament))
+    ends_with(
+        both, "the server is gone", "unknown", "This is how things stood at", tmp_path / "cup"
+    )
 
 
 @pytest.mark.parametrize("fails", [False, True])
