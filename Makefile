@@ -88,7 +88,7 @@ scores: .venv/installed-dev .venv-jaxmarl/installed
 lint: .venv/installed-dev $(if $(PROTOC_PYTHON),.venv-protoc/installed)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/mypy --num-workers 2
 	$(BIN)/lint-imports
 	$(BIN)/buf lint proto
 	$(BIN)/buf breaking proto --against proto/released.binpb

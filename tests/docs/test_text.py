@@ -1,5 +1,6 @@
 """What can be checked in the manual without running it."""
 
+import functools
 import os
 import re
 
@@ -12,11 +13,12 @@ from tests.e2e.commands import ROOT
 
 
 def test_the_commands_in_sentences_and_tables_have_such_verbs_flags_and_targets():
+    make = functools.cache(programs.make)
     for page in pages.PAGES:
         for span in pages.spans(page):
             program, *words = span.removeprefix(".venv/bin/").split() or [""]
             if program == "make" and words:
-                assert programs.make(*words) == 0, f"{page}: {span}"
+                assert make(*words) == 0, f"{page}: {span}"
             elif program == "marl":
                 command = typer.main.get_command(cli.app)
                 while words and words[0].isalpha() and hasattr(command, "commands"):

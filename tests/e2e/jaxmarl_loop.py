@@ -12,13 +12,13 @@ from jaxmarl.environments.overcooked import overcooked_layouts
 from jaxmarl.environments.smax import map_name_to_scenario
 
 
-def replay(name, env, seed, steps):
+def replay(env, legal_actions, seed, steps):
     """Each seat's observation, mask, reward and done, where it moves and at the end."""
     key, own = jax.random.split(jax.random.PRNGKey(seed))
     observations, state = env.reset(own)
     rows, earned, done = defaultdict(list), defaultdict(float), False
     for actions in [*steps, None]:
-        masks = MASKS[name](env, state)
+        masks = legal_actions(state)
         for agent in actions or env.agents:
             mask = masks and np.array(masks[agent], bool)
             rows[agent].append((np.array(observations[agent]), mask, earned.pop(agent, 0), done))
@@ -33,9 +33,9 @@ def replay(name, env, seed, steps):
 
 
 MASKS = {
-    "HeuristicEnemySMAX": lambda env, state: env.get_avail_actions(state),
-    "hanabi": lambda env, state: jax.jit(env.get_legal_moves)(state),
-    "overcooked": lambda env, state: None,
+    "HeuristicEnemySMAX": lambda env: env.get_avail_actions,
+    "hanabi": lambda env: env.get_legal_moves,
+    "overcooked": lambda env: lambda state: None,
 }
 
 results = {}
@@ -45,5 +45,6 @@ for name, (kwargs, episodes) in pickle.load(sys.stdin.buffer).items():
     if "layout" in kwargs:
         kwargs["layout"] = overcooked_layouts[kwargs["layout"]]
     env = jaxmarl.make(name, **kwargs)
-    results[name] = [replay(name, env, *episode) for episode in episodes]
+    env.reset, legal_actions = jax.jit(env.reset), jax.jit(MASKS[name](env))
+    results[name] = [replay(env, legal_actions, *episode) for episode in episodes]
 Path(sys.argv[1]).write_bytes(pickle.dumps(results))

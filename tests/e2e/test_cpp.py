@@ -7,6 +7,8 @@ from tests.e2e.any_client import AnyClient
 from tests.e2e.any_simulator import AnySimulator
 from tests.e2e.commands import ROOT, built, run
 
+pytestmark = pytest.mark.usefixtures("forked")
+
 BUILD = ROOT / "clients/cpp/build"
 NODE_AGENT = ROOT / "clients/node/dist/examples/random-agent.js"
 

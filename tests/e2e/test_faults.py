@@ -47,6 +47,7 @@ def goes_on(server):
     return [server.bystander.step(2)[1] for _ in range(3)] == [2, 2, 2]
 
 
+@pytest.mark.usefixtures("forked")
 def test_a_hundred_cuts_change_nothing_in_the_demos_training(marl, address):
     def train(server, out):
         flags = ("--algo", "ddpg", "--steps", 8000, "--checkpoint-every", 2000, *QUICK)
@@ -78,6 +79,7 @@ def test_a_hundred_cuts_change_nothing_in_the_demos_training(marl, address):
     assert len(unbroken) >= 6
 
 
+@pytest.mark.usefixtures("forked")
 def test_a_checkpoint_whose_download_is_cut_is_still_of_its_own_step(marl, served, monkeypatch):
     def train(out):
         flags = ("--seat", f"*={ROOT}/examples/q_learner.py:QLearner", "--checkpoint-every", 1600)

@@ -21,6 +21,8 @@ from pettingzoo.classic.go import coords
 import marl_server
 from marl_server.web.observations import moves_remembered, shown_leaves
 
+pytestmark = pytest.mark.usefixtures("forked")
+
 DRAW = """async ([file, name, turns]) => {
     const game = (await import(`./games/${file}.js`))[name];
     const markup = (_, value) => (value instanceof Element ? value.outerHTML : value);

@@ -10,6 +10,8 @@ import marl_server
 from tests.e2e.conftest import PATIENCE_MS
 from tests.server.web.hosting import hosted, lowest
 
+pytestmark = pytest.mark.usefixtures("forked")
+
 DESK = {"viewport": {"width": 1280, "height": 800}}
 PHONE = {"viewport": {"width": 360, "height": 700}, "has_touch": True, "is_mobile": True}
 EACH_WAY = pytest.mark.parametrize("order", [1, -1], ids=["desk first", "phone first"])

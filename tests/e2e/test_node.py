@@ -12,6 +12,8 @@ from tests.e2e.any_client import AnyClient
 from tests.e2e.any_simulator import AnySimulator
 from tests.e2e.commands import ROOT, built
 
+pytestmark = pytest.mark.usefixtures("forked")
+
 EXAMPLES = ROOT / "clients/node/dist/examples"
 
 

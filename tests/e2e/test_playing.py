@@ -11,6 +11,8 @@ from tests.e2e.commands import ROOT, Command, link
 from tests.server.web import hosting
 from tests.server.web.hosting import LEDUC, TICTACTOE, Resigning, crashing_once_begun, lowest
 
+pytestmark = pytest.mark.usefixtures("forked")
+
 WIN, LOSS, DRAW = (4, 3, 5), (4, 3), (4, 2, 3, 7, 8)
 """Against `lowest` in tic-tac-toe. In the loss it begins, and in the others the person does."""
 FOLD = 2

@@ -17,7 +17,7 @@ from tests.compatibility.storing import STORED
 from tests.e2e.disks import small_disk
 from tests.e2e.test_tournaments import FUNCTIONS, TICTACTOE
 
-pytestmark = pytest.mark.usefixtures("marl")
+pytestmark = pytest.mark.usefixtures("marl", "forked")
 
 
 @pytest.fixture
