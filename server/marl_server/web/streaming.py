@@ -92,8 +92,13 @@ async def _send(
 
 async def _listen(socket: web.WebSocketResponse, viewer: Viewer) -> None:
     with suppress(ConnectionError):
-        while not socket.closed:
+        while True:
             try:
-                viewer.hidden = (await socket.receive(_HEARTBEAT_SECONDS)).data == "hidden"
+                message = await socket.receive(_HEARTBEAT_SECONDS)
             except TimeoutError:
                 await socket.send_json({})
+                continue
+            # A socket that is closing answers at once, so asking again would hold the event loop.
+            if message.type not in (web.WSMsgType.TEXT, web.WSMsgType.BINARY):
+                return
+            viewer.hidden = message.data == "hidden"
