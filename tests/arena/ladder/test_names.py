@@ -45,11 +45,16 @@ def test_a_comma_in_a_name_is_kept(read, contents):
 
 
 @pytest.mark.parametrize(
-    "name", ["王芳", "Łukasz Żak", "Ægir Þór", "É", "محمد", "Nguyễn Thị Ánh ✅"]
+    "name", ["王芳", "Łukasz Żak", "Ægir Þór", "É", "محمد", "Nguyễn Thị Ánh ✅", "McÉvoy"]
 )
 def test_utf_8_is_never_taken_for_another_encoding(read, name):
     assert read(name.encode()) == [name]
     assert read(f"name\nbob\n{name}\n".encode()) == ["bob", name]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_names_are_not_refused_for_looking_unlikely(read, encoding):
+    assert read("Åé\nÅØØ\nÅÅüöl\n".encode(encoding)) == ["Åé", "ÅØØ", "ÅÅüöl"]
 
 
 @pytest.mark.parametrize(

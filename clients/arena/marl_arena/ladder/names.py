@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 import unicodedata
 from pathlib import Path
@@ -13,6 +14,7 @@ from marl.errors import InputError
 _LONGEST_NAME = 90
 """An entrant's name may have 100 characters, and has a submission's number too."""
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+"""The first that fits is taken: a few names are too little text to tell which reads best."""
 _DELIMITERS = ",;\t|"
 _FULL = ("team", "teamname", "fullname", "studentname", "displayname", "participant", "student")
 _FIRST = ("firstname", "givenname", "forename", "first")
@@ -72,7 +74,8 @@ def _read_text(path: Path) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    text = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=1).best()
+    readings = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf)
+    text = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
     if text is None or "\0" in str(text):
         raise InputError(f"{path} is not a CSV file. Save it as 'CSV UTF-8'.")
     return re.sub(r"^sep=.", "", str(text))  # A hint for Excel.
