@@ -176,7 +176,9 @@ class LeafView:
         if self._view.greyscale:
             image = _grey(image, channels=image_shape(self._given)[2])
         for axis, weights in self._passes:
-            image = _rounded(image.double().transpose(axis, 3) @ weights, _ONE).transpose(axis, 3)
+            # Nothing is transposed: onnxruntime 1.20 would fuse that into an operator it lacks.
+            summed = weights @ image.double() if axis == 2 else image.double() @ weights
+            image = _rounded(summed, _ONE)
         return image.float().permute(0, 2, 3, 1)
 
     def push(self, frame: Tensor, state: Tensor, has_begun: Tensor) -> tuple[Tensor, Tensor]:
@@ -207,7 +209,7 @@ def _resizing(old: Sequence[int], new: Sequence[int]) -> list[tuple[int, Tensor]
     noise = Image.fromarray(np.random.default_rng(0).integers(256, size=old, dtype=np.uint8))
     size, box = (new[1], new[0]), Image.Resampling.BOX
     width_first = noise.resize((new[1], old[0]), box).resize(size, box) == noise.resize(size, box)
-    passes = [(2, _pass_weights(old[0], new[0])), (3, _pass_weights(old[1], new[1]))]
+    passes = [(2, _pass_weights(old[0], new[0]).T), (3, _pass_weights(old[1], new[1]))]
     return passes[::-1] if width_first else passes
 
 

@@ -210,7 +210,7 @@ def _font() -> ImageFont.FreeTypeFont:
     """Pillow's own has hardly more letters than ASCII."""
     import matplotlib  # Slow to import.
 
-    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), 14)
+    return ImageFont.truetype(f"{matplotlib.get_data_path()}/fonts/ttf/DejaVuSans.ttf", 14)
 
 
 def _save(file: IO[bytes], frames: Sequence[Image.Image], frame_ms: float, last_ms: float) -> None:
