@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -31,7 +32,7 @@ def test_rows_are_upstreams_and_smax_trains(tmp_path, monkeypatch):
     """One test, so that each env is compiled once."""
     family = family_of("jaxmarl/")
     python = sys.executable if family.installed else family.own_python
-    built(ROOT / (python or ".venv-jaxmarl"), "make jaxmarl")
+    built(Path(python or f"{sys.prefix}-jaxmarl"), "make jaxmarl")
     monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=0")  # It compiles sooner.
     with marl_server.serve() as server, marl_client.connect(server.address) as client:
         games = {name: played(client, name) for name in reversed(GAMES)}

@@ -78,6 +78,7 @@ def test_a_missing_compiler_is_named_but_is_not_needed_to_play(algorithm, monkey
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="no C++ compiler")
-def test_the_real_compiler_learns_the_same():
+def test_the_real_compiler_learns_the_same(request):
+    request.addfinalizer(lambda: torch.set_flush_denormal(False))  # torch 2.4's kernels turn it on.
     torch.compiler.reset()
     assert_learns_as_without("ppo", toys.CHOOSING, hidden=[8])
