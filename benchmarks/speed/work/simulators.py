@@ -37,7 +37,8 @@ class Millisecond(marl.BatchedEnv):
 
     def step(self, actions: Mapping[str, np.ndarray]) -> marl.TimeStep:
         until = time.thread_time() + 1e-3 * self.num_envs / 256
-        while time.thread_time() < until:
+        observation = None
+        while observation is None or time.thread_time() < until:
             observation = np.tanh(self._state @ self._weights)
         self._steps += 1
         observations = dict.fromkeys(self.possible_agents, observation)
