@@ -20,10 +20,8 @@ SLOW := e2e benchmarks docs/test_pages.py marl/learners/test_compile.py marl/rat
 # manual, the benchmarks, Ray and other libraries, whose tools need newer versions.
 SHARED := wire replay test_actions.py test_description.py test_references.py test_rows.py test_spaces.py
 NOT_LOWEST := docs benchmarks e2e/test_ray.py e2e/test_sb3.py
-# torch 2.4 compiles TD3 and SAC to the same weights, but in more graphs than this test allows.
-GRAPHS := tests/marl/learners/test_compile.py::test_a_compiled_learner_learns_the_same_and_its_checkpoint_loads_without
-# grpcio 1.74 logs a failed handshake before the light client's error, which this test does not allow.
-HANDSHAKE := tests/e2e/test_proxies.py::test_a_proxys_key_works_or_is_named
+# torch 2.4 compiles TD3 to the same weights, but in four graphs where this test allows three.
+TD3_GRAPHS := tests/marl/learners/test_compile.py::test_a_compiled_learner_learns_the_same_and_its_checkpoint_loads_without[td3]
 
 .PHONY: demo check jaxmarl test test-lowest bench scores lint api proto freeze clients node cpp test-node test-cpp
 
@@ -51,8 +49,7 @@ test-lowest: .venv-lowest/installed .venv-lowest-client/installed
 	  'cmd:.venv-lowest-client/bin/python -I -m marl_client.simulator gymnasium:make'
 	.venv-lowest/bin/tensorboard --version
 	.venv-lowest/bin/pytest --numprocesses 2 --dist worksteal --quiet $(NOT_LOWEST:%=--ignore tests/%) \
-	  --deselect '$(GRAPHS)[td3]' --deselect '$(GRAPHS)[sac]' \
-	  --deselect '$(HANDSHAKE)[python-ed25519' --deselect '$(HANDSHAKE)[python-P-521'
+	  --deselect '$(TD3_GRAPHS)'
 
 clients: node cpp
 
