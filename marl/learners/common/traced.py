@@ -176,7 +176,7 @@ class LeafView:
         if self._view.greyscale:
             image = _grey(image, channels=image_shape(self._given)[2])
         for axis, weights in self._passes:
-            # Nothing is transposed: onnxruntime 1.20 would fuse that into an operator it lacks.
+            # onnxruntime 1.20 would fuse a transpose of the image into an operator that it lacks.
             summed = weights @ image.double() if axis == 2 else image.double() @ weights
             image = _rounded(summed, _ONE)
         return image.float().permute(0, 2, 3, 1)
@@ -205,6 +205,7 @@ def _resizing(old: Sequence[int], new: Sequence[int]) -> list[tuple[int, Tensor]
     """Pillow's two passes, each as its axis in [rows, channels, height, width] and its weights.
 
     It rounds between them, and their order depends on its version and on the sizes. So it is asked.
+    The height's weights are [new, old], since they multiply from the left.
     """
     noise = Image.fromarray(np.random.default_rng(0).integers(256, size=old, dtype=np.uint8))
     size, box = (new[1], new[0]), Image.Resampling.BOX
